@@ -15,6 +15,8 @@ let
       exclude ? [ ],
       # Glob patterns for libraries that may be missing.
       optionalLibraries ? [ ],
+      # Glob patterns for files of the required wheels that it expects in its own directory.
+      siblings ? [ ],
     }:
     let
       tags = parseWheelName file;
@@ -28,7 +30,7 @@ let
       inherit (tags) pname version;
       tools = [ "installer" "pyelftools" ];
       arguments = {
-        inherit exclude;
+        inherit exclude siblings;
         inherit (base) toolchain;
         wheel = src;
         name = file;

@@ -5,6 +5,7 @@ can carry it. The seed, which is a tree, travels as a Nix archive.
 """
 
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -13,8 +14,13 @@ from pathlib import Path
 
 from triton_dev import CACHE, bootstrap, pins
 from triton_dev.nix import Store
+from triton_dev.script import say
 from triton_runtime.errors import Error, Problems
 from triton_runtime.files import replacing
+from triton_runtime.images import layers
+from triton_runtime.images.source import Source, file_cache
+
+IMAGE_FILES = file_cache(CACHE.parent)
 
 
 @dataclass(frozen=True)
@@ -33,7 +39,7 @@ class Input:
 
 
 def of(store: Store, derivation: str) -> list[Input]:
-    """Every input that nix/bases/offline.nix declared, anywhere below `derivation`."""
+    """Every input that nix/input.nix declared, anywhere below `derivation`."""
     variables = [found["env"] for found in store.derivations(derivation).values()]
     inputs = {
         env["out"]: Input(env["out"], env["name"], json.loads(env["tritonPin"]))
@@ -43,7 +49,24 @@ def of(store: Store, derivation: str) -> list[Input]:
     return sorted(inputs.values(), key=lambda item: item.name)
 
 
+def _gather_image_files(inputs: Sequence[Input]) -> None:
+    """All of an image's together, since any one of them costs the whole download."""
+    by_source: dict[Source, dict[str, pins.Pin]] = {}
+    for pin in (item.pin for item in inputs if item.pin["kind"] == "image"):
+        if not pins.matches(file := IMAGE_FILES / pin["sha256"], pin):
+            file.unlink(missing_ok=True)
+            by_source.setdefault(Source(pin["source"], pin["digest"]), {})[pin["sha256"]] = pin
+    for source, wanted in by_source.items():
+        say(f"Taking {len(wanted)} files from {source.text}")
+        with source.open(IMAGE_FILES, os.environ) as image:
+            layers.extract(image, wanted, IMAGE_FILES)
+
+
 def _download(item: Input, file: Path) -> None:
+    if item.pin["kind"] == "image":
+        with replacing(file) as draft:
+            shutil.copyfile(IMAGE_FILES / item.pin["sha256"], draft)
+        return
     bootstrap.activate()
     from triton_dev import download, seed
 
@@ -73,7 +96,8 @@ def _missing(store: Store, inputs: Sequence[Input]) -> list[Input]:
 
 
 def download_to_store(store: Store, inputs: Sequence[Input]) -> None:
-    for item in _missing(store, inputs):
+    _gather_image_files(missing := _missing(store, inputs))
+    for item in missing:
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
             file = item.file_in(Path(scratch))
@@ -84,6 +108,7 @@ def download_to_store(store: Store, inputs: Sequence[Input]) -> None:
 def save(store: Store, inputs: Sequence[Input], directory: Path) -> None:
     """Fill `directory`, from the store where possible. Intact files stay as they are."""
     missing = _missing(store, inputs)
+    _gather_image_files([i for i in missing if not pins.matches(i.file_in(directory), i.pin)])
     for item in inputs:
         file = item.file_in(directory)
         if pins.matches(file, item.pin):

@@ -29,10 +29,18 @@ VLLM_OPTIONAL = {
     "vllm": ["libcuda.so*"],
 }
 
+# NVIDIA's libraries open each other at run time by paths such as ../../cu13/lib.
+CUDA_SIBLINGS = dict.fromkeys(
+    ("nvidia-cublas", "nvidia-cudnn-cu13", "nvidia-cufft", "onnxruntime-gpu"), "nvidia/*/lib/*.so*"
+)
+# The Python module holds its own copy of the first, and TensorRT is not on PyPI.
+ONNXRUNTIME_UNUSED = ["libonnxruntime.so.*", "libonnxruntime_providers_tensorrt.so"]
+
 PYTHON = ["python 3.12.*", "libpython 3.12.*"]
 CONDA_ENVIRONMENTS = {
     "python": PYTHON,
     "linters": ["bats-core", "shellcheck", "statix"],
+    "kubernetes": ["etcd", "kubernetes-client", "kubernetes-server"],
     "s3-server": ["seaweedfs"],
     # What scripts/bench compares downloads with.
     "s3-clients": ["awscli 2.*", "python 3.12.*", "rclone"],
@@ -105,8 +113,26 @@ def lock_vllm() -> None:
     pins.write(pins.VLLM, {"wheels": wheels})
 
 
+def lock_cuda() -> None:
+    """At the project's own versions, so that the two ONNX backends share the rest."""
+    ours = {
+        name: pin["file"].split("-")[1] for name, pin in pins.read(pins.WHEELS)["wheels"].items()
+    }
+    wheels = pin_wheels.resolve(
+        [f"onnxruntime-gpu[cuda,cudnn]=={ours['onnxruntime']}"],
+        [f"{name}=={version}" for name, version in ours.items()],
+    )
+    for name, pattern in CUDA_SIBLINGS.items():
+        wheels[name]["siblings"] = [pattern]
+    wheels["onnxruntime-gpu"] |= {
+        "exclude": [f"onnxruntime/capi/{name}" for name in ONNXRUNTIME_UNUSED],
+        "optionalLibraries": ["libcuda.so*"],
+    }
+    pins.write(pins.CUDA, {"wheels": wheels})
+
+
 def main() -> None:
-    jobs = {"conda": lock_conda, "vllm": lock_vllm, "wheels": lock_wheels}
+    jobs = {"conda": lock_conda, "cuda": lock_cuda, "vllm": lock_vllm, "wheels": lock_wheels}
     parser = argparse.ArgumentParser(prog="scripts/lock", description=__doc__)
     parser.add_argument("pins", choices=jobs)
     job = jobs[parser.parse_args().pins]

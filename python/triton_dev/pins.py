@@ -14,6 +14,7 @@ FORMAT = 1
 WHEELS = CHECKOUT / "nix/pins/wheels.json"
 CONDA = CHECKOUT / "nix/pins/conda.json"
 VLLM = CHECKOUT / "pkgs/triton-vllm-backend/wheels.json"
+CUDA = CHECKOUT / "pkgs/triton-onnxruntime-backend-cuda/wheels.json"
 
 Pin = dict[str, Any]
 

@@ -14,7 +14,7 @@ PROCESSES = multiprocessing.get_context("forkserver")
 # huggingface_hub is left out, because it reads the environment when it is imported.
 PROCESSES.set_forkserver_preload(
     [
-        "triton_runtime.cli",
+        "triton_runtime.cli.group",
         "triton_runtime.fetch.onnx_checker",
         "triton_runtime.manage.history",
         "triton_runtime.manage.report",
@@ -26,7 +26,7 @@ PROCESSES.set_forkserver_preload(
 
 
 def _become(arguments, environment, output, prepare):
-    from triton_runtime.cli import main
+    from triton_runtime.cli.group import main
 
     os.environ.clear()
     os.environ.update(environment)
