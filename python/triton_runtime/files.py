@@ -61,11 +61,19 @@ def size_text(size: float) -> str:
     return f"{size:.1f} TiB"
 
 
+def nearest_existing(path: Path) -> Path:
+    """The path, or else the directory in which making it would start."""
+    return next(found for found in (path, *path.parents) if found.exists())
+
+
+def names_in(directory: Path) -> list[str]:
+    """In order. None if `directory` is absent."""
+    return sorted(os.listdir(directory)) if directory.is_dir() else []  # noqa: PTH208
+
+
 def visible_directories(parent: Path) -> list[Path]:
     """Subdirectories by name, through links, without hidden ones. None if `parent` is absent."""
-    if not parent.is_dir():
-        return []
-    return sorted(path for path in parent.iterdir() if not is_hidden(path.name) and path.is_dir())
+    return list(filter(Path.is_dir, (parent / n for n in names_in(parent) if not is_hidden(n))))
 
 
 def is_hidden(name: str) -> bool:

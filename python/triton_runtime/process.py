@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from types import FrameType
 from typing import IO, NoReturn, TypeVar
 
 from triton_runtime.errors import Error
@@ -21,6 +22,7 @@ from triton_runtime.redaction import redacted
 STDOUT, STDERR = 1, 2
 PR_SET_PDEATHSIG = 1
 PR_SET_CHILD_SUBREAPER = 36
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
 Result = TypeVar("Result")
 Child = subprocess.Popen[bytes]
@@ -38,6 +40,15 @@ def in_background(work: Callable[[], Result]) -> Future[Result]:
 
     threading.Thread(target=run, daemon=True).start()
     return future
+
+
+def on_stop(
+    handler: Callable[[int, FrameType | None], object] = signal.default_int_handler,
+) -> None:
+    """By default each of these signals unwinds as Ctrl-C does, so that clean-ups run."""
+    for number in STOP_SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+            signal.signal(number, handler)
 
 
 def find_program(name: str, environment: Mapping[str, str], role: str) -> str:
@@ -80,6 +91,18 @@ class Command:
             program = Path(self.arguments[0]).name
             raise Error(f"{program} failed with status {result.returncode}. Its reason is above.")
         return os.fsdecode(result.stdout or b"").strip()
+
+    def ask(self, text: str, directory: Path | None = None) -> subprocess.CompletedProcess[str]:
+        """Run to the end with `text` as stdin, and keep both outputs."""
+        return subprocess.run(
+            self.arguments,
+            env=self.environment,
+            cwd=directory,
+            input=text,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
 
     def attempt(self, seconds: float) -> tuple[bool, str]:
         """Whether it succeeded in time, and all that it said or why it could not run."""

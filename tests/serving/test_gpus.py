@@ -1,11 +1,11 @@
 """The real NVML binding against a fake library, and a fake nvidia-smi. No GPU is involved."""
 
 import os
-from pathlib import Path
 
 import pytest
 
 from support import python_model, run, write_tree
+from support.gpus import driver
 
 IDLE = '{"GPU-aa11", "NVIDIA H100", 81559, 81048, 34, 0, 0, 0}'
 HOT = '{"GPU-bb22", "NVIDIA H100", 80000, 20000, 91, 99, 2, 0x24}'
@@ -33,21 +33,6 @@ case $1 in
      echo '1, GPU-bb33, [Insufficient Permissions], [N/A], 90, [N/A], [N/A], [Not Supported], A, B' ;;
 esac
 """  # noqa: E501
-
-
-def driver(host, *cards, init=0):
-    directory = host.root / "driver"
-    directory.mkdir()
-    defines = (f"-DCARDS={','.join(cards)}", f"-DINIT={init}", "-Wl,-soname,libnvidia-ml.so.1")
-    source, library = Path(__file__).with_name("fake_nvml.c"), directory / "libnvidia-ml.so.1"
-    run("cc", "-shared", "-fPIC", "-nostdlib", *defines, source, "-o", library)
-    (directory / "libcuda.so.1").symlink_to(library)
-    host.variables |= {
-        "LD_LIBRARY_PATH": directory,
-        "TRITON_SKIP_GPU_CHECK": 0,
-        "TRITON_SKIP_STUB_CHECK": 1,
-    }
-    return directory
 
 
 def smi(host, script):

@@ -165,6 +165,17 @@ def test_a_stop_drains_tells_systemd_and_leaves_nothing(host, number):
     assert (alive(tree), regions[0].exists()) == ([], False)
 
 
+def test_a_stop_drains_a_server_that_answers_before_it_is_seen_to_be_ready(host):
+    host.add(python_model("m", *SLOW))
+    started = host.serve(TRITON_SERVE_SUPERVISE=1, TRITON_SERVE_READY_INTERVAL=300)
+    with ThreadPoolExecutor() as pool:
+        answer = pool.submit(echo, host.client, "m")
+        wait_for((host.root / "busy").exists)
+        started.child.terminate()
+        assert (answer.result(), started.child.wait(60)) == ([1, 2], 0)
+    assert "Triton is ready" not in started.log
+
+
 def test_a_stop_during_a_hung_start_does_not_wait(host):
     host.add(python_model("m", "x", "import time; time.sleep(999)"))
     started = host.launch(TRITON_SERVE_SUPERVISE=1)

@@ -23,6 +23,8 @@ class Health:
     steps: Sequence[tuple[str, str]] = ()
     """An ensemble's models, each with a version or -1 for the latest."""
     stubs: Sequence[Stub] = ()
+    keeps_state: bool = False
+    """Whether the requests of a sequence must all reach one server."""
 
     @property
     def is_loaded(self) -> bool:
@@ -63,7 +65,9 @@ def _entry(client: Control, entry: Json, running: list[Stub] | None) -> Health:
     state, reason = entry.get("state", ""), entry.get("reason", "")
     if state == "READY":
         try:
-            return _loaded(name, entry["version"], client.config(name, entry["version"]), running)
+            config = client.config(name, entry["version"])
+            found = _loaded(name, entry["version"], config, running)
+            return replace(found, keeps_state="sequence_batching" in config)
         except Error as error:  # It may be unloading by now.
             return Health(name, version, UNKNOWN, first_line(str(error)))
     if state in ("LOADING", "UNLOADING"):
@@ -80,10 +84,11 @@ def _with_steps(model: Health, models: Sequence[Health]) -> Health:
             m for m in models if m.is_loaded and m.name == name and version in ("-1", m.version)
         )
         step = max(loaded, key=lambda found: int(found.version or 0), default=None)
-        state = _with_steps(step, models).state if step else NOT_LOADED
-        if state != READY:
-            own = UNKNOWN if state == UNKNOWN else "blocked"
-            return replace(model, state=own, problem=f"its step {name} is {state}")
+        step = _with_steps(step, models) if step else Health(name, None, NOT_LOADED)
+        if step.state != READY:
+            own = UNKNOWN if step.state == UNKNOWN else "blocked"
+            return replace(model, state=own, problem=f"its step {name} is {step.state}")
+        model = replace(model, keeps_state=model.keeps_state or step.keeps_state)
     return model
 
 

@@ -41,19 +41,31 @@ class Client:
     port: int
     timeout: float = 120
     keys: Mapping[str, str] = field(default_factory=dict, repr=False)
+    scheme: str = "http"
+    prefix: str = ""
+
+    @classmethod
+    def at(cls, url: str, timeout: float, keys: Mapping[str, str]) -> "Client":
+        try:
+            parts = urllib.parse.urlsplit(url)
+            port = parts.port or (443 if parts.scheme == "https" else 80)
+        except ValueError:
+            raise Error(f"{url} has a bad host or port. Correct it.") from None
+        return cls(parts.hostname or "", port, timeout, keys, parts.scheme, parts.path)
 
     def url(self, route: str = "") -> str:
-        return f"http://{authority(self.host, self.port)}{route}"
+        return f"{self.scheme}://{authority(self.host, self.port)}{self.prefix}{route}"
 
     @contextmanager
     def _reply(self, route: str, body: Json | None) -> Iterator[http.client.HTTPResponse]:
         """GET, or POST when there is a body. Proxy settings don't apply."""
-        connection = http.client.HTTPConnection(self.host, self.port, timeout=self.timeout)
+        kind = http.client.HTTPSConnection if self.scheme == "https" else http.client.HTTPConnection
+        connection = kind(self.host, self.port, timeout=self.timeout)
         try:
             if body is None:
-                connection.request("GET", route, headers=self.keys)
+                connection.request("GET", self.prefix + route, headers=self.keys)
             else:
-                connection.request("POST", route, json.dumps(body), self.keys)
+                connection.request("POST", self.prefix + route, json.dumps(body), self.keys)
             reply = connection.getresponse()
             if reply.status != 200:
                 failure = Restricted if reply.status == 403 else Error
@@ -73,7 +85,7 @@ class Client:
         with self._reply(route, None) as reply:
             return reply.read().decode()
 
-    def events(self, route: str, body: Json) -> Iterator[Json]:
+    def events(self, route: str, body: Json | None) -> Iterator[Json]:
         """Server-sent events. An error may come among them, after the status."""
         with self._reply(route, body) as reply:
             for line in reply:

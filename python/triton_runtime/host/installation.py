@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triton_runtime.errors import Error
+from triton_runtime.files import visible_directories
 from triton_runtime.host import pytriton
 from triton_runtime.settings import General
 
@@ -13,6 +14,9 @@ from triton_runtime.settings import General
 BUNDLED = Path(__file__).parents[1] / "bundled"
 
 STUB = "triton_python_backend_stub"
+
+# Where a release from a bundle says where each of its models came from.
+PROVENANCE = "share/triton-runtime/provenance"
 
 MAX_LINKS = 40
 
@@ -34,6 +38,11 @@ def install_prefix(command: Path) -> Path:
         target = os.path.normpath(link.parent.resolve() / link.readlink())
         command = Path(target) / command.relative_to(link)
     return first.parent.parent
+
+
+def backends_in(parent: Path) -> dict[str, Path]:
+    """By name. NAME+VARIANT takes the place of NAME, and of a variant that sorts before it."""
+    return {path.name.partition("+")[0]: path for path in visible_directories(parent)}
 
 
 def _home(instead: str) -> Path:
@@ -74,7 +83,11 @@ class Installation:
         """Flox's cache, or else `name` in the user's."""
         if self.settings.flox_cache:
             return self.settings.flox_cache
-        return (self.settings.user_cache or _home("XDG_CACHE_HOME") / ".cache") / name
+        return self.user_cache / name
+
+    @property
+    def user_cache(self) -> Path:
+        return self.settings.user_cache or _home("XDG_CACHE_HOME") / ".cache"
 
     @property
     def data(self) -> Path:

@@ -110,7 +110,9 @@ def _asks_for(process: Process, endpoint: Endpoint) -> bool:
 
 def find_server(endpoint: Endpoint) -> Process | None:
     """By its socket. One that is still starting, or is another user's, only by its arguments."""
-    servers = [p for p in processes.everyone() if processes.seen(p.name, "") == "tritonserver"]
+    named = (p for p in processes.everyone() if processes.seen(p.name, "") == "tritonserver")
+    # A zombie has no arguments, and so would seem to ask for the default ports.
+    servers = list(filter(processes.is_alive, named))
     links = {listener.link for listener in endpoint.listeners()}
     owners = (process for process in servers if links & processes.open_links(process))
     likely = (process for process in servers if _asks_for(process, endpoint))

@@ -5,8 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from triton_runtime.errors import Error
-from triton_runtime.files import visible_directories
-from triton_runtime.host.installation import Installation
+from triton_runtime.host.installation import Installation, backends_in
 from triton_runtime.repository.target import NEWEST, OLDEST, Target, Version, parse_version
 
 
@@ -31,9 +30,9 @@ def _backends(installation: Installation, root: Path | None) -> dict[str, bool]:
     if installation.settings.backend_directory:
         parents = [installation.settings.backend_directory]
     found: dict[str, bool] = {}
-    for backend in (path for parent in parents for path in visible_directories(parent)):
-        is_compiled = backend.name != "python" and any(backend.glob("libtriton_*.so"))
-        found.setdefault(backend.name, not is_compiled)
+    for name, backend in (entry for parent in parents for entry in backends_in(parent).items()):
+        is_compiled = name != "python" and any(backend.glob("libtriton_*.so"))
+        found.setdefault(name, not is_compiled)
     return found
 
 

@@ -1,15 +1,15 @@
 """Whether the visible GPUs are fit to start on."""
 
 import logging
-import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from triton_runtime.errors import Error, Problems
-from triton_runtime.host.driver import CUDA, NVML
-from triton_runtime.host.gpus import Gpu, smi, visible
+from triton_runtime.host.driver import CUDA
+from triton_runtime.host.gpus import Gpu, visible
+from triton_runtime.host.gpus.read import NoAnswer, read_gpus
 from triton_runtime.settings import Gpus
 
 log = logging.getLogger(__name__)
@@ -21,28 +21,17 @@ NOT_IN_JSON = ("uuid", "slices", "fault")
 def _read(
     driver: Mapping[str, Path], environment: Mapping[str, str]
 ) -> tuple[str, list[Gpu]] | None:
-    """From the first source that answers. None if there is nothing to ask."""
-    failures = []
-    if NVML in driver:
-        from triton_runtime.host.gpus import nvml
-
-        try:
-            return "nvml", nvml.read_gpus(driver[NVML])
-        except Error as error:
-            failures.append(str(error))
-    if program := shutil.which("nvidia-smi", path=environment.get("PATH")):
-        try:
-            return "nvidia-smi", smi.read_gpus(program, environment)
-        except Error as error:
-            failures.append(str(error))
-    if failures and CUDA in driver:
-        raise Error(
-            f"the CUDA driver is installed, but no GPU answers ({'; '.join(failures)}). "
-            f"Repair the driver or the container's devices, or set {SKIP}."
-        )
-    reason = "; ".join(failures) or "there is no NVML and no nvidia-smi"
-    log.warning("GPUs were not checked: %s. %s silences this.", reason, SKIP)
-    return None
+    """None if there is nothing to ask."""
+    try:
+        return read_gpus(driver, environment)
+    except Error as error:
+        if isinstance(error, NoAnswer) and CUDA in driver:
+            raise Error(
+                f"the CUDA driver is installed, but no GPU answers ({error}). "
+                f"Repair the driver or the container's devices, or set {SKIP}."
+            ) from None
+        log.warning("GPUs were not checked: %s. %s silences this.", error, SKIP)
+        return None
 
 
 def _excesses(gpu: Gpu, settings: Gpus) -> Iterator[tuple[str, str]]:

@@ -34,7 +34,7 @@ def access_flags(
     if is_exposed and version < ALL_KNOWN_FIXES:
         log.warning(
             "Triton %d.%d has known vulnerabilities, and other hosts can reach it. To pin %d.%d or "
-            "later, set TRITON_SERVER_BIN and TRITON_BACKEND_DIR to it; docs/security.md says how.",
+            "later, run triton-runtime pin server; docs/servers.md says how.",
             *version,
             *ALL_KNOWN_FIXES,
         )

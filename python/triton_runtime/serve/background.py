@@ -3,7 +3,6 @@
 import gc
 import logging
 import os
-import signal
 
 from psutil import Process
 
@@ -11,7 +10,7 @@ from triton_runtime.client.readiness import Readiness, listens
 from triton_runtime.errors import Error
 from triton_runtime.host import processes
 from triton_runtime.host.launch import Launch
-from triton_runtime.process import Command
+from triton_runtime.process import Command, on_stop
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +20,7 @@ GRACE_SECONDS = 3
 
 def start_in_background(command: Command, launch: Launch, readiness: Readiness) -> None:
     """A server that is not ready in time is stopped."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    on_stop()
     pid = os.fork()
     if not pid:
         try:

@@ -10,7 +10,12 @@ from triton_runtime.host.ports import endpoint_of
 from triton_runtime.repository.rules.backends import SHELL_TROUBLE
 from triton_runtime.settings import Listening, Server
 
-QUIET = ("ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY", "VLLM_NO_USAGE_STATS")
+QUIET = {
+    **dict.fromkeys(
+        ("ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY", "VLLM_NO_USAGE_STATS"), "1"
+    ),
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
 
 
 def _stub_problems(backends: Path) -> Iterator[str]:
@@ -61,17 +66,24 @@ def _flags(
         yield f"--{protocol}-address={ipv6.format(address) if address.version == 6 else address}"
 
 
+def _plugins(server: Path) -> Iterator[str]:
+    """A server from an image looks for these only in /opt/tritonserver."""
+    for flag, name in (("--repoagent-directory", "repoagents"), ("--cache-directory", "caches")):
+        if (directory := server.resolve().parent.with_name(name)).is_dir():
+            yield f"{flag}={directory}"
+
+
 def server_arguments(
     server: Path, listening: Listening, settings: Server, repository: Path, backends: Path | None
 ) -> list[str]:
     _check(listening, backends)
-    return [str(server), *_flags(listening, settings, repository, backends)]
+    return [str(server), *_flags(listening, settings, repository, backends), *_plugins(server)]
 
 
 def server_environment(
     environment: Mapping[str, str], backends: Path | None, driver: Path | None
 ) -> dict[str, str]:
-    variables = dict.fromkeys(QUIET, "1") | dict(environment)
+    variables = QUIET | dict(environment)
     if backends:
         # Triton looks for bash on PATH, and a bare host may have only the one that we bring.
         variables["PATH"] = f"{variables.get('PATH') or os.defpath}:{backends}/python/stub-env/bin"

@@ -37,6 +37,10 @@ class Status:
     models: Sequence[ModelStatus]
 
     @property
+    def is_alive(self) -> bool:
+        return self.server.state != "down"
+
+    @property
     def is_healthy(self) -> bool:
         expected = (model for model in self.models if model.expected)
         return not self.server.problem and all(model.health == READY for model in expected)

@@ -3,7 +3,7 @@
 import logging
 import signal
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 
 from psutil import Process
@@ -15,7 +15,7 @@ from triton_runtime.host import processes, stubs
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.launch import Launch
 from triton_runtime.host.ports import Endpoint
-from triton_runtime.process import Child, Command
+from triton_runtime.process import STOP_SIGNALS, Child, Command
 from triton_runtime.settings import Starting
 from triton_runtime.supervisor.backoff import Backoff
 from triton_runtime.supervisor.companion import Companion
@@ -27,8 +27,6 @@ log = logging.getLogger(__name__)
 
 START_SECONDS = 600
 SWEEP_GRACE_SECONDS = 3
-# Triton drains on the first two. The others would kill it, so it gets SIGTERM for them.
-STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 OTHER_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 
 
@@ -43,9 +41,13 @@ class Supervisor:
         settings: Starting,
         environment: Mapping[str, str],
         front: tuple[Sequence[str], Endpoint] | None = None,
+        wanted: Callable[[], set[str]] | None = None,
     ) -> None:
-        """`front` is the gateway's command line and endpoint."""
-        self._front = front
+        """`front` is the gateway's command line and endpoint.
+
+        `wanted` names the models to restore and repair, in place of all that were loaded.
+        """
+        self._front, self._wanted = front, wanted
         self._gateway: Companion | None = None
         self._invocation, self._settings = Invocation(arguments), settings
         self._environment = {k: v for k, v in environment.items() if k != "NOTIFY_SOCKET"}
@@ -108,16 +110,17 @@ class Supervisor:
         if self._front:
             arguments, endpoint = self._front
             environment = Launch.now({}, is_supervised=True).mark(self._environment)
-            self._gateway = Companion(Command(arguments, environment), endpoint)
+            self._gateway = Companion("the gateway", Command(arguments, environment), endpoint)
         server, restarts = self._start(), Backoff()
         if self._gateway:
             self._gateway.await_start(self._seconds)
+            log.info("the OpenAI API is at %s port %s", endpoint.host, endpoint.port)
         self._notify("READY=1")
         loaded: set[str] = set()
         while True:
             log.info("Triton is ready at %s, as pid %s", server.client.url(), server.child.pid)
             self._notify("STATUS=serving")
-            watch = Watch(server, loaded, self._seconds, self._tend)
+            watch = Watch(server, loaded, self._seconds, self._tend, self._wanted)
             if (fault := watch.until_fault()) is None:
                 return
             loaded = watch.loaded
@@ -138,17 +141,17 @@ class Supervisor:
         stubs.sweep(SWEEP_GRACE_SECONDS)
         try:
             try:
-                for number in (*STOP_SIGNALS, *OTHER_SIGNALS):
-                    # As under nohup.
-                    if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-                        signal.signal(number, self._on_signal)
+                process.on_stop(self._on_signal)
+                for number in OTHER_SIGNALS:
+                    signal.signal(number, self._on_signal)
                 self._keep_serving()
             finally:
                 self._is_stopping = True
         except _Stopping:
             self._notify("STOPPING=1")
             if self._gateway:
-                self._gateway.drain(self._invocation.exit_seconds + 1)
+                self._gateway.child.terminate()
+                self._gateway.await_end(self._invocation.exit_seconds + 1)
             if self._server:
                 self._server.drain()
         finally:

@@ -1,4 +1,4 @@
-"""The gateway's process, which lives on while the server is restarted."""
+"""A process that listens on a port, and is started again when it ends."""
 
 import logging
 import time
@@ -18,8 +18,8 @@ log = logging.getLogger(__name__)
 
 
 class Companion:
-    def __init__(self, command: Command, endpoint: Endpoint) -> None:
-        self._command, self._endpoint = command, endpoint
+    def __init__(self, title: str, command: Command, endpoint: Endpoint) -> None:
+        self._title, self._command, self._endpoint = title, command, endpoint
         self._backoff = Backoff()
         self._restart_at: float | None = None
         self.child = command.start(STDERR, STDERR)
@@ -30,8 +30,7 @@ class Companion:
             lambda: not processes.is_alive(process) or listens(process, self._endpoint), seconds
         )
         if not listens(process, self._endpoint):
-            raise Error("the OpenAI gateway did not start. Its reason is above.")
-        log.info("the OpenAI API is at %s port %s", self._endpoint.host, self._endpoint.port)
+            raise Error(f"{self._title} did not start. Its reason is above.")
 
     def tend(self) -> None:
         """Start it again if it has died. This never waits."""
@@ -39,12 +38,13 @@ class Companion:
             return
         if self._restart_at is None:
             pause = self._backoff.next_pause()
-            log.warning("the gateway ended with status %s. Restarting it in %g s.", status, pause)
+            log.warning(
+                "%s ended with status %s. Restarting it in %g s.", self._title, status, pause
+            )
             self._restart_at = time.monotonic() + pause
         if time.monotonic() >= self._restart_at:
             self.child, self._restart_at = self._command.start(STDERR, STDERR), None
 
-    def drain(self, seconds: float) -> None:
-        self.child.terminate()
+    def await_end(self, seconds: float) -> None:
         with suppress(TimeoutExpired):
             self.child.wait(seconds)

@@ -88,11 +88,16 @@ class Server:
             time.sleep(min(readiness.interval, deadline - now))
         self._has_started, self._transcript.is_reading = True, False
 
+    def _may_have_requests(self) -> bool:
+        """Clients can reach it before we have seen it ready."""
+        endpoints = self.invocation.endpoints
+        return self._has_started or any(listens(self.process, one) for one in endpoints)
+
     def drain(self) -> None:
-        """Let requests finish. There are none during the start, when Triton may not stop at all."""
-        if not self._has_started:
+        """Let requests finish. While it loads there are none, and it may not stop at all."""
+        if not self._may_have_requests():
             return
-        self.child.terminate()
+        self.child.terminate()  # Not the signal that we got, since SIGHUP would kill it.
         seconds = self._drain_seconds + DRAIN_MARGIN_SECONDS
         if not processes.wait_until(lambda: self.ending, seconds):
             raise Error(f"Triton did not stop in {seconds} s, and was killed.")

@@ -24,19 +24,20 @@ class Watch:
     def __init__(
         self,
         server: Server,
-        wanted: Iterable[str],
+        earlier: Iterable[str],
         load_seconds: float,
         each_tick: Callable[[], None],
+        wanted: Callable[[], set[str]] | None,
     ) -> None:
-        """`wanted` are the models that the server before this one had loaded on request."""
+        """`earlier` are the models that the last server had loaded. `wanted` overrides them."""
         self._server, self._client, self._load_seconds = server, server.client, load_seconds
-        self._each_tick = each_tick
+        self._each_tick, self._wanted = each_tick, wanted
         self._can_reload = server.invocation.control_mode == "explicit"
         self._backoffs: defaultdict[str, Backoff] = defaultdict(Backoff)
         self._repairs: dict[str, threading.Thread] = {}
         self._is_over = threading.Event()
         self._fault: str | None = None
-        self._ready = set(wanted)
+        self._ready = wanted() if wanted else set(earlier)
 
     @property
     def loaded(self) -> set[str]:
@@ -63,6 +64,8 @@ class Watch:
                 if is_dead:  # Triton takes a load of a ready model for done.
                     self._unload(name)
                     is_dead = False
+                if self._wanted and name not in self._wanted():
+                    return
                 self._client.load(name, self._load_seconds)
             except Error as error:
                 if not self._is_over.is_set():
