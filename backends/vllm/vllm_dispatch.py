@@ -5,6 +5,7 @@ Every path ends a request with FINAL. Without that, Triton can never unload the 
 
 import itertools
 import os
+import sys
 import threading
 import time
 from contextlib import suppress
@@ -112,15 +113,17 @@ class Dispatcher:
             with suppress(triton.TritonModelException):  # It works only in explicit mode.
                 triton.unload_model(self._name)
                 return False
+        cause = "vLLM keeps dying"
         try:
             if is_settled:
                 triton.Logger.log_error(f"{self._name}: vLLM died. Starting it again.")
                 self._child = Child(self._spec)
                 return True
         except EngineError as error:
-            triton.Logger.log_error(f"{self._name}: {error}")
+            cause = str(error).rstrip(".")
+        # Triton's logger takes a lock in another thread, and Triton aborts if we die holding it.
+        print(f"{self._name}: {cause}, so its stub exits.", file=sys.stderr, flush=True)
         # A dead stub is what `triton-runtime status` and the supervisor can see.
-        triton.Logger.log_error(f"{self._name}: vLLM keeps dying, so its stub exits.")
         os._exit(1)
 
     def _listen(self) -> None:

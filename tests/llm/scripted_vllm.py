@@ -47,6 +47,8 @@ class AsyncEngineArgs:
     max_model_len: int = MAX_MODEL_LEN
     gpu_memory_utilization: float = 0.9
     override_generation_config: dict | None = None
+    tensor_parallel_size: int = 1
+    distributed_executor_backend: str | None = None
 
 
 class AsyncLLM:

@@ -131,7 +131,7 @@ def test_a_killed_server_leaves_no_engine(host):
 
 def test_a_dead_engine_is_started_again_once_and_then_shows_in_status(host):
     host.add(llm("m"))
-    host.serve()
+    server = host.serve()
     tree, events = engine_tree(host), endless(host)
     for failing in (lambda: host.generate("m", "die()"), lambda: list(events)):
         with pytest.raises(Error, match="vLLM died"):
@@ -150,6 +150,7 @@ def test_a_dead_engine_is_started_again_once_and_then_shows_in_status(host):
     tree[0].kill()
     wait_for(lambda: not alive([stub, *tree]))
     assert host.status(1)["by_name"]["m"]["health"] == "dead"
+    assert "m: vLLM keeps dying, so its stub exits." in server.log
 
 
 def test_the_health_check_parameter_unloads_instead(host):
@@ -192,7 +193,9 @@ def test_a_weights_only_package_becomes_a_model(host):
 
 
 def test_gpu_examples_are_sound_and_are_assembled_only_by_name(host):
-    host.run("triton-runtime", "check", CHECKOUT / "models/gpu")
+    checked = host.run("triton-runtime", "check", "--json", CHECKOUT / "models/gpu", status=1)
+    errors = [f["file"] for f in json.loads(checked.stdout)["findings"] if f["severity"] == "error"]
+    assert errors == [f"{CHECKOUT}/models/gpu/tensorrt_identity/1/model.plan"]  # A GPU builds it.
     host.variables["FLOX_ENV_PROJECT"] = CHECKOUT
     assembled = host.root / ".cache/triton-runtime/models"
     examples = {path.name for path in (CHECKOUT / "models/gpu").iterdir()}
