@@ -18,9 +18,10 @@ class ApiError(Exception):
             "error": {"message": message, "type": kind, "param": param, "code": code}
         }
 
-    def response(self) -> JSONResponse:
+    def response(self, as_kserve: bool = False) -> JSONResponse:
+        """KServe's errors are plain text."""
         headers = {"Retry-After": "1"} if self.status in (429, 503) else None
-        return JSONResponse(self.body, self.status, headers)
+        return JSONResponse({"error": str(self)} if as_kserve else self.body, self.status, headers)
 
 
 def ended_early() -> ApiError:

@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+from collections.abc import Awaitable
 from contextlib import ExitStack
 
 from starlette.datastructures import Headers, MutableHeaders
@@ -15,18 +16,40 @@ CLEANUP = "triton_runtime.cleanup"
 """The scope's ExitStack, which is closed however the request ends."""
 
 
+def has_key(scope: Scope, key: str, header: str | None = None) -> bool:
+    """As the bearer token, or in `header`."""
+    headers = Headers(scope=scope)
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    given = (token if scheme.lower() == "bearer" else "", headers.get(header or "", ""))
+    return any(hmac.compare_digest(one.strip().encode(), key.encode()) for one in given)
+
+
+def require_api_key(scope: Scope, key: str | None) -> None:
+    if key and not has_key(scope, key):
+        message = "The API key is missing or wrong. Send it as Authorization: Bearer KEY."
+        raise ApiError(401, message, code="invalid_api_key")
+
+
+async def unless_left(answer: Awaitable[None], receive: Receive) -> None:
+    """Cancel `answer` if the client leaves. The request's body must have been read."""
+    answering, leaving = asyncio.ensure_future(answer), asyncio.ensure_future(receive())
+    try:
+        await asyncio.wait((answering, leaving), return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        answering.cancel()
+        leaving.cancel()
+    if answering.done() and not answering.cancelled():
+        answering.result()
+
+
 class Guard:
     def __init__(self, app: ASGIApp, settings: Gateway, key: str | None) -> None:
         self._app, self._settings, self._key = app, settings, key
         self._active = 0
 
     def _admit(self, scope: Scope) -> None:
-        scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
-        is_right = hmac.compare_digest(given.strip().encode(), (self._key or "").encode())
-        is_open = not self._key or scope["path"] in OPEN_ROUTES
-        if not (is_open or (scheme.lower() == "bearer" and is_right)):
-            message = "The API key is missing or wrong. Send it as Authorization: Bearer KEY."
-            raise ApiError(401, message, code="invalid_api_key")
+        if scope["path"] not in OPEN_ROUTES:
+            require_api_key(scope, self._key)
         if scope["method"] == "POST" and self._active >= self._settings.max_requests:
             message = f"The limit of {self._settings.max_requests} requests at once is reached."
             raise ApiError(429, f"{message} Try again soon.", code="rate_limit_exceeded")
@@ -50,15 +73,7 @@ class Guard:
         # Every body is JSON, also from a curl that was given no header.
         MutableHeaders(scope=scope)["content-type"] = "application/json"
         with ExitStack() as scope[CLEANUP]:
-            answering = asyncio.ensure_future(self._app(scope, inbox.get, send))
-            leaving = asyncio.ensure_future(receive())
-            try:
-                await asyncio.wait((answering, leaving), return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                answering.cancel()
-                leaving.cancel()
-        if answering.done() and not answering.cancelled():
-            answering.result()
+            await unless_left(self._app(scope, inbox.get, send), receive)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

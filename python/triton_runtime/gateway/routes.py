@@ -2,13 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse, PlainTextResponse, Response
+from starlette.responses import JSONResponse, Response
 
 from triton_runtime.errors import Error
 from triton_runtime.gateway import templates, tools
@@ -60,9 +59,6 @@ def _listed(model: Served) -> Json:
 class Routes:
     catalog: Catalog
     default_max_tokens: int
-    require_health: Callable[[], None]
-    read_metrics: Callable[[], str]
-    """These two block, and raise Error."""
 
     async def _llm(self, name: str) -> Served:
         if not (model := await self.catalog.find(name)).is_llm:
@@ -115,13 +111,6 @@ class Routes:
     async def model(self, name: str) -> Json:
         return _listed(await self.catalog.find(name))
 
-    def metrics(self) -> Response:
-        return PlainTextResponse(self.read_metrics())
-
-    def ready(self) -> Response:
-        self.require_health()
-        return Response()
-
     def application(self) -> FastAPI:
         # Its documentation pages would load scripts from the internet.
         app = FastAPI(openapi_url=None)
@@ -132,6 +121,4 @@ class Routes:
         app.post("/v1/embeddings")(self.embed)
         app.get("/v1/models")(self.models)
         app.get("/v1/models/{name}")(self.model)
-        app.get("/metrics")(self.metrics)
-        app.get("/health/ready")(self.ready)
         return app

@@ -1,10 +1,11 @@
 """Running the gateway in front of the Triton with a given command line."""
 
-import asyncio
 import resource
-from functools import partial
 
 import uvicorn
+import uvloop
+from starlette.responses import PlainTextResponse, Response
+from starlette.types import ASGIApp
 
 from triton_runtime import client
 from triton_runtime.client import health
@@ -13,11 +14,14 @@ from triton_runtime.errors import Error
 from triton_runtime.gateway.catalog import Catalog
 from triton_runtime.gateway.guard import Guard
 from triton_runtime.gateway.routes import Routes
-from triton_runtime.gateway.upstream import Upstream
+from triton_runtime.gateway.upstream import Triton
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.launch import find_server
 from triton_runtime.host.ports import Endpoint, endpoint_of
 from triton_runtime.settings import Gateway, Listening
+
+# Triton never closes an idle connection, and its clients don't expect it.
+KEEP_ALIVE_SECONDS = 3600
 
 
 def _require_health(endpoint: Endpoint, invocation: Invocation) -> None:
@@ -35,34 +39,49 @@ def _read_metrics(endpoint: Endpoint | None) -> str:
     return client.Client(endpoint.host, endpoint.port, client.ASKING_SECONDS).text("/metrics")
 
 
+def http_server(application: ASGIApp, endpoint: Endpoint, drain_seconds: int) -> uvicorn.Server:
+    """It serves until SIGTERM, after which it lets requests finish."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # Each stream is a socket.
+    config = uvicorn.Config(
+        application,
+        host=str(endpoint.address),
+        port=endpoint.port,
+        log_level="warning",
+        access_log=False,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=drain_seconds,
+    )
+    return uvicorn.Server(config)
+
+
 async def _serve(
     invocation: Invocation, listening: Listening, settings: Gateway, model: str | None
 ) -> None:
     endpoints = {endpoint.protocol: endpoint for endpoint in invocation.endpoints}
     own, grpc = endpoint_of(listening, "openai"), endpoints["grpc"]
-    upstream = Upstream(
+    upstream = Triton(
         authority(grpc.host, grpc.port), dict(invocation.restrictions("grpc").values())
     )
-    routes = Routes(
-        Catalog(upstream, invocation.repositories, settings.tokenizer, model),
-        settings.default_max_tokens,
-        partial(_require_health, client.control_endpoint(invocation.endpoints), invocation),
-        partial(_read_metrics, endpoints.get("metrics")),
-    )
-    config = uvicorn.Config(
-        Guard(routes.application(), settings, listening.openai_key),
-        host=str(own.address),
-        port=own.port,
-        log_level="warning",
-        lifespan="off",
-        server_header=False,
-        timeout_graceful_shutdown=invocation.exit_seconds,
-    )
-    await uvicorn.Server(config).serve()
+    catalog = Catalog(upstream, invocation.repositories, settings.tokenizer, model)
+    routes = Routes(catalog, settings.default_max_tokens).application()
+
+    @routes.get("/metrics")
+    def metrics() -> Response:
+        return PlainTextResponse(_read_metrics(endpoints.get("metrics")))
+
+    @routes.get("/health/ready")
+    def ready() -> Response:
+        _require_health(client.control_endpoint(invocation.endpoints), invocation)
+        return Response()
+
+    application = Guard(routes, settings, listening.openai_key)
+    await http_server(application, own, invocation.exit_seconds).serve()
 
 
 def run(invocation: Invocation, listening: Listening, settings: Gateway, model: str | None) -> None:
-    """Until SIGTERM, after which it lets requests finish."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # Each stream is a socket.
-    asyncio.run(_serve(invocation, listening, settings, model))
+    uvloop.run(_serve(invocation, listening, settings, model))

@@ -4,7 +4,7 @@ import re
 import struct
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 import grpc
 
@@ -81,8 +81,19 @@ def _outputs(response: Any) -> Outputs:
     return {tensor.name: _elements(tensor.datatype, raw) for tensor, raw in pairs}
 
 
-class Upstream:
-    """Make it inside the event loop. Each call raises ApiError if it fails."""
+class Upstream(Protocol):
+    """One Triton or several. Each call raises ApiError if it fails."""
+
+    async def loaded(self) -> list[str]: ...
+    async def config(self, model: str) -> Any: ...
+    async def infer(
+        self, model: str, inputs: Inputs, shape: Sequence[int], output: str
+    ) -> Outputs: ...
+    def stream(self, model: str, inputs: Inputs, cleanup: ExitStack) -> AsyncIterator[Outputs]: ...
+
+
+class Triton:
+    """Make it inside the event loop."""
 
     def __init__(self, address: str, keys: Mapping[str, str]) -> None:
         self._channel = grpc.aio.insecure_channel(address, CHANNEL)

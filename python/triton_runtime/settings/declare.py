@@ -1,4 +1,7 @@
-"""Declaring variables as the fields of a frozen dataclass, and parsing them."""
+"""Declaring variables as the fields of a frozen dataclass, and parsing them.
+
+A group has no eq and no repr: every command pays to make each method, and a repr shows keys.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields

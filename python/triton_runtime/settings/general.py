@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triton_runtime.settings.declare import setting
-from triton_runtime.settings.kinds import PATH, TEXT, integer
+from triton_runtime.settings.kinds import PATH, REGISTRY, TEXT, integer
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class General:
     """Every command"""
 
@@ -43,4 +43,16 @@ class General:
     )
     backend_directory: Path | None = setting(
         "TRITON_BACKEND_DIR", PATH, None, "Triton's backends. Without it, the assembled ones"
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Images:
+    """Pinning a server"""
+
+    registry: str | None = setting(
+        "TRITON_IMAGE_REGISTRY",
+        REGISTRY,
+        None,
+        "For an image whose name has no host. `scripts/build` reads it too",
     )

@@ -137,3 +137,7 @@ SHA256 = Kind(
     lambda text: matching(r"[0-9a-f]{64}", text.strip().lower().removeprefix("sha256:")),
 )
 ENDPOINT = Kind(URL.allowed, lambda text: matching(r"[^?]*", _url(text)).rstrip("/"))
+REGISTRY = Kind(
+    "HOST[:PORT][/PREFIX], with no https://",
+    lambda text: matching(r"[\w.-]+(:\d+)?(/[\w./-]*)?", text.strip()),
+)

@@ -9,7 +9,7 @@ from triton_runtime.settings.kinds import CAP, JSON_OBJECT, TRIMMED, integer
 MOST = 2**31 - 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Engine:
     """vLLM"""
 
@@ -27,7 +27,7 @@ class Engine:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Gateway:
     """The OpenAI gateway"""
 

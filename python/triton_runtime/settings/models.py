@@ -19,7 +19,7 @@ from triton_runtime.settings.kinds import (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ModelChoice:
     """Choosing the model"""
 
@@ -62,7 +62,7 @@ class ModelChoice:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Validation:
     """Accepting a model"""
 
@@ -87,7 +87,7 @@ class Validation:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Network:
     """Downloading"""
 
@@ -121,7 +121,7 @@ class Network:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Publishing:
     """Publishing"""
 

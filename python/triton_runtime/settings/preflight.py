@@ -19,7 +19,7 @@ from triton_runtime.settings.kinds import (
 )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Preflight:
     """Preflight"""
 
@@ -61,7 +61,7 @@ class Preflight:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Gpus:
     """Checking GPUs"""
 

@@ -33,7 +33,7 @@ def _open_ports(values: Mapping[str, Any]) -> dict[str, int]:
     }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Listening:
     """Listening"""
 
@@ -83,7 +83,7 @@ class Listening:
             yield "NVIDIA's frontend ignores TRITON_OPENAI_API_KEY. Unset it or TRITON_OPENAI_MAIN."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Access:
     """Closing the administration APIs"""
 
@@ -100,7 +100,7 @@ class Access:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Server:
     """The server's command line"""
 
@@ -124,7 +124,7 @@ class Server:
     )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Starting:
     """Starting"""
 

@@ -1,0 +1,68 @@
+"""What every command starts from, and the one place where errors become exit codes.
+
+It needs no click, which takes a fifth of an activation to import.
+"""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from triton_runtime import settings
+from triton_runtime.errors import Error, describe
+from triton_runtime.host.installation import Installation
+from triton_runtime.settings.spelling import misspellings
+
+log = logging.getLogger("triton_runtime")
+
+LEVELS = (logging.ERROR, logging.INFO, logging.DEBUG)
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        return label + super().format(record)
+
+
+def report(lines: Sequence[str], _exit_code: int) -> None:
+    for line in lines:
+        log.error("%s", line)
+
+
+@contextmanager
+def running(
+    reads: Sequence[type[Any]] = (),
+    report: Callable[[Sequence[str], int], None] = report,
+    lets_through: tuple[type[Exception], ...] = (),
+) -> Iterator[None]:
+    """`reads` are the groups of settings to report together with a bad general one."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter())
+    log.handlers = [handler]
+    try:
+        try:
+            log.setLevel(LEVELS[settings.load(settings.General, os.environ).verbosity])
+        except Error:
+            settings.check_all((settings.General, *reads), os.environ)
+        handler.setLevel(log.level)  # A download's log file takes more.
+        yield
+    except lets_through:
+        raise
+    except Exception as error:
+        log.debug("traceback:", exc_info=True)
+        unexpected = [f"unexpected {error!r}. TRITON_VERBOSITY=2 shows where."]
+        exit_code = error.exit_code if isinstance(error, Error) else 1
+        report(describe(error) if isinstance(error, Error | OSError) else unexpected, exit_code)
+        sys.exit(exit_code)
+
+
+def warn_of_misspellings(environment: Mapping[str, str]) -> None:
+    for line in misspellings(environment):
+        log.warning("%s", line)
+
+
+def find_installation(environment: Mapping[str, str] = os.environ) -> Installation:
+    return Installation.find(settings.load(settings.General, environment), Path(sys.argv[0]))

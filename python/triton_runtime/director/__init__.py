@@ -1,0 +1,1 @@
+"""One repository and several Tritons behind one URL."""

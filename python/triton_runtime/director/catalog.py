@@ -1,0 +1,30 @@
+"""Reading the shared repository, which neither the director nor its clients write to."""
+
+import graphlib
+from collections.abc import Sequence
+from pathlib import Path
+
+from triton_runtime.errors import Problems
+from triton_runtime.files import require_plain_name
+from triton_runtime.repository.model import Model
+from triton_runtime.repository.reader import read_repository
+from triton_runtime.repository.target import Target
+
+
+def read_models(repository: Path, target: Target, names: Sequence[str]) -> list[Model]:
+    """The named models and their steps, each after those that it needs. Raises if one is faulty."""
+    found, problems = read_repository(repository, target, names), Problems()
+    for finding in found.findings:
+        if finding.is_error:
+            advice = f" triton-runtime check --fix {repository} does it." if finding.repair else ""
+            problems.add(f"{finding}{advice}")
+    for model in found.models.values():
+        with problems.gather():
+            require_plain_name(model.name, repr(str(model.path)))
+        if model.stub_hang:
+            problems.add(str(model.stub_hang))
+    problems.raise_any()
+    needs = {
+        name: [step.model_name for step in model.steps] for name, model in found.models.items()
+    }
+    return [found.models[name] for name in graphlib.TopologicalSorter(needs).static_order()]

@@ -1,0 +1,80 @@
+"""Whether this host can run what the file describes, and whether it already does."""
+
+import logging
+import os
+from collections.abc import Iterable, Sequence
+
+from triton_runtime.director.config import Config, Instance
+from triton_runtime.director.toml_file import Key
+from triton_runtime.errors import Error, Problems, did_you_mean
+from triton_runtime.files import open_lock, try_lock, visible_directories
+from triton_runtime.host import launch, processes, stubs
+from triton_runtime.host.gpus import Gpu
+from triton_runtime.host.ports import Endpoint
+
+log = logging.getLogger(__name__)
+
+
+def hold_lock(config: Config, part: str) -> int:
+    """Until this process ends, or closes the descriptor."""
+    if not try_lock(descriptor := open_lock(config.state / f"{part}.lock")):
+        raise Error(f"the {part} of {config.file} is already running. Stop that one first.")
+    return descriptor
+
+
+def take_over(config: Config, instance: Instance) -> int:
+    """Lock it, and end what its last supervisor left. Stubs would keep its ports open."""
+    lock, mark = hold_lock(config, f"instance-{instance.name}"), config.mark(instance)
+    processes.kill(
+        [
+            process
+            for process in processes.everyone()
+            if launch.environment_of(process).get(launch.DIRECTOR_VARIABLE) == mark
+            and processes.owner(process) == os.geteuid()
+        ]
+    )
+    stubs.remove_regions()
+    return lock
+
+
+def _why_unusable(endpoint: Endpoint) -> str | None:
+    try:
+        if endpoint.is_free():
+            return None
+    except Error as error:  # Its advice is for triton-serve.
+        return f"{str(error).rpartition('. ')[0]}. Choose another."
+    owners = processes.holders({listener.link for listener in endpoint.listeners()})
+    owner = processes.label(next(iter(owners))) if owners else "another program"
+    return f"{owner} has port {endpoint.port}. Stop that, or choose another port."
+
+
+def require_ports(config: Config, instances: Iterable[Instance], has_router: bool) -> None:
+    """Unlike preflight, this stops no other server: the director shares its host."""
+    wanted: dict[Key, Sequence[Endpoint]] = {("listen",): [config.listen]} if has_router else {}
+    wanted |= {("instances", one.name, "port"): one.endpoints for one in instances}
+    problems = Problems()
+    for key, endpoints in wanted.items():
+        if cause := next(filter(None, map(_why_unusable, endpoints)), None):
+            problems.add(config.source.line_about(key, cause))
+    problems.raise_any()
+
+
+def require_gpus(config: Config, instances: Iterable[Instance], gpus: Sequence[Gpu]) -> None:
+    problems, present = Problems(), [gpu.index for gpu in gpus if not gpu.fault]
+    for instance in instances:
+        if absent := [index for index in instance.gpus if index not in present]:
+            fix = f"Choose from {present}" if present else "Use [] for the CPU"
+            cause = f"this host has no working GPU {absent[0]}. {fix}."
+            problems.add(config.source.line_about(("instances", instance.name, "gpus"), cause))
+    problems.raise_any()
+
+
+def warn_of_absent_models(config: Config) -> None:
+    """No error, since the catalog may grow, and one lost model must not stop the others."""
+    present = [model.name for model in visible_directories(config.repository)]
+    for profile, placement in config.profiles.items():
+        for instance, models in placement.items():
+            for model in (model for model in models if model not in present):
+                fix = did_you_mean(model, present) or " Add it before loading this profile."
+                cause = f"{config.repository} has no model {model}.{fix}"
+                log.warning("%s", config.source.line_about(("profiles", profile, instance), cause))

@@ -1,0 +1,52 @@
+"""One instance: an explicit-mode Triton on loopback, under the supervisor."""
+
+import logging
+import os
+from collections.abc import Mapping
+
+from triton_runtime.director.config import PROTOCOLS, Config, Instance
+from triton_runtime.host.launch import DIRECTOR_VARIABLE
+from triton_runtime.process import STDERR, STDOUT
+from triton_runtime.store import envfile
+
+# The router's keys would end up on Triton's command line, and a ready URL is some other server's.
+WITHHELD = ("TRITON_ADMIN_KEY", "TRITON_OPENAI_", "TRITON_SERVE_READY_URL")
+
+
+def with_defaults(config: Config, environment: Mapping[str, str]) -> dict[str, str]:
+    file = config.defaults_file
+    return {**environment, **(envfile.read(file) if file.exists() else {})}
+
+
+def environment_for(
+    config: Config, instance: Instance, environment: Mapping[str, str]
+) -> dict[str, str]:
+    """The settings with which `triton-serve` would start it."""
+    return {
+        **{name: value for name, value in environment.items() if not name.startswith(WITHHELD)},
+        **{found.variable: str(found.port) for found in instance.endpoints},
+        **{f"TRITON_ALLOW_{protocol.upper()}": "true" for protocol in PROTOCOLS},
+        "TRITON_HOST": "127.0.0.1",
+        "TRITON_MODEL_REPOSITORY": str(config.repository),
+        "TRITON_MODEL_CONTROL_MODE": "explicit",
+        "TRITON_SERVE_SUPERVISE": "true",
+        "TRITON_SERVE_READY_INTERVAL": "0.1",
+        # The router checks each model as it loads it, and no other server is ever stopped.
+        "TRITON_SERVE_CHECK": "false",
+        "TRITON_SERVE_RUN_PREFLIGHT": "false",
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, instance.gpus)),
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # As NVML counts.
+        DIRECTOR_VARIABLE: config.mark(instance),
+    }
+
+
+def divert_output(config: Config, instance: Instance) -> None:
+    """Everything goes to its log file. Our own lines also stay on stderr, with its name."""
+    config.logs.mkdir(exist_ok=True)
+    package, console = logging.getLogger("triton_runtime"), os.fdopen(os.dup(STDERR), "w")
+    handler = logging.StreamHandler(console)
+    handler.setFormatter(logging.Formatter(f"{instance.name}: %(message)s"))
+    with (config.logs / f"{instance.name}.log").open("ab") as file:
+        for descriptor in (STDOUT, STDERR):
+            os.dup2(file.fileno(), descriptor)
+    package.addHandler(handler)

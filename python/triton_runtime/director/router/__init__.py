@@ -1,0 +1,74 @@
+"""The process behind the URL. It keeps no state that a restart would lose."""
+
+import asyncio
+import gc
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import aiohttp
+import uvloop
+
+from triton_runtime.director.config import Config
+from triton_runtime.director.ledger import Ledger
+from triton_runtime.director.router.changes import Changes
+from triton_runtime.director.router.events import Events
+from triton_runtime.director.router.fleet import Fleet
+from triton_runtime.director.router.openai import openai_application
+from triton_runtime.director.router.placement import Planner
+from triton_runtime.director.router.routes import Routes
+from triton_runtime.director.router.traffic import Traffic
+from triton_runtime.gateway.serving import http_server
+from triton_runtime.host.gpus import Gpu
+from triton_runtime.repository.target import Target
+from triton_runtime.settings import Gateway
+from triton_runtime.supervisor.systemd import notify
+
+DRAIN_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Router:
+    config: Config
+    ledger: Ledger
+    target: Target
+    read_gpus: Callable[[], Sequence[Gpu]]
+    gateway: Gateway
+    admin_key: str | None
+    api_key: str | None
+    notify_socket: str | None
+
+    async def _serve(self) -> None:
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(),
+            auto_decompress=False,
+            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        )
+        events = Events()
+        fleet = Fleet(self.config, self.ledger, events, self.read_gpus)
+        changes = Changes(fleet, Planner(self.config, self.target))
+        traffic = Traffic(fleet, changes)
+        openai = openai_application(traffic, self.gateway, self.api_key)
+        routes = Routes(traffic, session, openai, self.admin_key, self.api_key)
+        server = http_server(routes, self.config.listen, DRAIN_SECONDS)
+
+        async def announce() -> None:
+            while not server.started:
+                await asyncio.sleep(0.05)
+            notify(self.notify_socket, "READY=1")
+            while not server.should_exit:
+                await asyncio.sleep(0.2)
+            events.close()  # A dashboard would otherwise hold up the stop.
+
+        await fleet.refresh()
+        gc.freeze()  # Or every full collection would walk all the modules, between requests.
+        async with session, asyncio.TaskGroup() as group:
+            duties = (announce(), changes.retire_idle(), *fleet.watches())
+            tasks = [group.create_task(duty) for duty in duties]
+            await server.serve()
+            for task in tasks:
+                task.cancel()
+
+    def run(self) -> None:
+        uvloop.run(self._serve())

@@ -1,0 +1,134 @@
+"""The routes that show and change what is loaded."""
+
+import json
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from triton_runtime.client import Json, health
+from triton_runtime.director.config import Placement, read_config
+from triton_runtime.director.ledger import MODEL, PROFILE, Holder
+from triton_runtime.director.router.change import Change
+from triton_runtime.director.router.fleet import Fleet
+from triton_runtime.director.router.proxy import Body
+from triton_runtime.director.router.traffic import Traffic
+from triton_runtime.errors import Error, did_you_mean
+from triton_runtime.files import visible_directories
+from triton_runtime.gateway.failures import ApiError
+
+MAX_BODY_BYTES = 2**16
+UPLOAD = "The config and file: parameters upload code, and are refused. Use the repository."
+PARAMETERS = {"instance": str, "check_memory": bool, "unload_dependents": bool}
+
+
+async def _fields(request: Request) -> Json:
+    try:
+        text = await (await Body(request.receive, MAX_BODY_BYTES).begin(request.scope)).whole()
+        if isinstance(fields := json.loads(text.strip() or "{}"), dict):
+            return fields
+    except ApiError as error:
+        raise ApiError(error.status, f"{error} {UPLOAD}") from None
+    except (ValueError, RecursionError):
+        pass
+    raise ApiError(400, "The body is not a JSON object.")
+
+
+async def _parameters(request: Request, *known: str) -> Json:
+    """None of the body ever reaches an instance."""
+    given = (await _fields(request)).get("parameters", {})
+    if not isinstance(given, dict):
+        raise ApiError(400, "parameters is not a JSON object.")
+    if any(name == "config" or name.startswith("file:") for name in given):
+        raise ApiError(403, UPLOAD)
+    for name, value in given.items():
+        if name not in known or not isinstance(value, PARAMETERS[name]):
+            takes = ", ".join(f"{one} ({PARAMETERS[one].__name__})" for one in known) or "none"
+            raise ApiError(400, f"The parameter {name[:200]!r} is wrong. This takes {takes}.")
+    return given
+
+
+def _require_among(kind: str, name: str, known: Collection[str]) -> None:
+    if name not in known:
+        guess = did_you_mean(name, known) or f" It has {', '.join(known) or 'none'}."
+        raise ApiError(404, f"The director has no {kind} {name[:200]!r}.{guess}")
+
+
+@dataclass(frozen=True)
+class Control:
+    traffic: Traffic
+    fleet: Fleet
+
+    async def _answer(self, request: Request, begin: Callable[[], Change]) -> Response:
+        if "text/event-stream" in request.headers.get("accept", ""):
+            return self.fleet.events.stream(lambda: begin().started)
+        return JSONResponse(await begin().outcome())
+
+    def _profile(self, name: str) -> Placement:
+        """From the file as it is now, so that editing a profile needs no restart."""
+        try:
+            fresh = read_config(self.fleet.config.file)
+        except (Error, OSError) as error:
+            raise ApiError(400, str(error)) from None
+        _require_among("profile", name, fresh.profiles)
+        for instance in fresh.profiles[name]:
+            if fresh.instances[instance] != self.fleet.config.instances.get(instance):
+                raise ApiError(409, f"The instance {instance} has changed. Restart the director.")
+        self.fleet.config = replace(self.fleet.config, profiles=fresh.profiles)
+        return fresh.profiles[name]
+
+    async def profile(self, _: Request, name: str) -> Response:
+        return JSONResponse({"name": name, "models": self._profile(name)})
+
+    async def load_profile(self, request: Request, name: str) -> Response:
+        checks = (await _parameters(request, "check_memory")).get("check_memory", True)
+        placement, changes = self._profile(name), self.traffic.changes
+        return await self._answer(request, lambda: changes.load_profile(name, placement, checks))
+
+    async def unload_profile(self, request: Request, name: str) -> Response:
+        await _parameters(request)
+        placement = self.fleet.ledger.holdings.get(Holder(PROFILE, name)) or self._profile(name)
+        changes = self.traffic.changes
+        return await self._answer(request, lambda: changes.unload_profile(name, placement))
+
+    async def change_model(self, request: Request, name: str, action: str) -> Response:
+        extra = "check_memory" if action == "load" else "unload_dependents"
+        given, changes = await _parameters(request, "instance", extra), self.traffic.changes
+        if (instance := given.get("instance")) is not None:
+            _require_among("instance", instance, self.fleet.members)
+        if (holder := Holder(MODEL, name)) not in self.fleet.ledger.holdings:
+            self.traffic.require_known(name)
+        if action == "unload":
+            return await self._answer(request, lambda: changes.unload_model(name, instance))
+        checks = given.get("check_memory", True)
+        return await self._answer(request, lambda: changes.load_model(holder, instance, checks))
+
+    async def index(self, request: Request) -> Response:
+        """As Triton's, with the instances that have each version."""
+        only_ready = (await _fields(request)).get("ready")
+        await self.fleet.refresh()
+        entries: dict[tuple[str, str | None], Json] = {}
+        seen = [(model, member) for member in self.fleet for model in member.models]
+        for model, member in sorted(seen, key=lambda pair: pair[0].state != health.READY):
+            if model.state != health.NOT_LOADED and (model.state == health.READY or not only_ready):
+                state = (
+                    model.state
+                    if model.state in ("ready", "loading", "unloading")
+                    else "unavailable"
+                )
+                fields = {"name": model.name, "version": model.version, "state": state.upper()}
+                fields |= {"reason": model.problem} if model.problem else {}
+                entry = entries.setdefault((model.name, model.version), {**fields, "instances": []})
+                entry["instances"] += [member.name] * (entry["state"] == state.upper())
+        listed = {name for name, _ in entries}
+        catalog = () if only_ready else visible_directories(self.fleet.config.repository)
+        rest = [{"name": path.name} for path in catalog if path.name not in listed]
+        return JSONResponse(sorted([*entries.values(), *rest], key=lambda entry: entry["name"]))
+
+    async def status(self, _: Request) -> Response:
+        await self.fleet.refresh()
+        return JSONResponse({**self.fleet.status(), "gpus": await self.fleet.memory()})
+
+    async def events(self, _: Request) -> Response:
+        return self.fleet.events.stream(lambda: {"event": "status", **self.fleet.status()})

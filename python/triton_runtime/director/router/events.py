@@ -1,0 +1,62 @@
+"""Telling whoever listens what is happening."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
+
+from starlette.responses import StreamingResponse
+
+from triton_runtime.client import Json
+
+MAX_UNREAD = 1000
+
+
+class Events:
+    def __init__(self) -> None:
+        self._listeners: set[asyncio.Queue[Json | None]] = set()
+
+    @property
+    def has_listeners(self) -> bool:
+        return bool(self._listeners)
+
+    def publish(self, event: str, **fields: object) -> None:
+        """A listener that has stopped reading is hung up on, and starts afresh if it returns."""
+        for queue in list(self._listeners):
+            queue.put_nowait({"event": event, **fields})
+            if queue.qsize() > MAX_UNREAD:
+                self._listeners.discard(queue)
+                queue.put_nowait(None)
+
+    def close(self) -> None:
+        for queue in self._listeners:
+            queue.put_nowait(None)
+
+    @contextmanager
+    def _listening(self) -> Iterator[asyncio.Queue[Json | None]]:
+        self._listeners.add(queue := asyncio.Queue[Json | None]())
+        try:
+            yield queue
+        finally:
+            self._listeners.discard(queue)
+
+    def stream(self, begin: Callable[[], Json]) -> StreamingResponse:
+        """`begin` gives the first event, once no other can be missed.
+
+        If that starts a change, the stream leaves out other changes, and ends with its own.
+        """
+
+        async def lines() -> AsyncIterator[str]:
+            with self._listening() as queue:
+                first = begin()
+                own = first.get("change")
+                event: Json | None = first
+                while event:
+                    if own is None or event.get("change", own) == own:
+                        yield f"data: {json.dumps(event)}\n\n"
+                        if own and event["event"] in ("done", "failed"):
+                            return
+                    event = await queue.get()
+
+        headers = {"Cache-Control": "no-store"}
+        return StreamingResponse(lines(), headers=headers, media_type="text/event-stream")

@@ -1,0 +1,149 @@
+"""Changing what instances hold, all or nothing, and with the ledger in step."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
+
+from triton_runtime.director.config import Placement
+from triton_runtime.director.ledger import MODEL, PROFILE, Holder
+from triton_runtime.director.needs import Needs
+from triton_runtime.director.router.change import Report
+from triton_runtime.director.router.fleet import Fleet
+from triton_runtime.director.router.member import Member, in_thread
+from triton_runtime.director.router.placement import Planner, objections
+from triton_runtime.errors import Error
+from triton_runtime.gateway.failures import ApiError
+
+COMEBACK_SECONDS = 30
+
+
+class Loader:
+    def __init__(self, fleet: Fleet, planner: Planner) -> None:
+        self._fleet, self._ledger, self._planner = fleet, fleet.ledger, planner
+
+    @asynccontextmanager
+    async def locking(self, names: Iterable[str]) -> AsyncIterator[None]:
+        """With those that share their GPUs, and always in the file's order."""
+        own = [self._fleet.members[name].instance for name in names if name in self._fleet.members]
+        near = [m for m in self._fleet if m.instance in own or any(map(m.instance.shares_gpu, own))]
+        async with AsyncExitStack() as held:
+            for member in near:
+                await held.enter_async_context(member.changing)
+            await asyncio.gather(*(member.refresh() for member in near))
+            yield
+
+    async def objections(
+        self, plan: Mapping[Member, Mapping[str, Needs]], checks_memory: bool
+    ) -> list[str]:
+        arrivals = {
+            member.instance: {name: one for name, one in needs.items() if name not in member.loaded}
+            for member, needs in plan.items()
+        }
+        occupants = {
+            member.instance: [
+                f"{name} for {holders[0]}"
+                if (holders := self._ledger.holders(member.name, name))
+                else name
+                for name in sorted(self._fleet.occupants(member))
+            ]
+            for member in self._fleet
+        }
+        return objections(arrivals, occupants, await self._fleet.gpus() if checks_memory else None)
+
+    async def _drop(self, member: Member, models: Sequence[str], report: Report) -> None:
+        """`models` has each ensemble after its steps."""
+        with member.refusing(models):
+            for model in reversed(models):
+                report(member, model, "unloading")
+                await member.unload(model)
+                report(member, model, "unloaded")
+
+    async def _fill(
+        self, plan: Mapping[Member, Iterable[str]], report: Report, reloads: bool
+    ) -> None:
+        """The instances work side by side. After a failure, none starts on another model."""
+        failures: list[str] = []
+        added: dict[Member, list[str]] = {member: [] for member in plan}
+
+        async def fill(member: Member) -> None:
+            for model in itertools.takewhile(lambda _: not failures, plan[member]):
+                try:
+                    if reloads or model not in member.ready:
+                        report(member, model, "loading")
+                        added[member] += [model] * (model not in self._fleet.occupants(member))
+                        await member.load(model, self._fleet.config.load_seconds)
+                    report(member, model, "ready")
+                except Error as error:
+                    log_file = self._fleet.config.logs / f"{member.name}.log"
+                    failures.append(
+                        f"{model} did not load on {member.name}: {error}. See {log_file}."
+                    )
+                    report(member, model, "failed")
+
+        await asyncio.gather(*map(fill, plan))
+        for member, models in plan.items():
+            await member.refresh()
+            for model in () if failures else models:
+                if model not in member.ready:
+                    failures.append(f"{model} on {member.name} is {member.state_of(model)}.")
+        if failures:
+            await self._drop_all(added, report)
+            raise ApiError(
+                400, "\n".join([*failures, "What this load had added is unloaded again."])
+            )
+
+    async def _drop_all(self, added: Mapping[Member, Sequence[str]], report: Report) -> None:
+        await asyncio.gather(*(self._drop(one, models, report) for one, models in added.items()))
+
+    async def load(
+        self, holder: Holder, placement: Placement, report: Report, checks_memory: bool
+    ) -> None:
+        plan = {
+            self._fleet.members[name]: await in_thread(partial(self._planner.needs, models))
+            for name, models in placement.items()
+        }
+        async with self.locking([*placement, *self._ledger.holdings.get(holder, ())]):
+            for member in plan:
+                if not await member.until(member.is_up, COMEBACK_SECONDS):
+                    raise ApiError(503, f"{member.name} is down: {member.problem}. See its log.")
+            if lines := await self.objections(plan, checks_memory):
+                raise ApiError(409, "\n".join(lines))
+            added = {m: [n for n in plan[m] if n not in self._fleet.occupants(m)] for m in plan}
+            await self._fill(plan, report, reloads=holder.kind == MODEL)
+            before = self._ledger.holdings.get(holder, {})
+            # A model's holder gathers instances. A profile is what its file now says.
+            held = {
+                **({} if holder.kind == PROFILE else before),
+                **{m.name: list(plan[m]) for m in plan},
+            }
+            try:
+                self._ledger.record({holder: held})
+            except OSError:
+                await self._drop_all(added, report)
+                raise
+            outdated = {
+                n: [m for m in own if m not in held.get(n, ())] for n, own in before.items()
+            }
+            await self._drop_unheld(outdated, report)
+
+    async def _drop_unheld(self, placement: Placement, report: Report) -> None:
+        unheld: dict[Member, list[str]] = {}
+        for member in self._fleet:
+            for model in dict.fromkeys(placement.get(member.name, ())):
+                if self._ledger.holders(member.name, model):
+                    report(member, model, "kept")
+                else:
+                    unheld.setdefault(member, []).append(model)
+        await self._drop_all(unheld, report)
+
+    async def release(
+        self, holders: Sequence[Holder], placement: Placement, report: Report
+    ) -> None:
+        """Take the holders off these instances: in the ledger first, so nothing restores them."""
+        held = {who: self._ledger.holdings.get(who, {}) for who in holders}
+        self._ledger.record(
+            {who: {n: m for n, m in own.items() if n not in placement} for who, own in held.items()}
+        )
+        await self._drop_unheld(placement, report)

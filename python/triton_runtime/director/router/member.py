@@ -1,0 +1,196 @@
+"""One instance, as the router sees it. Its index and its processes say what is loaded."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TypeVar
+
+from psutil import Process
+
+from triton_runtime.client import ASKING_SECONDS, Client, health
+from triton_runtime.client.health import Health
+from triton_runtime.client.http import authority
+from triton_runtime.director.config import Instance
+from triton_runtime.errors import Error
+from triton_runtime.gateway.upstream import Triton
+from triton_runtime.host import launch, processes, stubs
+from triton_runtime.process import in_background
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+POLL_SECONDS = 0.05
+REQUEST_SECONDS = 30
+UNLOAD_SECONDS = 15
+KILLED_SECONDS = 3
+
+
+async def in_thread(work: Callable[[], Result]) -> Result:
+    """Not a pool's, which a few long loads or a frozen instance would fill."""
+    return await asyncio.shield(asyncio.wrap_future(in_background(work)))
+
+
+class Member:
+    def __init__(self, instance: Instance, mark: str) -> None:
+        self.instance, self.name, self._mark = instance, instance.name, mark
+        self.http, grpc, self.metrics = instance.endpoints
+        self.client = Client(self.http.host, self.http.port, ASKING_SECONDS)
+        self.grpc = Triton(authority(grpc.host, grpc.port), {})
+        self.server: Process | None = None
+        self.problem: str | None = "it has not been asked yet"
+        self.models: list[Health] = []
+        self.ready: dict[str, list[Health]] = {}
+        """The versions of each model that can answer."""
+        self.leaving: set[str] = set()
+        self.busy = Counter[str]()
+        self.used_at: dict[str, float] = {}
+        self.changing = asyncio.Lock()
+        self._looking, self._looked_at = asyncio.Lock(), 0.0
+
+    @property
+    def loaded(self) -> set[str]:
+        return {m.name for m in self.models if m.is_loaded or m.state == "loading"}
+
+    def is_up(self) -> bool:
+        return self.problem is None
+
+    def with_steps(self, models: Iterable[str]) -> list[str]:
+        """Each loaded ensemble after its steps."""
+        found: list[str] = []
+        for name in models:
+            steps = (step for model in self.models if model.name == name for step, _ in model.steps)
+            found += [*self.with_steps(steps), name]
+        return found
+
+    def _own_server(self) -> Process:
+        if not (self.server and processes.is_alive(self.server)):
+            found = launch.find_server(self.http)
+            mark = found and launch.environment_of(found).get(launch.DIRECTOR_VARIABLE)
+            self.server = found if mark == self._mark else None
+            if found and not self.server:
+                raise Error(f"the Triton on port {self.http.port} is not this director's")
+        if not self.server:
+            raise Error("it is not running")
+        return self.server
+
+    def _survey(self) -> list[Health]:
+        return health.survey(self.client, self._own_server())
+
+    async def refresh(self) -> None:
+        """Callers that wait together share the next look."""
+        asked_at = time.monotonic()
+        async with self._looking:
+            if self._looked_at > asked_at:
+                return
+            self._looked_at = time.monotonic()
+            try:
+                self.models, self.problem = await in_thread(self._survey), None
+            except Error as error:
+                self.models, self.problem = [], str(error)
+            self.ready = {}
+            for model in self.models:
+                if model.state == health.READY:
+                    self.ready.setdefault(model.name, []).append(model)
+            now = time.monotonic()
+            self.used_at = {name: self.used_at.get(name, now) for name in self.loaded}
+
+    async def until(self, condition: Callable[[], object], seconds: float) -> bool:
+        deadline, pause = time.monotonic() + seconds, POLL_SECONDS
+        while True:
+            await self.refresh()
+            if condition() or time.monotonic() > deadline:
+                return bool(condition())
+            await asyncio.sleep(pause := min(pause * 1.1, 1))
+
+    def serves(self, model: str, version: str | None = None) -> bool:
+        versions = () if model in self.leaving else self.ready.get(model, ())
+        return any(version in (None, found.version) for found in versions)
+
+    def state_of(self, model: str) -> str:
+        """For a message."""
+        own = [found for found in self.models if found.name == model]
+        worst = next((found for found in own if found.problem), own[0] if own else None)
+        if self.problem or worst is None:
+            return f"{self.name} is down: {self.problem}" if self.problem else health.NOT_LOADED
+        return f"{worst.state}: {worst.problem}" if worst.problem else worst.state
+
+    @contextmanager
+    def working_on(self, model: str) -> Iterator[None]:
+        self.busy[model] += 1
+        try:
+            yield
+        finally:
+            self.busy[model] -= 1
+            self.used_at[model] = time.monotonic()
+
+    def _processes_of(self, model: str) -> list[Process]:
+        """Its stubs, and the engines and workers that they started."""
+        running = stubs.stubs_of(self.server) if self.server else []
+        versions = {found.version for found in self.models if found.name == model}
+        own = (stub for v in versions for stub in stubs.serving(running, model, v or ""))
+        return [member for stub in own for member in processes.tree(stub.process)]
+
+    async def load(self, model: str, seconds: float) -> None:
+        """Raises Error, with Triton's cause."""
+        try:
+            await in_thread(partial(self.client.load, model, seconds))
+        except Error as error:
+            await self.refresh()
+            if isinstance(error.__cause__, TimeoutError):
+                raise Error(f"it took over {seconds:g} s. Raise load_seconds") from None
+            if error.__cause__:
+                raise Error("Triton ended while loading it") from None
+            cause = str(error).split(" state: ", 1)[-1]
+            raise Error(health.first_line(cause)) from None
+        if not await self.until(lambda: model in self.ready, KILLED_SECONDS):
+            raise Error(f"Triton loaded it, but it is {self.state_of(model)}")
+
+    def _is_in(self, model: str, *states: str) -> bool:
+        return any(m.name == model and (m.is_loaded or m.state in states) for m in self.models)
+
+    async def _remove(self, model: str) -> None:
+        own = self._processes_of(model)
+        if self._is_in(model, "loading") and model not in self.ready:
+            await in_thread(partial(processes.kill, own))  # Triton cannot interrupt a load.
+        with suppress(Error):  # What counts is whether it goes.
+            await in_thread(partial(self.client.unload, model))
+
+        def gone() -> bool:
+            return not (self._is_in(model, "loading", "unloading") or self._is_frozen)
+
+        is_gone = await self.until(gone, UNLOAD_SECONDS)
+        await in_thread(partial(processes.kill, [*own, *self._processes_of(model)]))
+        if not (is_gone or await self.until(gone, KILLED_SECONDS)) and self.server:
+            log.warning("%s cannot unload %s, and is restarted.", self.name, model)
+            await in_thread(partial(processes.kill, processes.tree(self.server)))
+            await self.refresh()
+        stubs.remove_regions()
+
+    @property
+    def _is_frozen(self) -> bool:
+        return bool(self.problem and self.server and processes.is_alive(self.server))
+
+    async def unload(self, model: str) -> None:
+        """Returns when its requests have ended and its processes are gone, whatever that takes."""
+        deadline = time.monotonic() + REQUEST_SECONDS
+        while self.busy[model] and time.monotonic() < deadline:
+            await asyncio.sleep(POLL_SECONDS)
+        await self.refresh()
+        if self.server and (
+            self._is_frozen or self._is_in(model, "loading", "failed", "unloading")
+        ):
+            await self._remove(model)
+
+    @contextmanager
+    def refusing(self, models: Iterable[str]) -> Iterator[None]:
+        """No new request reaches these."""
+        self.leaving = set(models)
+        try:
+            yield
+        finally:
+            self.leaving = set()

@@ -1,0 +1,58 @@
+"""The OpenAI gateway, over several instances."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from starlette.types import ASGIApp
+
+from triton_runtime.director.router.traffic import Traffic
+from triton_runtime.gateway.catalog import Catalog, Served
+from triton_runtime.gateway.guard import Guard
+from triton_runtime.gateway.routes import Routes
+from triton_runtime.gateway.upstream import Inputs, Outputs
+from triton_runtime.settings import Gateway
+
+
+@dataclass(frozen=True)
+class Instances:
+    traffic: Traffic
+
+    async def loaded(self) -> list[str]:
+        return sorted({name for member in self.traffic.fleet for name in member.ready})
+
+    async def config(self, model: str) -> Any:
+        """Any instance knows it, so it takes no turn from the requests."""
+        having = self.traffic.having(model) or [await self.traffic.choose(model, may_load=False)]
+        return await having[0].grpc.config(model)
+
+    async def infer(self, model: str, inputs: Inputs, shape: Sequence[int], output: str) -> Outputs:
+        member = await self.traffic.choose(model)
+        with member.working_on(model):
+            return await member.grpc.infer(model, inputs, shape, output)
+
+    async def stream(
+        self, model: str, inputs: Inputs, cleanup: ExitStack
+    ) -> AsyncIterator[Outputs]:
+        member = await self.traffic.choose(model)
+        cleanup.enter_context(member.working_on(model))
+        async for outputs in member.grpc.stream(model, inputs, cleanup):
+            yield outputs
+
+
+@dataclass(frozen=True)
+class DirectorCatalog(Catalog):
+    upstream: Instances
+
+    async def find(self, name: str) -> Served:
+        """Its error says how to load the model, unless that happens on demand."""
+        if not self.upstream.traffic.having(name):
+            await self.upstream.traffic.choose(name)
+        return Served(name, await self.upstream.config(name))
+
+
+def openai_application(traffic: Traffic, settings: Gateway, key: str | None) -> ASGIApp:
+    repositories = [traffic.fleet.config.repository]
+    catalog = DirectorCatalog(Instances(traffic), repositories, settings.tokenizer, None)
+    return Guard(Routes(catalog, settings.default_max_tokens).application(), settings, key)

@@ -1,0 +1,94 @@
+"""Whether models can go on an instance, decided before anything is loaded."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import psutil
+
+from triton_runtime.director.catalog import read_models
+from triton_runtime.director.config import Config, Instance
+from triton_runtime.director.needs import Needs, needs_of
+from triton_runtime.files import size_text
+from triton_runtime.host.gpus import MIB, Gpu
+from triton_runtime.repository.target import Target
+
+Arrivals = Mapping[Instance, Mapping[str, Needs]]
+"""The models that each instance would gain."""
+
+
+def _mismatches(instance: Instance, model: str, needs: Needs) -> Iterator[str]:
+    if needs.least_gpus > len(instance.gpus):
+        wants = f"{needs.least_gpus} GPU{'s' * (needs.least_gpus > 1)}"
+        why = " for its tensor_parallel_size" if needs.parallel_size > 1 else ""
+        yield (
+            f"{model} needs {wants}{why}, and {instance.name} has {len(instance.gpus) or 'none'}. "
+            "Put it on an instance that has enough."
+        )
+    if needs.parallel_size > 1 and needs.executor != "ray":
+        yield (
+            f"{model} spans GPUs, and only Ray's workers are known to end with an unload. "
+            'Add "distributed_executor_backend": "ray" to its model.json.'
+        )
+
+
+def _rivalries(instance: Instance, occupants: Mapping[Instance, Collection[str]]) -> Iterator[str]:
+    for other, models in occupants.items():
+        if models and instance.excludes(other):
+            yield (
+                f"{instance.name} shares a GPU with {other.name}, which has {', '.join(models)}. "
+                "A wide instance needs its GPUs to itself, so unload that first."
+            )
+
+
+def _shortages(arrivals: Arrivals, gpus: Mapping[int, Gpu]) -> Iterator[str]:
+    """The weights are a lower bound: a model that passes may still not fit."""
+    wanted: dict[int | None, Counter[str]] = {}
+    for instance, models in arrivals.items():
+        for model, needs in models.items():
+            wanted.setdefault(None, Counter())[model] += needs.weights * needs.host_copies
+            for place, copies in needs.gpu_copies:
+                own = instance.gpus if place is None else instance.gpus[place : place + 1]
+                for index in own or [None]:
+                    total = (
+                        None if index is None or index not in gpus else gpus[index].memory_total_mib
+                    )
+                    size = max(needs.weights, int(needs.share * (total or 0) * MIB))
+                    wanted.setdefault(index, Counter())[model] += size * copies
+    free = {index: gpu.memory_free_mib for index, gpu in gpus.items()}
+    for index, sizes in wanted.items():
+        mib = psutil.virtual_memory().available // MIB if index is None else free.get(index)
+        if mib is not None and sizes.total() > mib * MIB:
+            parts = ", ".join(f"{model} {size_text(size)}" for model, size in (+sizes).items())
+            yield (
+                f"{'the host' if index is None else f'GPU {index}'} has {size_text(mib * MIB)} "
+                f"free, which is too little for {parts}. Unload something, or for vLLM lower "
+                "gpu_memory_utilization. --skip-memory-check tries regardless."
+            )
+
+
+def objections(
+    arrivals: Arrivals,
+    occupants: Mapping[Instance, Collection[str]],
+    gpus: Sequence[Gpu] | None,
+) -> list[str]:
+    """`gpus` None leaves memory unchecked."""
+    found: list[str] = []
+    for instance, models in arrivals.items():
+        for model, needs in models.items():
+            found += _mismatches(instance, model, needs)
+        found += _rivalries(instance, occupants)
+    if not found and gpus is not None:
+        found += _shortages(arrivals, {gpu.index: gpu for gpu in gpus})
+    return list(dict.fromkeys(found))
+
+
+@dataclass(frozen=True)
+class Planner:
+    config: Config
+    target: Target
+
+    def needs(self, names: Sequence[str]) -> dict[str, Needs]:
+        """With their steps, each before its ensemble. Raises Error if one cannot load."""
+        models = read_models(self.config.repository, self.target, names)
+        return {model.name: needs_of(model) for model in models}

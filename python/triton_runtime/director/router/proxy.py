@@ -1,0 +1,101 @@
+"""Passing a request to an instance and its answer back, a piece at a time."""
+
+from collections.abc import AsyncIterator
+
+import aiohttp
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from triton_runtime.director.router.member import Member
+from triton_runtime.gateway.failures import ApiError
+from triton_runtime.gateway.guard import unless_left
+
+HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
+WITHHELD = HOP_BY_HOP | {b"admin-key", b"authorization", b"expect", b"host"}
+
+
+class Unreachable(ApiError):
+    """The instance never got the request, so another may take it."""
+
+
+class Body:
+    """A request's. One that arrived whole is sent whole, which costs much less."""
+
+    def __init__(self, receive: Receive, limit: int) -> None:
+        self.receive, self._limit = receive, limit
+        self._first, self._size = b"", 0
+        self.has_more = True
+        self.fault: Exception | None = None
+
+    def _require_within_limit(self, size: int) -> None:
+        if size > self._limit:
+            raise ApiError(413, f"The body is over the limit of {self._limit} bytes. Send less.")
+
+    async def _next(self) -> bytes:
+        message = await self.receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        self.has_more, self._size = message["more_body"], self._size + len(message["body"])
+        self._require_within_limit(self._size)
+        return bytes(message["body"])
+
+    async def begin(self, scope: Scope) -> "Body":
+        self._require_within_limit(int(dict(scope["headers"]).get(b"content-length", 0)))
+        while self.has_more and not self._first:
+            self._first = await self._next()
+        return self
+
+    async def _pieces(self) -> AsyncIterator[bytes]:
+        yield self._first
+        try:
+            while self.has_more:
+                yield await self._next()
+        except (ApiError, ClientDisconnect) as error:
+            self.fault = error  # aiohttp reports it as a fault of the connection.
+            raise
+
+    def content(self) -> bytes | AsyncIterator[bytes]:
+        return self._pieces() if self.has_more else self._first
+
+    async def whole(self) -> bytes:
+        return b"".join([piece async for piece in self._pieces()])
+
+
+async def _relay(reply: aiohttp.ClientResponse, send: Send) -> None:
+    headers = [pair for pair in reply.raw_headers if pair[0].lower() not in HOP_BY_HOP]
+    await send({"type": "http.response.start", "status": reply.status, "headers": headers})
+    has_more = True
+    while has_more:
+        piece = await reply.content.readany()
+        has_more = not reply.content.at_eof()
+        await send({"type": "http.response.body", "body": piece, "more_body": has_more})
+
+
+async def forward(
+    session: aiohttp.ClientSession, member: Member, route: str, scope: Scope, body: Body, send: Send
+) -> None:
+    headers = [
+        (name.decode("latin-1"), value.decode("utf-8", "replace"))
+        for name, value in scope["headers"]
+        if name not in WITHHELD
+    ]
+
+    async def exchange() -> None:
+        url, data = member.client.url(route), body.content() or None
+        try:
+            reply = await session.request(scope["method"], url, headers=headers, data=data)
+        except aiohttp.ClientError as error:
+            failure = Unreachable if isinstance(error, aiohttp.ClientConnectorError) else ApiError
+            lost = failure(503, f"{member.name} did not answer: {error}. Try again soon.")
+            raise body.fault or lost from None
+        try:
+            async with reply:
+                await _relay(reply, send)
+        except aiohttp.ClientError:
+            return  # The server then hangs up, which tells the client that its answer was cut.
+
+    # Watching the client costs a task, which only a long answer is worth.
+    if route.endswith(("/generate", "/generate_stream")) and not body.has_more:
+        await unless_left(exchange(), body.receive)
+    else:
+        await exchange()

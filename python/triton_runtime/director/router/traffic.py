@@ -1,0 +1,89 @@
+"""Choosing the instance for a request."""
+
+import asyncio
+from contextlib import suppress
+
+from triton_runtime.director.ledger import ON_DEMAND, Holder
+from triton_runtime.director.router.change import Change
+from triton_runtime.director.router.changes import Changes
+from triton_runtime.director.router.fleet import Fleet
+from triton_runtime.director.router.member import Member
+from triton_runtime.errors import Error, did_you_mean
+from triton_runtime.files import require_plain_name, visible_directories
+from triton_runtime.gateway.failures import ApiError
+
+LOOK_SECONDS = 1
+
+
+class Traffic:
+    def __init__(self, fleet: Fleet, changes: Changes) -> None:
+        self.fleet, self.changes = fleet, changes
+        self._demands: dict[str, Change] = {}
+        self._turn = 0
+
+    def having(self, model: str, version: str | None = None) -> list[Member]:
+        return [member for member in self.fleet if member.serves(model, version)]
+
+    def _least_busy(self, model: str, members: list[Member]) -> Member:
+        """Equals take turns. A model with sequences stays where its state is."""
+        if len(members) == 1 or members[0].ready[model][0].keeps_state:
+            return members[0]
+        self._turn = (self._turn + 1) % 2**31
+        start = self._turn % len(members)
+        return min(members[start:] + members[:start], key=lambda member: member.busy.total())
+
+    def require_known(self, model: str) -> None:
+        repository = self.fleet.config.repository
+        with suppress(Error):
+            require_plain_name(model, model)
+            if (repository / model).is_dir() or any(model in one.loaded for one in self.fleet):
+                return
+        guess = did_you_mean(model, (path.name for path in visible_directories(repository)))
+        message = f"The repository has no model {model[:200]!r}.{guess}"
+        raise ApiError(404, message, "model", "model_not_found")
+
+    def _why_absent(self, model: str, version: str | None) -> ApiError:
+        if version and self.having(model):
+            return ApiError(
+                404, f"{model} has no loaded version {version}. See its version_policy."
+            )
+        for member in self.fleet:
+            if model in self.fleet.occupants(member) and model not in member.leaving:
+                state = member.state_of(model)
+                return ApiError(503, f"{model} cannot answer now ({state}). Try again soon.")
+        ways = [
+            f"run triton-runtime director load {name}"
+            for name, placement in self.fleet.config.profiles.items()
+            if any(model in models for models in placement.values())
+        ]
+        how = ", or ".join([*ways[:1], f"POST to /v2/repository/models/{model}/load"])
+        return ApiError(
+            404, f"{model} is not loaded. To load it, {how}.", "model", "model_not_found"
+        )
+
+    async def _demand(self, model: str) -> None:
+        """Requests that arrive together share one load."""
+        if model not in self._demands:
+            change = self._demands[model] = self.changes.load_model(Holder(ON_DEMAND, model), None)
+            change.task.add_done_callback(lambda _: self._demands.pop(model))
+        try:
+            await self._demands[model].outcome()
+        except ApiError as error:
+            raise ApiError(503, str(error)) from None
+
+    async def choose(self, model: str, version: str | None = None, may_load: bool = True) -> Member:
+        """Raises an ApiError that says how to get the model."""
+        if not self.having(model, version):
+            self.require_known(model)
+            # It may have been loaded on an instance directly. A frozen one must not hold us up.
+            await asyncio.wait([asyncio.ensure_future(self.fleet.refresh())], timeout=LOOK_SECONDS)
+            is_held = any(self.fleet.ledger.holders(one.name, model) for one in self.fleet)
+            if (
+                may_load
+                and self.fleet.config.load_on_demand
+                and not (is_held or self.having(model))
+            ):
+                await self._demand(model)
+        if members := self.having(model, version):
+            return self._least_busy(model, members)
+        raise self._why_absent(model, version)

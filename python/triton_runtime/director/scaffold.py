@@ -1,0 +1,65 @@
+"""`director init`: a file and a layout for this host's GPUs."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from triton_runtime.director.config import FILE_NAME, FIRST_PORT, FORMAT, PORT_STEP
+from triton_runtime.errors import Error
+from triton_runtime.files import write_atomically
+from triton_runtime.host.gpus import Gpu
+
+HEAD = f"""\
+# Paths are relative to this file.
+format = {FORMAT}
+repository = "models"
+listen = "127.0.0.1:7990"
+
+# Load a model when a request names it, and unload it after idle_seconds with none.
+load_on_demand = false
+idle_seconds = 600
+
+# Each instance is a Triton. It takes its port for HTTP, and the next two for gRPC and metrics.
+"""
+PROFILES = """
+# A profile is a set of models that load and unload together.
+# [profiles.example]
+# {instance} = ["first_model", "second_model"]
+"""
+DEFAULTS = """\
+# Variables for the router and every instance, as NAME=value lines.
+# TRITON_LOG_VERBOSE=1
+# TRITON_BACKEND_CONFIG=python:shm-default-byte-size=4194304
+"""
+
+
+def _instances(gpus: Sequence[Gpu]) -> Iterator[tuple[str, list[int], str]]:
+    for gpu in gpus:
+        yield f"gpu{gpu.index}", [gpu.index], " ".join((gpu.name or "a GPU").split())
+    for one, other in zip(gpus[::2], gpus[1::2], strict=False):
+        if one.name == other.name:
+            yield (
+                f"wide-{one.index}{other.index}",
+                [one.index, other.index],
+                "for tensor parallelism",
+            )
+    if not gpus:
+        yield "cpu", [], "no GPU was found"
+
+
+def initialize(directory: Path, gpus: Sequence[Gpu]) -> Path:
+    """Returns the file. Nothing that exists is changed."""
+    file, defaults = directory / FILE_NAME, directory / "config/triton-defaults.env"
+    if file.exists():
+        raise Error(f"{file} exists. Edit it, or move it away first.")
+    for name in ("models", "systemd", "config", "logs"):
+        (directory / name).mkdir(parents=True, exist_ok=True)
+    instances = list(_instances([gpu for gpu in gpus if not gpu.fault]))
+    tables = (
+        f"[instances.{name}]\ngpus = {own}  # {note}\nport = {FIRST_PORT + PORT_STEP * position}\n"
+        for position, (name, own, note) in enumerate(instances)
+    )
+    if not defaults.exists():
+        write_atomically(defaults, DEFAULTS.encode(), 0o644)
+    text = HEAD + "\n".join(tables) + PROFILES.format(instance=instances[0][0])
+    write_atomically(file, text.encode(), 0o644)
+    return file

@@ -1,0 +1,107 @@
+"""A TOML file whose faults are reported by line and key."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import tomllib
+
+from triton_runtime.errors import Error, Problems, did_you_mean
+from triton_runtime.files import read_text
+
+Key = tuple[str, ...]
+Table = dict[str, Any]
+
+MAX_CHARACTERS = 2**17
+HINTS = (
+    (r"[\u2018\u2019\u201c\u201d]", "Replace its curly quotes with straight ones."),
+    (r"[\xa0\u200b\ufeff]", "Replace its invisible character with a plain space."),
+    (r'"[^"]*\\', "Use / in paths."),
+    (r"=\s*(True|False|TRUE|FALSE|yes|no)\b", "Write true or false."),
+    (r"^\s*[\w-]+\s*:", "Write KEY = VALUE."),
+    (r"""=\s*\[?\s*[^\s"'\[\d#{]|=\s*[\d.]+:""", "Put text in double quotes."),
+)
+
+
+def _keys(table: Table, above: Key = ()) -> Iterator[Key]:
+    for name, value in table.items():
+        yield (*above, name)
+        if isinstance(value, dict):
+            yield from _keys(value, (*above, name))
+
+
+def _locate(text: str) -> tuple[dict[Key, int], int]:
+    """Each key's line, and that of the first statement that does not parse.
+
+    tomllib gives no positions, so this feeds it one statement at a time.
+    """
+    lines: dict[Key, int] = {}
+    section: Key = ()
+    statement, start = "", 1
+    for number, line in enumerate(text.split("\n"), 1):
+        may_be_whole = not statement or re.search(r"""[\]}]|\"\"\"|'''""", line)
+        statement += f"{line}\n"
+        try:
+            keys = list(_keys(tomllib.loads(statement))) if may_be_whole else None
+        except tomllib.TOMLDecodeError:
+            keys = None
+        if keys is not None:
+            is_header = statement.lstrip().startswith("[")
+            for key in keys:
+                lines.setdefault(key if is_header else (*section, *key), start)
+            section = keys[-1] if is_header else section
+            statement, start = "", number + 1
+    return lines, start
+
+
+def _syntax_error(path: Path, text: str, error: tomllib.TOMLDecodeError) -> Error:
+    cause, _, place = str(error).rpartition(" (at ")
+    is_repeat = bool(re.search("twice|overwrite", cause))
+    lines, stated = text.split("\n"), re.match(r"line (\d+)", place)
+    # An unclosed list is noticed only on a later line.
+    number = int(stated[1]) if stated else len(lines)
+    number = number if is_repeat else min(number, _locate(text)[1])
+    line = lines[number - 1].strip(" \t")
+    hints = (hint for pattern, hint in HINTS if re.search(pattern, line))
+    fix = "Keep only one." if is_repeat else next(hints, "Check its quotes, commas and brackets.")
+    return Error(f"{path}:{number}: {line[:60]!r} is not valid TOML: {cause}. {fix}")
+
+
+def shown(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)[:60]
+
+
+class TomlFile:
+    def __init__(self, path: Path) -> None:
+        self.path, self.problems = path, Problems()
+        text = read_text(path)
+        if len(text) > MAX_CHARACTERS:
+            raise Error(f"{path} is over {MAX_CHARACTERS >> 10} KiB. Is it the right file?")
+        try:
+            self.root = tomllib.loads(text)
+        except tomllib.TOMLDecodeError as error:
+            raise _syntax_error(path, text, error) from None
+        except (RecursionError, ValueError):
+            raise Error(f"{path} has a value too deep or long. Is it the right file?") from None
+        self._lines = _locate(text)[0]
+
+    def line_about(self, key: Key, message: str) -> str:
+        parents = (key[:length] for length in range(len(key), 0, -1))
+        line = next((self._lines[parent] for parent in parents if parent in self._lines), 1)
+        return f"{self.path}:{line}: {repr('.'.join(key))[1:-1]}: {message}"
+
+    def fault(self, key: Key, message: str) -> None:
+        self.problems.add(self.line_about(key, message))
+
+    def table(self, key: Key, value: object, known: Collection[str] | None = None) -> Table:
+        """Empty if it is no table. Keys that are not `known` are faults."""
+        if not isinstance(value, dict):
+            self.fault(key, f"it is {shown(value)}. Write it as a table, [{'.'.join(key)}].")
+            return {}
+        for name in value:
+            if known is not None and name not in known:
+                fix = did_you_mean(name, known) or f" Use {', '.join(known)}."
+                self.fault((*key, name), f"this key is unknown here.{fix}")
+        return value

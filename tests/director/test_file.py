@@ -1,0 +1,153 @@
+"""The TOML file, the ledger's format, and what `init` and `units` write."""
+
+import shutil
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support import SAMPLES, run, write_tree
+from support.gpus import driver
+from triton_runtime.director.config import Instance, read_config
+from triton_runtime.director.ledger import Holder, Ledger
+from triton_runtime.errors import Error
+
+SAMPLE = (SAMPLES / "director-1.toml").read_text()
+
+
+def read(root, content):
+    return read_config(write_tree(root, {"models": None, "director.toml": content}))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_format_1_opens_however_it_was_saved(tmp_path, encoding):
+    config = read(tmp_path, SAMPLE.replace("\n", "\r\n").encode(encoding))
+    assert list(config.instances.values()) == [
+        Instance("gpu0", (0,), 8000),
+        Instance("gpu1", (1,), 8100),
+        Instance("wide-01", (0, 1), 8020),
+    ]
+    assert config.profiles == {"vision": {"gpu0": ["detector", "captioner"], "gpu1": ["detector"]}}
+    assert (config.repository, config.listen.port) == (tmp_path / "models", 7990)
+    assert (config.load_on_demand, config.idle_seconds) == (True, 90)
+
+
+def test_a_ledger_of_format_1_opens(tmp_path):
+    config = read(tmp_path, SAMPLE)
+    config.state.mkdir()
+    shutil.copy(SAMPLES / "director-ledger-1.json", config.state / "loaded.json")
+    ledger = Ledger.read(config)
+    assert ledger.holders("gpu0", "detector") == [
+        Holder("model", "detector"),
+        Holder("profile", "vision"),
+    ]
+    assert (ledger.models("gpu0"), ledger.models("gpu1")) == (
+        {"detector", "captioner"},
+        {"reranker"},
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "said"),
+    [
+        ("format = 1", "format = 2", 1, "format: it is 2. Use 1, or upgrade"),
+        ('"models"', '"modles"', 2, "modles is not a directory. Create it"),
+        ('"models"', "models", 2, "Put text in double quotes"),
+        ('"models"', "\u201cmodels\u201d", 2, "curly quotes"),
+        ('"models"', r'"data\models"', 2, "Use / in paths"),
+        ('"127.0.0.1:7990"', "7990", 3, "listen: it is 7990. Use an IP address and a port"),
+        ('"127.0.0.1:7990"', "127.0.0.1:7990", 3, "Put text in double quotes"),
+        ("= true", "= True", 4, "Write true or false"),
+        ("idle_seconds", "idle_second", 5, "Did you mean idle_seconds?"),
+        (
+            "gpus = [0]",
+            "gpu = [0]",
+            8,
+            "instances.gpu0.gpu: this key is unknown here. Did you mean gpus?",
+        ),
+        ("gpus = [0]", "gpus = 0", 8, "instances.gpu0.gpus: it is 0. Use a list"),
+        ("gpus = [0]", "gpus = [0", 8, "'gpus = [0' is not valid TOML"),
+        ("gpus = [0]", "", 7, "instances.gpu0.gpus: it is missing"),
+        ("[0, 1]", "[0, 0]", 15, "distinct GPU numbers"),
+        ("8100", "8002", 12, "it takes ports 8002 to 8004, and gpu0 has 8002"),
+        ("8100", "7989", 12, "listen has 7990"),
+        ("8100", '"8100"', 12, "with no quotes"),
+        ("[instances.gpu1]", "[instances.gpu0]", 10, "Keep only one"),
+        ("[instances.wide-01]", '[instances."a b"]', 14, "instances.a b: rename it"),
+        (
+            "gpu1 = [",
+            "gpu11 = [",
+            19,
+            "profiles.vision.gpu11: there is no such instance. Did you mean gpu1?",
+        ),
+        ("gpu1 = [", "wide-01 = [", 19, "it shares a GPU with gpu0"),
+        ('["detector", "captioner"]', '"detector"', 18, "Use a list of models"),
+        ('"captioner"', '"a;b"', 18, "unsafe for Triton"),
+    ],
+)
+def test_a_fault_gets_its_line_key_and_fix(tmp_path, old, new, line, said):
+    with pytest.raises(Error) as caught:
+        read(tmp_path, SAMPLE.replace(old, new))
+    lines = str(caught.value).splitlines()
+    assert any(f"director.toml:{line}: " in one and said in one for one in lines), lines
+
+
+@settings(max_examples=300)
+@given(st.integers(0, len(SAMPLE)), st.integers(0, 20), st.text('[]{}=".,#\n0a\\', max_size=5))
+def test_any_edit_is_read_or_refused_by_line(tmp_path_factory, start, length, text):
+    root = tmp_path_factory.getbasetemp() / "edited"
+    try:
+        outcome = read(root, SAMPLE[:start] + text + SAMPLE[start + length :]).instances
+    except Error as error:
+        outcome = all(line.startswith(f"{root}/director.toml:") for line in str(error).splitlines())
+    assert outcome
+
+
+def test_a_file_with_faults_starts_nothing_and_names_them_all(director):
+    director.describe({"a": [7]}, {"p": {"b": ["m"]}}, lisen=1)
+    assert director.command("run", director.file, status=1).stderr.count("director.toml:") == 2
+    assert not (director.root / "state").exists()
+    director.describe({"a": [7]}, {})
+    said = director.command("run", director.file, status=1, TRITON_SKIP_GPU_CHECK=0).stderr
+    assert "director.toml:4: instances.a.gpus: this host has no working GPU 7" in said
+
+
+def test_init_and_units_follow_the_gpus(director):
+    driver(director, *(f'{{"GPU-{n}", "NVIDIA L4", 23034, 22000, 34, 0, 0, 0}}' for n in range(3)))
+    root = director.root / 'a "$b" 100%'
+    file = director.command("init", root).stdout.strip()
+    assert {path.name for path in root.iterdir()} == {
+        "config",
+        "director.toml",
+        "logs",
+        "models",
+        "systemd",
+    }
+    found = [(one.name, one.gpus, one.port) for one in read_config(root).instances.values()]
+    assert found == [
+        ("gpu0", (0,), 8000),
+        ("gpu1", (1,), 8010),
+        ("gpu2", (2,), 8020),
+        ("wide-01", (0, 1), 8030),
+    ]
+    assert "exists" in director.command("init", root, status=1).stderr
+
+    units = director.command("units", file, "--user", "daemon").stdout.splitlines()
+    names = ["triton-director.service", "triton@.service", "triton@wide-01.service"]
+    assert units == [f"{root}/systemd/{name}" for name in names]
+    copies = shutil.copytree(root / "systemd", director.root / "units")
+    paths = [copies / name for name in names]
+    assert run("systemd-analyze", "verify", *paths).stderr == ""
+    run("systemd-analyze", "security", "--offline=true", "--threshold=25", paths[0], paths[2])
+    assert r'a \"$$b\" 100%%/director.toml" %i' in paths[1].read_text()
+
+    (root / "director.toml").write_text("[instances.cpu]\ngpus = []\n")
+    director.command("units", file)
+    assert sorted(path.name for path in (root / "systemd").iterdir()) == names[:2]
+    (root / "systemd" / names[0]).write_text("mine")
+    assert "Move it away" in director.command("units", file, status=1).stderr
+
+
+def test_init_without_a_gpu_writes_a_cpu_instance(director):
+    director.command("init", director.root / "new")
+    assert read_config(director.root / "new").instances == {"cpu": Instance("cpu", (), 8000)}

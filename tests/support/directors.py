@@ -1,0 +1,106 @@
+"""A director of real Tritons, on ports of its own."""
+
+import json
+import random
+import urllib.error
+import urllib.request
+from dataclasses import replace
+
+import psutil
+
+from support import wait_for, write_tree
+from support.hosts import alive
+from support.llms import LlmHost
+from triton_runtime.client import Client
+from triton_runtime.host import processes
+from triton_runtime.host.ports import Endpoint
+
+
+def free_block(count):
+    """Below the kernel's range for clients, which could take one while an instance restarts."""
+    while True:
+        ports = range(first := random.SystemRandom().randrange(10000, 30000), first + count)
+        if all(Endpoint.at("http", "127.0.0.1", port).is_free() for port in ports):
+            return ports
+
+
+class Director(LlmHost):
+    def describe(self, instances, profiles, *models, host="127.0.0.1", **options):
+        """`instances` has the GPUs of each."""
+        self.port, *ports = free_block(1 + 3 * len(instances))
+        self.instance_ports = dict(zip(instances, ports[::3], strict=True))
+        tables = {
+            "": {"listen": f"{host}:{self.port}", **options},
+            **{
+                f"[instances.{name}]": {"gpus": gpus, "port": self.instance_ports[name]}
+                for name, gpus in instances.items()
+            },
+            **{f"[profiles.{name}]": placement for name, placement in profiles.items()},
+        }
+        self.file = self.root / "director.toml"
+        self.file.write_text(
+            "".join(
+                f"{header}\n" + "".join(f"{k} = {json.dumps(v)}\n" for k, v in table.items())
+                for header, table in tables.items()
+            )
+        )
+        for files in models:
+            write_tree(self.repository, files)
+        self.client, self.openai_port = Client("127.0.0.1", self.port, timeout=120), self.port
+        self.variables["TRITON_DIRECTOR_URL"] = self.client.url()
+        return self
+
+    def up(self, *under, **variables):
+        program = self.prefix / "bin/triton-runtime"
+        self.running = self.start(*under, program, "director", "run", self.file, **variables)
+        self.running.said("The director is ready")
+        wait_for(lambda: under or all(not one["problem"] for one in self.instances().values()))
+        return self
+
+    def command(self, *arguments, **options):
+        return self.run("triton-runtime", "director", *arguments, **options)
+
+    def change(self, action, profile):
+        return self.client.call(f"/director/profiles/{profile}/{action}", {})
+
+    def ask(self, route, body=None, **headers):
+        """The status and the body, whatever they are."""
+        data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
+        request = urllib.request.Request(self.client.url(route), data, headers)
+        try:
+            reply = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
+        except urllib.error.HTTPError as error:
+            reply = error
+        with reply:
+            return reply.status, reply.read().decode()
+
+    def instances(self):
+        keys = {"admin-key": self.variables.get("TRITON_ADMIN_KEY", "")}
+        found = replace(self.client, keys=keys).call("/director/status")["instances"]
+        return {one["name"]: one for one in found}
+
+    def direct(self, instance):
+        return Client("127.0.0.1", self.instance_ports[instance])
+
+    def loaded(self):
+        """By the instances' own word."""
+        return {
+            name: sorted(
+                entry["name"]
+                for entry in self.direct(name).index()
+                if entry.get("state", "UNAVAILABLE") != "UNAVAILABLE"
+            )
+            for name in self.instance_ports
+        }
+
+    def part(self, last_argument):
+        """The router, by the file, or an instance's supervisor, by its name."""
+        children = alive(self.running.process.children())
+        return next(child for child in children if child.cmdline()[-1] == str(last_argument))
+
+    def stubs(self):
+        named = ((p, processes.seen(p.cmdline, [""]) or [""]) for p in alive(self.running.tree()))
+        return [p for p, arguments in named if arguments[0].endswith("backend_stub")]
+
+    def triton(self, instance):
+        return psutil.Process(self.instances()[instance]["pid"])
