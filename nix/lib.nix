@@ -29,6 +29,10 @@ rec {
     in
     map ({ item, ... }: item) found;
 
+  toList = value: if builtins.isList value then value else [ value ];
+
+  unique = builtins.foldl' (seen: item: if builtins.elem item seen then seen else seen ++ [ item ]) [ ];
+
   # "my file.onnx" -> "my-file.onnx", which the store accepts as a name.
   storeName =
     name:
@@ -67,6 +71,15 @@ rec {
       }
     else
       source;
+
+  # string -> string -> path. The modules of triton_runtime whose paths match, for a job to import.
+  runtimeModules =
+    name: pattern:
+    builtins.path {
+      inherit name;
+      path = ../python;
+      filter = path: _type: builtins.match ".*/triton_runtime(${pattern})?" path != null;
+    };
 
   # string -> string -> string. Triton passes these names to bash.
   checkName =

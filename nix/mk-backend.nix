@@ -2,6 +2,8 @@
 { base, runJob, stubPath, wheelPath }:
 {
   name,
+  # Lets it be installed beside another backend of this name, and be preferred to that one.
+  variant ? null,
   version ? "0",
   # A directory with model.py, or with a compiled libtriton_NAME.so.
   src,
@@ -17,13 +19,15 @@
 }:
 let
   inherit (import ./lib.nix) checkName cleanSource;
+  suffix = mark: if variant == null then "" else mark + checkName "variant" variant;
 in
 runJob "backend" {
   inherit meta version;
-  pname = "triton-${checkName "backend" name}-backend";
+  pname = "triton-${checkName "backend" name}-backend${suffix "-"}";
   tools = [ "pyelftools" ];
   arguments = {
     inherit name;
+    directory = name + suffix "+";
     inherit (base) toolchain;
     source = cleanSource src;
     wheels = stubPath wheels;

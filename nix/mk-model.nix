@@ -14,7 +14,7 @@
   meta ? { },
 }:
 let
-  inherit (import ./lib.nix) checkName cleanSource;
+  inherit (import ./lib.nix) checkName cleanSource runtimeModules;
   pname = "triton-model-${checkName "model" name}";
 
   contents = runJob "model" {
@@ -29,11 +29,7 @@ let
 
   # The rules alone, so that an edit to the commands checks nothing again.
   ruleFiles = "/(errors|files|protocol)[.]py|/repository(/rules)?(/[a-z_]+[.]py)?";
-  rules = builtins.path {
-    name = "triton-repository-rules";
-    path = ../python;
-    filter = path: _type: builtins.match ".*/triton_runtime(${ruleFiles})?" path != null;
-  };
+  rules = runtimeModules "triton-repository-rules" ruleFiles;
 
   checked = runJob "check" {
     inherit meta pname version;

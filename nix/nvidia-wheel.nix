@@ -1,7 +1,8 @@
 # NVIDIA's binaries, taken from their nvidia-pytriton wheel and relocated into the store.
-{ base, pinnedWheels, runJob }:
+{ base, licenses, pinnedWheels, runJob }:
 let
   version = "2.51.0";
+  wheel = pinnedWheels.nvidia-pytriton;
   root = "pytriton/tritonserver";
 
   extract =
@@ -12,7 +13,14 @@ let
       arguments = {
         inherit directories providers texts;
         inherit (base) toolchain;
-        archive = pinnedWheels.nvidia-pytriton.src;
+        archive = wheel.src;
+        components = [
+          {
+            inherit (wheel) version;
+            name = "nvidia-pytriton";
+            purl = "pkg:pypi/nvidia-pytriton@${wheel.version}";
+          }
+        ];
         # 32 MB that only the stub for Python 3.13 uses.
         exclude = [ "*/libpython3*" ];
       };
@@ -20,6 +28,10 @@ let
 in
 rec {
   inherit version;
+  fromImage = false;
+  backends = { };
+  # The wheel brings CUDA's runtime library.
+  license = with licenses; [ asl20 bsd3 nvidiaCudaRedist ];
 
   server = extract "nvidia-tritonserver" [ ] { TRITON_VERSION = version; } {
     bin = [ "${root}/bin/tritonserver" ];

@@ -53,6 +53,8 @@ derivation {
 }
 // {
   inherit pname;
-  meta = { platforms = [ system ]; } // meta;
+  # Flox expects what nixpkgs' own packages have.
+  outputs = [ "out" ];
+  meta = { outputsToInstall = [ "out" ]; platforms = [ system ]; } // meta;
 }
 // (if version == null then { } else { inherit version; })

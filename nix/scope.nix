@@ -16,15 +16,19 @@ let
     wheelsFrom = file: builtins.attrValues (scope.loadWheels file);
   };
 
-  packages = builtins.listToAttrs (
+  ownPackages = builtins.listToAttrs (
     map (entry: {
       name = builtins.replaceStrings [ ".nix" ] [ "" ] entry;
       value = callPackage (../pkgs + "/${entry}");
     }) (builtins.attrNames (builtins.readDir ../pkgs))
   );
 
-  scope = lib // packages // {
-    inherit base;
+  packages = nvidia.backends // ownPackages;
+  nvidia = call (if builtins.pathExists ./pins/server.json then ./image.nix else ./nvidia-wheel.nix);
+
+  scope = lib // ownPackages // {
+    inherit base nvidia;
+    licenses = import ./licenses.nix;
     project = (builtins.fromTOML (builtins.readFile ../pyproject.toml)).tool.poetry;
     runJob = import ./run-job.nix {
       inherit (base) fetchWheel;
@@ -37,7 +41,6 @@ let
       onnx
       (tritonclient.override { requires = [ protobuf ]; })
     ];
-    nvidia = call ./nvidia-wheel.nix;
   };
 in
 packages // lib // { inherit lib packages; }

@@ -16,5 +16,9 @@ runJob "python_backend" {
     stub = (import ../nix/lib.nix).cleanSource ../stub;
     wheels = stubPath ([ pinnedWheels.numpy ] ++ wheels);
   };
-  meta.description = "Triton's Python backend, with Python 3.12 and numpy";
+  meta = {
+    description = "Triton's Python backend, with Python 3.12 and numpy";
+    inherit (nvidia) license;
+  };
 }
+// { inherit (nvidia) fromImage; }

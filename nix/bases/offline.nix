@@ -1,22 +1,23 @@
 # The base that needs no nixpkgs and no network: only files that scripts/build has checked
 # against their pins and added to the store.
 let
-  inherit (import ../lib.nix) readPins storeName system;
+  inherit (import ../lib.nix) readPins;
+  input = import ../input.nix;
 
-  # A file that Nix cannot fetch. scripts/build finds it by `tritonPin`.
-  input =
-    name: pin:
-    derivation {
-      inherit system;
-      name = storeName name;
-      builder = "this input is not in the store; scripts/build fetches it";
-      outputHash = pin.sha256;
-      outputHashAlgo = "sha256";
-      outputHashMode = if pin.kind == "seed" then "recursive" else "flat";
-      tritonPin = builtins.toJSON pin;
+  seedPin = (readPins ../pins/conda.json).seed;
+  seed = input "triton-base-seed" (seedPin // { kind = "seed"; });
+
+  # A conda package as an SBOM lists it.
+  component =
+    { file, subdir, ... }:
+    let
+      part = builtins.elemAt (builtins.match "(.+)-([^-]+)-([^-.]+)[.].*" file);
+    in
+    {
+      name = part 0;
+      version = part 1;
+      purl = "pkg:conda/${part 0}@${part 1}?build=${part 2}&channel=conda-forge&subdir=${subdir}";
     };
-
-  seed = input "triton-base-seed" ((readPins ../pins/conda.json).seed // { kind = "seed"; });
 
   # The seed's programs name a loader that the sandbox lacks, so they start through their own.
   fromSeed = program: [
@@ -38,6 +39,7 @@ let
     tools = [ "pyelftools" ];
     arguments = {
       inherit seed;
+      components = map component seedPin.packages;
       patchelf = fromSeed "patchelf";
       strip = fromSeed "strip";
     };

@@ -13,6 +13,7 @@ from triton_build.tree import copy, write
 def build(
     out: Path,
     name: str,
+    directory: str,
     source: str,
     wheels: list[str],
     child_wheels: list[str],
@@ -25,7 +26,7 @@ def build(
             f"the backend {name} has neither model.py nor libtriton_{name}.so. "
             "Set src to the directory that holds one. A flake sees only files that git tracks."
         )
-    backend = out / "backends" / name
+    backend = out / "backends" / directory
     copy(Path(source), backend)
     add_wheels(backend, wheels)
     if child_wheels:

@@ -6,27 +6,13 @@ import subprocess
 from pathlib import Path
 
 from triton_build.bytecode import precompile
+from triton_build.components import record
 from triton_build.elf import Toolchain, binaries, relocate
-from triton_build.job import BuildError, run
+from triton_build.job import run
+from triton_build.loader import LOADER, seal
 from triton_build.tree import copy, link
 
-LOADER = "ld-linux-x86-64.so.2"
 BUILD_TOOLS = ("bin/patchelf", "bin/strip", "lib/libzstd*", "placeholders.json")
-
-# Unlike nixpkgs' loader, this one reads the host. These paths are as long, and cannot exist.
-SEALS = {
-    b"/etc/ld.so.cache\0": b"/dev/null/cache.\0",
-    b"/etc/ld.so.preload\0": b"/dev/null/preload.\0",
-    b"/lib64/\0/usr/lib64/\0": b"/sys/-/\0/dev/null//\0",
-}
-
-
-def seal(loader: bytes) -> bytes:
-    for host_path, nowhere in SEALS.items():
-        if host_path not in loader:
-            raise BuildError(f"{LOADER} has no {host_path!r} to seal. Did the sysroot change?")
-        loader = loader.replace(host_path, nowhere)
-    return loader
 
 
 def fill_placeholder(content: bytes, placeholder: bytes, prefix: bytes, binary: bool) -> bytes:
@@ -47,7 +33,9 @@ def _is_glibc(path: Path) -> bool:
     )
 
 
-def build(out: Path, seed: str, patchelf: list[str], strip: list[str]) -> None:
+def build(
+    out: Path, seed: str, patchelf: list[str], strip: list[str], components: list[dict[str, str]]
+) -> None:
     copy(Path(seed), out)
     for name, found in json.loads((out / "placeholders.json").read_bytes()).items():
         content, binary = (out / name).read_bytes(), found["mode"] == "binary"
@@ -57,12 +45,13 @@ def build(out: Path, seed: str, patchelf: list[str], strip: list[str]) -> None:
         for path in out.glob(pattern):
             path.unlink()
     loader = out / "lib" / LOADER
-    loader.write_bytes(seal(loader.read_bytes()))
+    seal(loader)
 
     files = [binary.path for binary in binaries(out)]
     subprocess.run([*strip, "--strip-debug", *(f for f in files if not _is_glibc(f))], check=True)
     glibc = [path.name for path in files if _is_glibc(path)]
     relocate(out, Toolchain(patchelf, str(loader), []), untouched=glibc)
+    record(out, components)
     link(out / "bin/python3", "python3.12")
     precompile(out / "lib/python3.12")
 

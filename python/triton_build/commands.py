@@ -1,10 +1,17 @@
 """Install our Python package with a launcher for each command."""
 
+import subprocess
 from pathlib import Path
 
 from triton_build.bytecode import precompile
 from triton_build.job import run
 from triton_build.tree import copy, link, write
+
+COMPLETIONS = {
+    "bash": "bash-completion/completions/triton-runtime",
+    "fish": "fish/vendor_completions.d/triton-runtime.fish",
+    "zsh": "zsh/site-functions/_triton-runtime",
+}
 
 
 def build(
@@ -30,6 +37,10 @@ def build(
             f"sys.exit({function}())",
         ]
         write(out / "bin" / name, launcher, executable=True)
+    for shell, place in COMPLETIONS.items():
+        asking = [f"{out}/bin/triton-runtime", "completion", shell]
+        script = subprocess.run(asking, capture_output=True, text=True, check=True).stdout
+        write(out / "share" / place, script.splitlines())
     for name, target in links.items():
         link(out / name, target)
 

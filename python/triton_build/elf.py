@@ -81,6 +81,21 @@ def _search_path(
     return list(entries.values()), missing
 
 
+def patch(path: Path, toolchain: Toolchain, *edit: str) -> None:
+    subprocess.run([*toolchain.patchelf, *edit, path], check=True)
+
+
+def point(binary: Binary, search_path: Sequence[str], toolchain: Toolchain) -> None:
+    """Replace its search path and, if it is a program, its loader."""
+    if search_path:
+        # RPATH, because LD_LIBRARY_PATH on the host would outrank a RUNPATH.
+        patch(binary.path, toolchain, "--force-rpath", "--set-rpath", ":".join(search_path))
+    elif binary.search_path:
+        patch(binary.path, toolchain, "--remove-rpath")
+    if binary.is_program:
+        patch(binary.path, toolchain, "--set-interpreter", toolchain.loader)
+
+
 def relocate(
     root: Path,
     toolchain: Toolchain,
@@ -102,14 +117,7 @@ def relocate(
         if missing:
             problems.append(f"  {binary.path.relative_to(root)} needs {', '.join(missing)}")
             continue
-        # RPATH, because LD_LIBRARY_PATH on the host would outrank a RUNPATH.
-        edits = [["--force-rpath", "--set-rpath", ":".join(entries)]] if entries else []
-        if binary.search_path and not entries:
-            edits.append(["--remove-rpath"])
-        if binary.is_program:
-            edits.append(["--set-interpreter", toolchain.loader])
-        for edit in edits:
-            subprocess.run([*toolchain.patchelf, *edit, binary.path], check=True)
+        point(binary, entries, toolchain)
     if problems:
         advice = "Add the wheel that has them, or list them in optionalLibraries."
         raise BuildError("\n".join(["some libraries are missing:", *problems, advice]))

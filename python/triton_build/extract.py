@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from triton_build.components import record
 from triton_build.elf import Toolchain, relocate
 from triton_build.job import BuildError, run
 from triton_build.tree import write
@@ -19,6 +20,7 @@ def build(
     texts: dict[str, str],
     toolchain: dict[str, Any],
     providers: list[str],
+    components: list[dict[str, str]],
 ) -> None:
     """`directories` maps each output directory to patterns for the members that go in it."""
     with zipfile.ZipFile(archive) as source:
@@ -40,6 +42,7 @@ def build(
                     path.chmod(0o755 if member.external_attr >> 16 & 0o100 else 0o644)
     for name, text in texts.items():
         write(out / name, [text])
+    record(out, components)
     relocate(out, Toolchain(**toolchain), map(Path, providers))
 
 

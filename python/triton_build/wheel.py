@@ -12,6 +12,18 @@ from installer.sources import WheelFile
 from triton_build.bytecode import precompile
 from triton_build.elf import Toolchain, relocate
 from triton_build.job import BuildError, run
+from triton_build.tree import link
+
+
+def _link_siblings(out: Path, name: str, providers: list[Path], patterns: list[str]) -> None:
+    """Put other wheels' files where pip would, for code that opens them by a relative path."""
+    for pattern in patterns:
+        matches = [(root, path) for root in providers for path in sorted(root.glob(pattern))]
+        if not matches:
+            raise BuildError(f"no wheel that {name} requires has {pattern}. Drop it from siblings.")
+        for root, path in matches:
+            if not (place := out / path.relative_to(root)).exists():
+                link(place, path.resolve())
 
 
 def build(
@@ -22,6 +34,7 @@ def build(
     providers: list[str],
     exclude: list[str],
     optional: list[str],
+    siblings: list[str],
 ) -> None:
     # The installer reads the distribution's name from the file's, and Nix puts a hash before it.
     named = Path(name)
@@ -37,6 +50,7 @@ def build(
             raise BuildError(f"{name} has nothing that matches {pattern}. Drop it from exclude.")
         for path in matches:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
+    _link_siblings(out, name, list(map(Path, providers)), siblings)
     relocate(out, Toolchain(**toolchain), map(Path, providers), optional)
     precompile(out, strict=False)
 

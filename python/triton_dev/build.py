@@ -11,7 +11,7 @@ from triton_runtime.errors import Error, did_you_mean
 def instantiate(store: Store, name: str, file: Path | None = None) -> str:
     if file or "#" in name:
         return store.instantiate(name, file)
-    packages = sorted(path.name.removesuffix(".nix") for path in (CHECKOUT / "pkgs").iterdir())
+    packages = list(store.packages())
     if name == "triton-runtime-py":
         raise Error(f"{name} needs nixpkgs. Run: nix build .#{name}")
     if name not in packages:

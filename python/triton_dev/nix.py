@@ -11,6 +11,7 @@ from typing import Any
 
 from triton_dev import CACHE, CHECKOUT
 from triton_runtime.errors import Error
+from triton_runtime.files import nearest_existing
 from triton_runtime.process import Command
 
 DAEMON_SOCKET = "/nix/var/nix/daemon-socket/socket"
@@ -36,9 +37,7 @@ class Store:
     @property
     def is_direct(self) -> bool:
         """Whether we write the store ourselves, with no daemon."""
-        state = Path("/nix/var/nix")
-        existing = next(path for path in (state, *state.parents) if path.exists())
-        return self.root is not None or os.access(existing, os.W_OK)
+        return self.root is not None or os.access(nearest_existing(Path("/nix/var/nix")), os.W_OK)
 
     def builds_in_sandbox(self) -> bool:
         name = f"sandbox-probe-{os.urandom(4).hex()}"
@@ -82,6 +81,12 @@ class Store:
         """The derivation of an attribute of `file`, or else of a `FLAKE#ATTRIBUTE`."""
         source = ["--file", str(file)] if file else []
         return self._run("nix", "eval", "--raw", *source, f"{attribute}.drvPath")
+
+    def packages(self) -> dict[str, bool]:
+        """Whether each comes from one of NVIDIA's images."""
+        function = "builtins.mapAttrs (_: package: package.fromImage or false)"
+        source = ("--file", CHECKOUT / "default.nix", "packages")
+        return dict(json.loads(self._run("nix", "eval", "--json", *source, "--apply", function)))
 
     def derivations(self, derivation: str) -> dict[str, Any]:
         """The derivation and all that it depends on, by path."""

@@ -1,12 +1,13 @@
 """The parts of the build jobs that a good build never exercises."""
 
 import shutil
+import zipfile
 from pathlib import Path
 
 import pytest
 
-from support import write_tree
-from triton_build import base, elf, merge
+from support import run, write_tree
+from triton_build import base, elf, loader, merge, wheel
 from triton_build.job import BuildError
 
 
@@ -37,8 +38,33 @@ def test_a_placeholder_keeps_its_length_in_a_binary():
     assert len(filled) == len(content)
 
 
-def test_sealing_moves_no_byte_and_notices_a_changed_loader():
-    loader = b"-".join(base.SEALS)
-    assert len(base.seal(loader)) == len(loader)
+def test_sealing_moves_no_byte_and_notices_a_changed_loader(tmp_path):
+    host = Path("/lib64", loader.LOADER)
+    sealed = Path(shutil.copy(host, tmp_path))
+    loader.seal(sealed)
+    assert sealed.stat().st_size == host.stat().st_size
+    run(host, "/bin/true")
+    assert "libc.so.6: cannot open" in run(sealed, "/bin/true", status=127).stderr
     with pytest.raises(BuildError, match="to seal"):
-        base.seal(base.seal(loader))
+        loader.seal(sealed)
+
+
+def test_a_wheel_gets_links_to_its_siblings_and_keeps_its_own_files(tmp_path):
+    name = "a-1-py3-none-any.whl"
+    with zipfile.ZipFile(tmp_path / "archive", "w") as archive:
+        archive.writestr("lib/own.so", "a's")
+        archive.writestr("a-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        archive.writestr("a-1.dist-info/RECORD", "")
+    other = write_tree(tmp_path / "b", {"lib/own.so": "b's", "lib/b.so": "b's", "lib/b.h": ""})
+    tools = {"patchelf": ["false"], "loader": "", "libraries": []}
+
+    def build(out, pattern):
+        named, archive = str(tmp_path / out / name), str(tmp_path / "archive")
+        (tmp_path / out).mkdir()
+        wheel.build(tmp_path / out, archive, named, tools, [str(other)], [], [], [pattern])
+
+    build("a", "lib/*.so")
+    found = {path.name: path.read_text() for path in (tmp_path / "a/lib").iterdir()}
+    assert found == {"own.so": "a's", "b.so": "b's"}
+    with pytest.raises(BuildError, match="Drop it from siblings"):
+        build("mistaken", "lib64/b.so")

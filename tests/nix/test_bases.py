@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support import CHECKOUT, run, user_environment, write_tree
-from support.nix import closure, nix
+from support.nix import build, closure, last_path, nix
 from triton_build import elf
 from triton_dev import inputs
 from triton_dev.nix import Store
@@ -17,10 +17,33 @@ PACKAGES = [
     "triton-model-minilm",
     "triton-model-smollm2",
     "triton-onnxruntime-backend",
+    "triton-onnxruntime-backend-cuda",
     "triton-python-backend",
     "triton-server",
+    "triton-tensorrt-backend",
     "triton-vllm-backend",
 ]
+
+ALL_TOGETHER = """
+let
+  triton = import CHECKOUT { };
+  light = {
+    mkBackend = given: triton.mkBackend (given // { wheels = [ ]; childWheels = [ ]; });
+    fetchHub = file: builtins.mapAttrs (_: _: builtins.toFile "empty" "") (triton.fetchHub file);
+  };
+  lighten = name: package:
+    if builtins.match ".*(vllm|cuda).*" name != null then
+      package.override { inherit (light) mkBackend; }
+    else if name == "triton-model-smollm2" then
+      package.override { inherit (light) fetchHub; }
+    else
+      package;
+  # tests/images merges it with the rest.
+  unpinned = builtins.removeAttrs triton.packages [ "triton-tensorrt-backend" ];
+  packages = builtins.attrValues (builtins.mapAttrs lighten unpinned);
+in
+{ all = triton.mkEnv { paths = packages; }; }
+"""
 
 
 def test_every_way_into_the_offline_base_agrees(triton_env, repository_copy, tmp_path):
@@ -28,6 +51,24 @@ def test_every_way_into_the_offline_base_agrees(triton_env, repository_copy, tmp
     flake = f"{repository_copy}#offline.triton-env"
     nix("nix", "build", "--offline", flake, "--out-link", tmp_path / "flake")
     assert (tmp_path / "classic").resolve() == (tmp_path / "flake").resolve() == triton_env
+
+
+def test_every_package_has_what_a_catalog_shows():
+    describe = "builtins.mapAttrs (_: package: { inherit (package) pname version meta; })"
+    arguments = ("--json", "--file", CHECKOUT / "default.nix", "packages", "--apply", describe)
+    packages = json.loads(nix("nix", "eval", *arguments).stdout)
+    assert list(packages) == PACKAGES
+    unfree = set()
+    for name, package in packages.items():
+        assert (package["pname"], package["version"] != "0") == (name, True)
+        assert package["meta"]["description"]
+        licenses = package["meta"]["license"]
+        licenses = licenses if isinstance(licenses, list) else [licenses]
+        assert licenses, name
+        unfree |= {name for found in licenses if not found["free"]}
+    assert unfree == {name for name in PACKAGES if "model" not in name} - {
+        "triton-onnxruntime-backend"
+    }
 
 
 def test_a_bare_nix_build_says_how_to_get_an_input(repository_copy, scratch):
@@ -79,6 +120,29 @@ def test_the_nixpkgs_adapter_builds_a_working_server(
     assert result.resolve() != triton_env
     demo = run(result / "bin/triton-runtime", "demo", "--once", env=user_environment(tmp_path))
     assert "minilm: closest to" in demo.stdout
+
+
+def test_each_flox_entry_is_the_flakes_package(stand_ins, repository_copy):
+    entries = sorted((repository_copy / ".flox/pkgs").iterdir())
+    assert sorted(entry.stem for entry in entries) == PACKAGES
+    nixpkgs = stand_ins[stand_ins.index("nixpkgs") + 1].removeprefix("path:")
+    pkgs = f"((import {nixpkgs}/flake.nix).outputs null).legacyPackages.x86_64-linux"
+    for entry in entries:
+        # The stand-in has the inputs of triton-env alone.
+        attribute = "drvPath" if entry.stem in ("triton-env", "triton-server") else "pname"
+        called = f"(import {entry} {{ pkgs = {pkgs}; }}).{attribute}"
+        flake = f"{repository_copy}#{entry.stem}.{attribute}"
+        through_flox = nix("nix", "eval", "--impure", "--expr", called).stdout
+        assert through_flox == nix("nix", "eval", *stand_ins, flake).stdout
+
+
+def test_all_packages_install_together(tmp_path):
+    """Then any set of them does. Large wheels and weights are left out: they are never merged."""
+    expression = tmp_path / "all.nix"
+    expression.write_text(ALL_TOGETHER.replace("CHECKOUT", str(CHECKOUT)))
+    merged = last_path(build("--file", expression, "all", link=tmp_path / "result"))
+    assert {"onnxruntime", "python", "vllm"} <= {p.name for p in (merged / "backends").iterdir()}
+    assert {"minilm", "smollm2"} <= {path.name for path in (merged / "share/models").iterdir()}
 
 
 def test_the_other_flake_outputs_evaluate(stand_ins, repository_copy):

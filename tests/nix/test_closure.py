@@ -90,7 +90,7 @@ def test_sizes(triton_env, tmp_path):
 
 def test_build_tools_stay_out(triton_env):
     paths = closure(triton_env)
-    unwanted = ("seed", "installer", "pyelftools", "triton-build", "-rules", ".whl", "-source")
+    unwanted = ("seed", "installer", "triton-build", "-rules", ".whl", "-source")
     assert [path for path in paths if any(word in path for word in unwanted)] == []
     files = {file.name for path in paths for file in Path(path).rglob("*")}
     assert "tritonserver" in files

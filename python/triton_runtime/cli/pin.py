@@ -7,7 +7,16 @@ from pathlib import Path
 import click
 
 from triton_runtime import settings
-from triton_runtime.cli.context import HELP_FLAGS, Command, log
+from triton_runtime.cli.context import HELP_FLAGS, Command
+from triton_runtime.cli.edge import find_installation, log
+from triton_runtime.process import on_stop
+
+
+def _report(written: list[Path], package: str) -> None:
+    click.echo(os.fsencode(written[0]))
+    paths = shlex.join(map(str, written))
+    log.info("Flakes and Flox ignore untracked files, so run: git add %s", paths)
+    log.info("Then build it: scripts/build %s", package)
 
 
 @click.group(context_settings=HELP_FLAGS)
@@ -30,13 +39,36 @@ def model(name: str, source: str, directory: Path) -> None:
 
     SOURCE is hf://ORG/REPO[@REV][/PATH].
     """
-    from triton_runtime.pin import pin_model
+    from triton_runtime.pin.model import pin_model
     from triton_runtime.sources.origin import Origin
 
     network = settings.load(settings.Network, os.environ)
-    package = pin_model(name, Origin.parse(source), directory, network)
-    click.echo(os.fsencode(package))
-    log.info(
-        "Flakes and Flox ignore untracked files, so run: git add %s", shlex.quote(str(package))
-    )
-    log.info("Then build it: scripts/build %s", package.name)
+    written = pin_model(name, Origin.parse(source), directory, network)
+    _report(written, written[0].name)
+
+
+@pin.command(cls=Command)
+@click.argument("source", required=False)
+@click.option("--default", "is_default", is_flag=True, help="Go back to the server in the wheel.")
+@click.option("--skip", multiple=True, metavar="BACKEND", help="Leave out a backend.")
+@click.option(
+    "--checkout", type=click.Path(path_type=Path), default=".", help="If it is not this directory."
+)
+def server(source: str | None, is_default: bool, skip: tuple[str, ...], checkout: Path) -> None:
+    """Take the server and its compiled backends from one of NVIDIA's images.
+
+    SOURCE is a registry's reference, a docker save archive or an OCI layout.
+    """
+    from triton_runtime.images.source import Source, file_cache
+    from triton_runtime.pin.server import pin_server, unpin_server
+
+    if is_default == (source is not None):
+        raise click.UsageError("Give either SOURCE or --default.")
+    if source is None:
+        unpin_server(checkout)
+        log.info("The server is the default one again. Build it: scripts/build triton-env")
+        return
+    settings.load(settings.Images, os.environ)
+    on_stop()
+    cache = file_cache(find_installation().user_cache)
+    _report(pin_server(Source.parse(source), checkout, cache, skip, os.environ), "triton-env")

@@ -11,6 +11,7 @@ from triton_runtime.fetch.download import Downloader
 from triton_runtime.fetch.layout import Layout, Tools, require_real_file
 from triton_runtime.fetch.plan import plan
 from triton_runtime.files import require_plain_name, write_atomically
+from triton_runtime.pin import add_flox_entry
 from triton_runtime.settings import Network
 from triton_runtime.sources.listing import SourceFile
 from triton_runtime.sources.origin import Origin
@@ -63,8 +64,8 @@ def _require_ours(package: Path) -> None:
         )
 
 
-def pin_model(name: str, origin: Origin, packages: Path, network: Network) -> Path:
-    """Return the package's directory. Of its files, a later run replaces only the pin."""
+def pin_model(name: str, origin: Origin, packages: Path, network: Network) -> list[Path]:
+    """Return the package's directory, and Flox's entry. A later run replaces only the pin."""
     require_plain_name(name, f"the model {name!r}")
     if not origin.is_on_hub:
         raise Error(f"Nix cannot fetch {origin.url}. Use hf://ORG/REPO[@REV][/PATH].")
@@ -104,4 +105,5 @@ def pin_model(name: str, origin: Origin, packages: Path, network: Network) -> Pa
             write_atomically(package / path, text, 0o644)
         elif path != "default.nix" and (package / path).read_bytes() != text:
             log.warning("%s stays as it is. Remove it and pin again for a new one.", package / path)
-    return package
+    is_in_checkout = packages.resolve().name == "pkgs"
+    return [package, *(add_flox_entry(packages.parent, package.name) if is_in_checkout else ())]

@@ -1,0 +1,22 @@
+# The licences of what the packages hold, in the shape and under the names of nixpkgs'
+# `lib.licenses`, which the offline base cannot reach.
+let
+  free = spdxId: fullName: {
+    inherit fullName spdxId;
+    free = true;
+    redistributable = true;
+  };
+  unfree = fullName: redistributable: {
+    inherit fullName redistributable;
+    free = false;
+  };
+in
+builtins.mapAttrs (shortName: license: license // { inherit shortName; deprecated = false; }) {
+  asl20 = free "Apache-2.0" "Apache License 2.0";
+  bsd3 = free "BSD-3-Clause" ''BSD 3-clause "New" or "Revised" License'';
+  mit = free "MIT" "MIT License";
+  nvidiaContainer = unfree "NVIDIA Deep Learning Container License" false;
+  nvidiaCudaRedist = unfree "CUDA Toolkit End User License Agreement" true;
+  nvidiaCudnn = unfree "NVIDIA cuDNN Software License Agreement" false;
+  nvidiaTensorrt = unfree "NVIDIA TensorRT Software License Agreement" false;
+}
