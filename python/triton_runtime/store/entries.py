@@ -7,13 +7,24 @@ Triton loads any temporary entry in a repository as a model, so the swap happens
 swap of `current` changes an ensemble and its steps together.
 """
 
+import errno
 import os
 import shutil
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
-from triton_runtime.files import exchange, replacing, sync_directory
+from triton_runtime.files import exchange, names_in, replacing, sync_directory
+
+
+def _link_text(path: str) -> str | None:
+    """On text and in one call, because every activation asks this of every model."""
+    try:
+        return os.readlink(path)  # noqa: PTH115
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.EINVAL):
+            raise
+        return None
 
 
 class Entries:
@@ -29,18 +40,14 @@ class Entries:
         return Path(os.path.relpath(self._state.resolve(), self._directory.resolve()), "current")
 
     def owns(self, name: str) -> bool:
-        entry = self._directory / name
-        return entry.is_symlink() and entry.readlink() == self._way_to_current / name
+        return _link_text(f"{self._directory}/{name}") == f"{self._way_to_current}/{name}"
 
     def target(self, name: str) -> Path | None:
-        if not (self._current / name).is_symlink():
-            return None
-        target = (self._current / name).readlink()
-        return target if target.is_absolute() else Path(*target.parts[1:])
+        text = _link_text(f"{self._current}/{name}")
+        return None if text is None else Path(text.removeprefix("../"))
 
     def targets(self) -> dict[str, Path]:
-        names = sorted(os.listdir(self._current)) if self._current.is_dir() else []  # noqa: PTH208
-        return {name: target for name in names if (target := self.target(name))}
+        return {name: target for name in names_in(self._current) if (target := self.target(name))}
 
     def switch(self, wanted: Mapping[str, Path], aside: Mapping[str, Path] | None = None) -> None:
         """Make our entries exactly `wanted`. The caller holds a lock.
@@ -49,7 +56,8 @@ class Entries:
         of something else needs an unused path in `aside`, to which that moves.
         """
         arriving = {name: wanted[name] for name in wanted if not self.owns(name)}
-        if arriving or self.targets() != wanted:
+        is_changing = bool(arriving) or self.targets() != wanted
+        if is_changing:
             self._prune()
         if arriving:
             self._point(self.targets() | arriving)
@@ -59,10 +67,11 @@ class Entries:
             if place:
                 exchange(place, self._directory / name)
         # An entry goes before its target, because a dangling link stops Triton.
-        for entry in self._directory.iterdir():
-            if entry.name not in wanted and self.owns(entry.name):
-                entry.unlink()
-        self._point(wanted)
+        for name in names_in(self._directory):
+            if name not in wanted and self.owns(name):
+                (self._directory / name).unlink()
+        if is_changing:
+            self._point(wanted)
 
     def _point(self, targets: Mapping[str, Path]) -> None:
         if targets == self.targets():

@@ -1,10 +1,12 @@
 """The record of where a resolved model came from."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from triton_runtime.store import formats
 from triton_runtime.store.records import now
+
+ORIGIN = ("source_identity", "requested_revision", "resolved_revision", "remote_manifest_sha")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,5 +22,12 @@ class Provenance:
     backends_detected: list[str]
     versions: list[int]
 
-    def write(self, path: Path) -> None:
-        formats.write(path, asdict(self) | {"recorded_at": now()}, 0o600)
+    def encode(self) -> bytes:
+        return formats.encode(asdict(self) | {"recorded_at": now()})
+
+    def continuing(self, earlier: Path) -> "Provenance":
+        """With the origin that another host recorded, if that was of the same content."""
+        fields = formats.read(earlier) if earlier.is_file() else None
+        if fields is None or fields["local_manifest_sha"] != self.local_manifest_sha:
+            return self
+        return replace(self, **{name: fields[name] for name in ORIGIN})

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triton_runtime.errors import Error
-from triton_runtime.files import exchange, sync_directory, sync_filesystem
+from triton_runtime.files import exchange, nearest_existing, sync_directory, sync_filesystem
 from triton_runtime.store.models import LEDGER, ModelStore
 from triton_runtime.store.records import Ledger, Pending, Record
 
@@ -27,7 +27,7 @@ class Change:
 
 
 def _device(path: Path) -> int:
-    return next(found for found in (path, *path.parents) if found.exists()).stat().st_dev
+    return nearest_existing(path).stat().st_dev
 
 
 def is_in_the_way(store: ModelStore, name: str, record: Record | None, strategy: str) -> bool:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triton_runtime.errors import Error
-from triton_runtime.files import locked, replacing
+from triton_runtime.files import locked, names_in, replacing
 from triton_runtime.store.entries import Entries
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,8 @@ class Directory:
 
 @dataclass(frozen=True)
 class Link:
-    target: Path
+    target: Path | str
+    """Text where there are thousands, since making a Path takes longer than finding the file."""
 
     def create(self, path: Path) -> None:
         path.symlink_to(self.target)
@@ -72,18 +73,23 @@ def mirror(source: Path, depth: int = 1) -> Tree:
     Links hold resolved paths. That makes Flox's three shapes of directory one shape, and makes a
     package upgrade show as a change even when `$FLOX_ENV` keeps its name.
     """
-    tree: Tree = {}
-    for entry in source.iterdir():
-        if not entry.exists():
-            raise Error(f"{entry} is a broken link. Repair or remove it.")
+    return dict(_mirrored(str(source), os.path.realpath(source), depth))
+
+
+def _mirrored(shown: str, real: str, depth: int) -> Iterator[tuple[str, Directory | Link]]:
+    for entry in list(os.scandir(real)):
+        path, place = entry.path, f"{shown}/{entry.name}"
+        if entry.is_symlink():
+            try:
+                path = os.path.realpath(path, strict=True)
+            except OSError:
+                raise Error(f"{place} is a broken link. Repair or remove it.") from None
         if depth > 1 and entry.is_dir():
-            tree[entry.name] = Directory()
-            tree |= {
-                f"{entry.name}/{name}": item for name, item in mirror(entry, depth - 1).items()
-            }
+            yield entry.name, Directory()
+            for name, item in _mirrored(place, path, depth - 1):
+                yield f"{entry.name}/{name}", item
         else:
-            tree[entry.name] = Link(entry.resolve())
-    return tree
+            yield entry.name, Link(path)
 
 
 def _fingerprint(tree: Tree) -> str:
@@ -149,8 +155,9 @@ class Shelf:
         target = self._entries.target(name)
         if target is None or isinstance(content, Path):
             return target == content
+        root = f"{self._state}/{target}"
         return target.name.startswith(_fingerprint(content)) and all(
-            os.path.lexists(self._state / target / path) for path in content
+            os.path.lexists(f"{root}/{path}") for path in content
         )
 
     def sync(self, contents: Mapping[str, Content]) -> None:
@@ -158,7 +165,7 @@ class Shelf:
         present, wanted = self._entries.targets(), {}
         # All building comes before the switch, so that a full disk changes nothing.
         for name, content in contents.items():
-            if os.path.lexists(self.directory / name) and not self.owns(name):
+            if not self.owns(name) and os.path.lexists(self.directory / name):
                 log.warning(
                     "%s hides the installed %s. Remove it to use that one.",
                     *(self.directory / name, name),
@@ -173,11 +180,10 @@ class Shelf:
                 log.info(
                     "%s: %s", self.directory / name, "assembled" if name in wanted else "removed"
                 )
-        for home in self._generations.glob("*"):
-            if home.name not in wanted:
-                _prune(home, keep=None)
-                with suppress(OSError):
-                    home.rmdir()
+        for name in set(names_in(self._generations)) - wanted.keys():
+            _prune(self._generations / name, keep=None)
+            with suppress(OSError):
+                (self._generations / name).rmdir()
 
     def _prepare(self, name: str, content: Content, current: Path | None) -> Path:
         """Return the entry's next target. The current one is kept for readers in mid-path."""

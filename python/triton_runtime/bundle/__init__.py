@@ -1,0 +1,1 @@
+"""Taking a release to a host that has no network. docs/air-gap.md describes the format."""

@@ -1,0 +1,168 @@
+"""A closure as an OCI image archive, whose bytes depend on nothing but the closure."""
+
+import hashlib
+import io
+import json
+import os
+import tarfile
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from triton_runtime.bundle import archive, parts
+from triton_runtime.bundle.nar import BLOCK_BYTES, PathInfo
+from triton_runtime.errors import Error
+from triton_runtime.files import replacing
+
+OWN_LAYER_BYTES = 4 * 2**20
+MAX_OWN_LAYERS = 100  # Overlay file systems stop at about 125.
+USER, HOME, PREFIX = 65532, "/var/lib/triton", "/opt/triton"
+MEDIA = "application/vnd.oci.image"
+
+CONFIG = {
+    "User": f"{USER}:{USER}",
+    "Env": [
+        f"PATH={PREFIX}/bin:/bin",
+        f"HOME={HOME}",
+        # Loopback would be the container's own.
+        "TRITON_HOST=0.0.0.0",
+        "TRITON_SERVE_SUPERVISE=true",
+    ],
+    "Cmd": ["/bin/sh", "-c", "triton-resolve-model && exec triton-serve"],
+    "ExposedPorts": {f"{port}/tcp": {} for port in (8000, 8001, 8002, 9000)},
+    "WorkingDir": HOME,
+}
+
+
+def _info(path: Path | str, kind: bytes, mode: int, **fields: Any) -> tarfile.TarInfo:
+    info = tarfile.TarInfo(str(path).lstrip("/"))
+    # The time that Nix gives every file.
+    for name, value in {"type": kind, "mode": mode, "mtime": 1, **fields}.items():
+        setattr(info, name, value)
+    return info
+
+
+def _add_tree(layer: tarfile.TarFile, path: Path) -> None:
+    if path.is_symlink():
+        layer.addfile(_info(path, tarfile.SYMTYPE, 0o777, linkname=os.readlink(path)))  # noqa: PTH115
+    elif path.is_dir():
+        layer.addfile(_info(path, tarfile.DIRTYPE, 0o555))
+        for entry in sorted(path.iterdir()):
+            _add_tree(layer, entry)
+    else:
+        status = path.stat()
+        mode = 0o555 if status.st_mode & 0o100 else 0o444
+        with path.open("rb") as file:
+            layer.addfile(_info(path, tarfile.REGTYPE, mode, size=status.st_size), file)
+
+
+def _add_packages(paths: list[str], layer: tarfile.TarFile) -> None:
+    for directory in ("nix", "nix/store"):
+        layer.addfile(_info(directory, tarfile.DIRTYPE, 0o755))
+    for path in paths:
+        _add_tree(layer, Path(path))
+
+
+def _add_system(root: Path, shell: Path, layer: tarfile.TarFile) -> None:
+    for directory in ("bin", "etc", "opt", "var", "var/lib"):
+        layer.addfile(_info(directory, tarfile.DIRTYPE, 0o755))
+    layer.addfile(_info("tmp", tarfile.DIRTYPE, 0o1777))
+    # OpenShift runs it as any user of group 0.
+    layer.addfile(_info(HOME, tarfile.DIRTYPE, 0o775, uid=USER))
+    for name, target in (("bin/sh", shell), (PREFIX, root)):
+        layer.addfile(_info(name, tarfile.SYMTYPE, 0o777, linkname=str(target)))
+    accounts = {
+        "etc/group": f"root:x:0:\ntriton:x:{USER}:\n",
+        "etc/passwd": f"root:x:0:0::/:/bin/sh\ntriton:x:{USER}:{USER}::{HOME}:/bin/sh\n",
+    }
+    for name, text in accounts.items():
+        info = _info(name, tarfile.REGTYPE, 0o644, size=len(text))
+        layer.addfile(info, io.BytesIO(text.encode()))
+
+
+def _groups(closure: Mapping[str, PathInfo]) -> Iterator[list[str]]:
+    """Each large package alone, so that images share it, and then the rest."""
+    by_size = sorted(closure, key=lambda path: (-closure[path].size, path))
+    large = [path for path in by_size[:MAX_OWN_LAYERS] if closure[path].size >= OWN_LAYER_BYTES]
+    yield from ([path] for path in large)
+    if rest := sorted(closure.keys() - set(large)):
+        yield rest
+
+
+class _Blob(io.RawIOBase):
+    """A member of the archive. Its name is its hash, so its header is written last."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._start = file, file.tell()
+        self._digest, self._size = hashlib.sha256(), 0
+        file.write(bytes(archive.RECORD))
+
+    def write(self, block: Any) -> int:
+        self._digest.update(block)
+        self._size += len(block)
+        return self._file.write(block)
+
+    def tell(self) -> int:
+        return self._size
+
+    def finish(self, media_type: str) -> dict[str, Any]:
+        sha256 = self._digest.hexdigest()
+        self._file.write(archive.padding(self._size))
+        self._file.seek(self._start)
+        self._file.write(archive.header(f"blobs/sha256/{sha256}", self._size))
+        self._file.seek(0, os.SEEK_END)
+        return {"mediaType": media_type, "digest": f"sha256:{sha256}", "size": self._size}
+
+
+def _write_layer(file: BinaryIO, fill: Callable[[tarfile.TarFile], None]) -> dict[str, Any]:
+    blob = _Blob(file)
+    with tarfile.TarFile(fileobj=blob, mode="w", encoding="utf-8", copybufsize=BLOCK_BYTES) as tar:
+        fill(tar)
+    return blob.finish(f"{MEDIA}.layer.v1.tar")
+
+
+def _encode(document: object) -> bytes:
+    return json.dumps(document, sort_keys=True, separators=(",", ":")).encode()
+
+
+def _write_json(file: BinaryIO, kind: str, document: object) -> dict[str, Any]:
+    blob = _Blob(file)
+    blob.write(_encode(document))
+    return blob.finish(f"{MEDIA}.{kind}.v1+json")
+
+
+def _indexes(
+    manifest: dict[str, Any], config: dict[str, Any], layers: list[dict[str, Any]], tag: str
+) -> dict[str, object]:
+    def member(blob: dict[str, Any]) -> str:
+        return f"blobs/{blob['digest'].replace(':', '/')}"
+
+    named = manifest | {"annotations": {"org.opencontainers.image.ref.name": tag}}
+    docker = {"Config": member(config), "Layers": list(map(member, layers))}
+    return {
+        "index.json": {"schemaVersion": 2, "manifests": [named]},
+        "oci-layout": {"imageLayoutVersion": "1.0.0"},
+        # For `docker load`.
+        "manifest.json": [docker | {"RepoTags": [f"triton-runtime:{tag}"]}],
+    }
+
+
+def write_image(root: Path, closure: Mapping[str, PathInfo], file: Path, tag: str) -> str:
+    """Return the image's digest."""
+    shell = next(filter(Path.exists, (Path(path, "bin/bash") for path in closure)), None)
+    if shell is None or not (root / "bin/triton-serve").exists():
+        raise Error(f"{root} cannot serve by itself. Give triton-env, or another mkEnv package.")
+    size = sum(info.size for info in closure.values())
+    parts.require_space(file.parent, size, "Free some, or write it elsewhere.")
+    fillers = [partial(_add_packages, paths) for paths in _groups(closure)]
+    with replacing(file) as draft, draft.open("wb") as out:
+        layers = [_write_layer(out, f) for f in (*fillers, partial(_add_system, root, shell))]
+        rootfs = {"type": "layers", "diff_ids": [layer["digest"] for layer in layers]}
+        system = {"architecture": "amd64", "os": "linux", "created": "1970-01-01T00:00:01Z"}
+        config = _write_json(out, "config", system | {"config": CONFIG, "rootfs": rootfs})
+        head = {"schemaVersion": 2, "mediaType": f"{MEDIA}.manifest.v1+json"}
+        manifest = _write_json(out, "manifest", head | {"config": config, "layers": layers})
+        indexes = _indexes(manifest, config, layers, tag).items()
+        out.writelines(archive.serialise(archive.Entry.of(n, _encode(d)) for n, d in indexes))
+    return str(manifest["digest"])

@@ -1,0 +1,103 @@
+"""A release: the packages and models of a bundle, as one store path that a profile can name.
+
+Models become store paths too, so that one switch of the profile changes everything or nothing.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from triton_runtime.bundle.nar import STORE, Node, PathInfo, Source
+from triton_runtime.errors import Error
+from triton_runtime.files import read_text, require_plain_name
+from triton_runtime.host.installation import PROVENANCE
+from triton_runtime.merging import merge
+from triton_runtime.store.manifest import Manifest
+from triton_runtime.store.provenance import Provenance
+
+NAME = "triton-release"
+SBOM = "share/triton-runtime/sbom.cdx.json"
+
+
+@dataclass(frozen=True)
+class Model:
+    """One that the resolver has accepted."""
+
+    name: str
+    manifest: Manifest
+    provenance: Provenance
+    """A step has its ensemble's."""
+    is_step: bool
+
+    @property
+    def directory(self) -> Path:
+        return Path(self.provenance.resolved_repository, self.name)
+
+
+@dataclass(frozen=True)
+class Made:
+    info: PathInfo
+    tree: Node
+
+
+def _place(tree: dict[str, Any], path: str, node: Node) -> None:
+    """A link on the way becomes a directory of links."""
+    *parents, name = path.split("/")
+    for parent in parents:
+        if isinstance(link := tree.setdefault(parent, {}), Path):
+            tree[parent] = {entry.name: entry for entry in link.iterdir()}
+        tree = tree[parent]
+    tree[name] = node
+
+
+def _is_assembled_from(model: Model, packaged: Path) -> bool:
+    shared = (name for name in model.manifest.files if (packaged / name).exists())
+    return model.provenance.source == "flox" and all(
+        (model.directory / name).resolve() == (packaged / name).resolve() for name in shared
+    )
+
+
+def is_packaged(model: Model, roots: Sequence[Path]) -> bool:
+    """Whether a root already holds it. A different model of that name is an error."""
+    for root in roots:
+        if (packaged := root / "share/models" / model.name).exists():
+            if not _is_assembled_from(model, packaged):
+                raise Error(f"{root} has another model named {model.name}. Leave one of them out.")
+            return True
+    if model.provenance.source == "flox" and "model-defaults.json" in model.manifest.files:
+        raise Error(f"{model.name} is assembled for this host. Give its package as a PATH.")
+    return False
+
+
+def wheels_of(model: Model) -> list[Path]:
+    """A model that came from a package may name some."""
+    if "python-path.txt" not in model.manifest.files:
+        return []
+    listed = map(Path, read_text(model.directory / "python-path.txt").splitlines())
+    return [path for path in listed if path.parent == STORE]
+
+
+def package(model: Model) -> Made:
+    require_plain_name(model.name, f"the model {model.name!r}")
+    tree: dict[str, Any] = {}
+    for name in sorted(model.manifest.directories):
+        _place(tree, name, {})
+    for name, content in model.manifest.files.items():
+        _place(tree, name, Source(model.directory / name, *content))
+    references = map(str, wheels_of(model))
+    return Made(PathInfo.of(f"triton-model-{model.name}"[:200], tree, references), tree)
+
+
+def assemble(
+    roots: Sequence[Path], models: Sequence[Model], packages: Mapping[str, Made], sbom: bytes
+) -> Made:
+    tree: dict[str, Any] = merge([root for root in roots if root.is_dir()])
+    for name, made in packages.items():
+        _place(tree, f"share/models/{name}", Path(made.info.path))
+    for model in models:
+        if not model.is_step:
+            _place(tree, f"{PROVENANCE}/{model.name}.json", model.provenance.encode())
+    _place(tree, SBOM, sbom)
+    references = [*map(str, roots), *(made.info.path for made in packages.values())]
+    return Made(PathInfo.of(NAME, tree, references), tree)
