@@ -47,6 +47,15 @@ def test_the_hook_and_the_service_serve_packages_and_examples(flox):
     assert not client.is_ready()
 
 
+def test_the_manuals_manifest_installs_packages_that_we_publish():
+    page = (CHECKOUT / "docs/install.md").read_text()
+    installed = tomllib.loads(page.split("```toml")[1].split("```")[0])["install"]
+    for name, entry in installed.items():
+        assert (CHECKOUT / f".flox/pkgs/{name}.nix").exists()
+        assert entry == {"pkg-path": f"your-org/{name}", "pkg-group": name}
+    assert "triton-server" in installed
+
+
 def test_the_hook_keeps_the_users_repository(flox):
     assert (
         activate(flox | {"TRITON_MODEL_REPOSITORY": "/mine"})["TRITON_MODEL_REPOSITORY"] == "/mine"
