@@ -1,0 +1,15 @@
+# The overlay for the image from `triton-runtime bundle image`: kubectl apply -k k8s
+# It is beside the files that it changes, because kustomize reads none above it.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - namespace.yaml
+  - deployment.yaml
+  - service.yaml
+  - image/disruption-budget.yaml
+patches:
+  - path: image/deployment.yaml
+images:
+  - name: triton-runtime
+    newName: registry.example/triton-runtime
+    newTag: latest
