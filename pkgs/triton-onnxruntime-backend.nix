@@ -1,4 +1,4 @@
-{ mkBackend, pinnedWheels, project }:
+{ licenses, mkBackend, pinnedWheels, project }:
 mkBackend {
   name = "onnxruntime";
   inherit (project) version;
@@ -7,5 +7,8 @@ mkBackend {
   wheels = [
     (pinnedWheels.onnxruntime.override { exclude = [ "onnxruntime/capi/libonnxruntime.so.*" ]; })
   ];
-  meta.description = "A Triton backend that runs ONNX models on the CPU";
+  meta = {
+    description = "A Triton backend that runs ONNX models on the CPU";
+    license = licenses.mit;
+  };
 }

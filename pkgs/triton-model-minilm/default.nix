@@ -1,4 +1,4 @@
-{ fetchHub, mkModel, pinnedWheels }:
+{ fetchHub, licenses, mkModel, pinnedWheels }:
 mkModel {
   name = "minilm";
   version = "1";
@@ -6,5 +6,8 @@ mkModel {
   files = fetchHub ./pin.json;
   # What it requires is only for downloading from the Hub.
   wheels = [ (pinnedWheels.tokenizers.override { requires = [ ]; }) ];
-  meta.description = "all-MiniLM-L6-v2 as a text-to-embedding ensemble";
+  meta = {
+    description = "all-MiniLM-L6-v2 as a text-to-embedding ensemble";
+    license = licenses.asl20;
+  };
 }

@@ -34,20 +34,83 @@ def model(name, text, *config, file="model.onnx"):
 
 NEGATE = "(float[n] x) => (float[n] y) { y = Neg(x) }"
 X, Y = tensor("input", "x"), tensor("output", "y")
+
+
+def parameter(name, value):
+    return f'parameters {{ key: "{name}" value {{ string_value: "{value}" }} }}'
+
+
+def accelerator(side, name):
+    chosen = f'{side}_execution_accelerator {{ name: "{name}" }}'
+    return f"optimization {{ execution_accelerators {{ {chosen} }} }}"
+
+
 REFUSED = {
-    "wrong_name": ([tensor("input", "z"), Y], "no input 'z'. It has: x.*lacks the input 'x'"),
-    "wrong_type": ([X, tensor("output", "y", "FP64")], "TYPE_FP64 in the config, but TYPE_FP32"),
-    "no_output": ([X], "declares no output. The graph has: y"),
+    "wrong_name": ([tensor("input", "z"), Y], "no input 'z'. Use one of: x"),
+    "wrong_type": (
+        [X, tensor("output", "y", "FP64")],
+        "but the graph has TYPE_FP32. Use TYPE_FP32",
+    ),
+    "wrong_rank": ([tensor("input", "x", dims="2, 2"), Y], r"is \[2, 2\].*Use dims: \[-1\]"),
+    "wrong_size": ([X, tensor("output", "y", dims="3")], r"'y' is \[3\], but the graph has"),
+    "extra_batch": ([X, Y, "max_batch_size: 2"], "counting the batch dimension"),
+    "not_optional": ([tensor("input", "x", more="optional: true"), Y], "Remove optional"),
     "no_file": ([X, Y, 'default_model_filename: "a.onnx"'], "a.onnx is missing"),
     "implicit_state": (
         [X, Y, 'sequence_batching { state { input_name: "a" output_name: "b" dims: 1 } }'],
-        "sequence_batching.state is unsupported",
+        "the graph has no input 'a'",
     ),
-    "bad_threads": (
-        [X, Y, 'parameters { key: "intra_op_thread_count" value { string_value: "many" } }'],
-        "intra_op_thread_count is 'many'",
-    ),
+    "bad_threads": ([X, Y, parameter("intra_op_thread_count", "many")], "count is 'many'"),
+    "bad_mode": ([X, Y, parameter("execution_mode", 2)], "execution_mode is '2'. Use one of: 0, 1"),
+    "openvino": ([X, Y, accelerator("cpu", "openvino")], "no openvino accelerator"),
 }
+QUEUE = "dynamic_batching { max_queue_delay_microseconds: 300000 }"
+# Each answer also says how many rows its run had.
+COUNTING = """(float[b,n] x) => (float[b,n] y) {
+    rows = Shape<end=1>(x) count = Cast<to=1>(rows) y = Add(x, count) }"""
+RAGGED = """(float[n] x, int32[r] counts, float[s] ends, int32[i,k] shapes, float[w] widest)
+    => (float[n] y, int32[r] count, float[r] end, int32[i,k] shape, int64[r] width)
+    <int64[1] one = {1}, int64[1] far = {99}> {
+    y = Neg(x) count = Identity(counts) end = Slice(ends, one, far) shape = Identity(shapes)
+    most = Shape(widest) each = Shape(counts) width = Expand(most, each) }"""
+DESCRIBED = {
+    "counts": ("BATCH_ELEMENT_COUNT", "INT32"),
+    "ends": ("BATCH_ACCUMULATED_ELEMENT_COUNT_WITH_ZERO", "FP32"),
+    "shapes": ("BATCH_ITEM_SHAPE", "INT32"),
+    "widest": ("BATCH_MAX_ELEMENT_COUNT_AS_SHAPE", "FP32"),
+}
+BARE = {
+    "bare_rows": "(float[b,2] x, int64[b] k) => (float[b] y) { f = Cast<to=1>(k) "
+    "m = ReduceMax<axes=[1], keepdims=0>(x) y = Mul(m, f) }",
+    "bare_scalar": "(float[2] x, float k) => (float y) "
+    "{ m = ReduceMax<keepdims=0>(x) y = Mul(m, k) }",
+    "bare_bfloat16": "(bfloat16[b,2] x, float[b] k) => (bfloat16[b,2] y, float[b,2] z) "
+    "{ z = Cast<to=1>(x) n = Neg(z) y = Cast<to=16>(n) }",
+    "bare_list": "(float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x) }",
+}
+
+
+def batching_models():
+    files = model("counting", COUNTING, "max_batch_size: 8", QUEUE, X, Y)
+    checked = parameter("check_joined_runs", "true")
+    files |= model("guessed", COUNTING, "max_batch_size: 8", QUEUE, X, Y, checked)
+    files |= model("half", COUNTING, X, "max_batch_size: 3")
+    files |= {f"{n}/1/model.onnx": graph(text).SerializeToString() for n, text in BARE.items()}
+    return files | model(
+        "ragged",
+        RAGGED,
+        f"max_batch_size: 8 {QUEUE}",
+        tensor("input", "x", more="allow_ragged_batch: true"),
+        Y,
+        *(tensor("output", n, t, "1") for n, t in (("count", "INT32"), ("end", "FP32"))),
+        *(tensor("output", "shape", "INT32"), tensor("output", "width", "INT64", "1")),
+        'batch_output { kind: BATCH_SCATTER_WITH_INPUT_SHAPE target_name: "y" source_input: "x" }',
+        *(
+            f'batch_input {{ kind: {kind} target_name: "{name}" data_type: TYPE_{data_type} '
+            'source_input: "x" }'
+            for name, (kind, data_type) in DESCRIBED.items()
+        ),
+    )
 
 
 def models():
@@ -83,7 +146,26 @@ def models():
         'sequence_batching { control_input { name: "start"',
         "control { kind: CONTROL_SEQUENCE_START fp32_false_true: [0, 100] } } }",
     )
+    for strategy in ("direct { }", "oldest { max_candidate_sequences: 3 }"):
+        files |= model(
+            f"total_{strategy.split()[0]}",
+            "(float[b,1] x, float[b,1] old) => (float[b,1] y, float[b,1] new) "
+            "{ new = Add(x, old) y = Identity(new) }",
+            "max_batch_size: 3",
+            tensor("input", "x", dims="1"),
+            tensor("output", "y", dims="1"),
+            f'sequence_batching {{ {strategy} state {{ input_name: "old" output_name: "new"',
+            "data_type: TYPE_FP32 dims: 1 initial_state {",
+            'name: "zero" data_type: TYPE_FP32 dims: 1 zero_data: true } } }',
+        )
     files |= model("renamed", NEGATE, X, Y, 'default_model_filename: "a"', file="a/model.onnx")
+    files |= batching_models()
+    tuning = {"execution_mode": 1, "enable_mem_arena": 0, "enable_mem_pattern": "false"}
+    tuning |= {"session.use_device_allocator_for_initializers": 1, "gpu_mem_limit": 10, "mine": "a"}
+    options = [parameter(*entry) for entry in tuning.items()]
+    files |= model("tuned", NEGATE, X, Y, *options, accelerator("gpu", "tensorrt"))
+    shrinking = parameter("memory.enable_memory_arena_shrinkage", "cpu:0")
+    files |= model("shrinking", NEGATE, X, Y, shrinking, "optimization { graph { level: 2 } }")
     files |= model("external", NEGATE, X, Y)
     for name, (config, _) in REFUSED.items():
         files |= model(name, NEGATE, *config)
@@ -115,7 +197,7 @@ def client(triton_env, tmp_path_factory):
     )
     with (
         serving(triton_env, environment) as ours,
-        http.InferenceServerClient(f"{ours.host}:{ours.port}", concurrency=4) as nvidias,
+        http.InferenceServerClient(f"{ours.host}:{ours.port}", concurrency=8) as nvidias,
     ):
         yield nvidias
 
@@ -150,6 +232,17 @@ def test_every_type_and_a_subset_of_outputs(client):
     assert [output["name"] for output in subset.get_response()["outputs"]] == ["out_int8"]
 
 
+def test_bfloat16(client):
+    client.load_model("bare_bfloat16")
+    values = np.array([[1.5, -256], [0, 3]], onnx.helper.tensor_dtype_to_np_dtype(16))
+    x = http.InferInput("x", [2, 2], "BF16").set_data_from_numpy(values)
+    result = client.infer("bare_bfloat16", [x, *inputs(k=np.float32([[1], [2]]))])
+    assert result.get_output("y")["datatype"] == "BF16"
+    assert (
+        result.as_numpy("z").tolist() == (-result.as_numpy("y")).tolist() == [[1.5, -256], [0, 3]]
+    )
+
+
 def test_scalars_and_an_optional_input(client):
     assert y_of(client, "scalars", x=np.float32([2])) == [20]
     assert y_of(client, "scalars", x=np.float32([2]), w=np.float32([4])) == [8]
@@ -168,6 +261,17 @@ def test_a_sequence_control_input(client):
     assert [y_of(client, "sequence", s, x=np.float32([[2]])) for s in steps] == [[[102]], [[2]]]
 
 
+@pytest.mark.parametrize("name", ["total_direct", "total_oldest"])
+def test_each_sequence_keeps_its_own_state(client, name):
+    def step(sequence, x, **flags):
+        return y_of(client, name, {"sequence_id": sequence, **flags}, x=np.float32([[x]]))[0][0]
+
+    assert [step(n, 10 * n, sequence_start=True) for n in (1, 2, 3)] == [10, 20, 30]
+    assert [step(n, 1) for n in (3, 1, 3)] == [31, 11, 32]
+    assert [step(n, 1, sequence_end=True) for n in (1, 2)] == [12, 21]
+    assert [step(n, 5, sequence_start=True, sequence_end=True) for n in (1, 3)] == [5, 5]
+
+
 def test_one_bad_request_fails_alone(client):
     client.load_model("lookup")
     first, bad, last = [client.async_infer("lookup", inputs(x=np.int64([[i]]))) for i in (0, 9, 2)]
@@ -175,6 +279,58 @@ def test_one_bad_request_fails_alone(client):
     assert last.get_result().as_numpy("y").tolist() == [[30]]
     with pytest.raises(InferenceServerException, match=r"400.*out of data bounds"):
         bad.get_result()
+
+
+def at_once(client, name, *rows):
+    client.load_model(name)
+    sent = [client.async_infer(name, inputs(x=np.float32(x))) for x in rows]
+    return [request.get_result() for request in sent]
+
+
+def test_the_requests_of_a_batch_share_one_run(client):
+    results = at_once(client, "counting", [[10, 20]], [[30, 40], [50, 60]], [[70, 80]])
+    answers = [result.as_numpy("y").tolist() for result in results]
+    assert answers == [[[14, 24]], [[34, 44], [54, 64]], [[74, 84]]]
+
+
+def test_a_wrong_guess_about_batching_changes_no_answer(client):
+    for _ in range(5):
+        results = at_once(client, "guessed", [[10]], [[20]], [[30]])
+        assert [result.as_numpy("y").item() for result in results] == [11, 21, 31]
+
+
+def test_a_ragged_batch(client):
+    rows = ([[1, 2, 3]], [[4]], [[5, 6]])
+    results = at_once(client, "ragged", *rows)
+    for row, result in zip(rows, results, strict=True):
+        assert (-result.as_numpy("y")).tolist() == row
+        sizes = [result.as_numpy(name).tolist() for name in ("count", "shape", "width")]
+        assert sizes == [[[len(row[0])]], [[len(row[0])]], [[3]]]
+    assert max(result.as_numpy("end").item() for result in results) == 6
+
+
+def test_with_no_config_a_batch_is_found_and_scalars_work(client):
+    assert y_of(client, "bare_rows", x=np.float32([[1, 2], [4, 3]]), k=np.int64([[10], [2]])) == [
+        [20],
+        [8],
+    ]
+    config = client.get_model_config("bare_rows")
+    assert (config["max_batch_size"], "dynamic_batching" in config) == (4, True)
+    assert [tensor["dims"] for tensor in config["input"] + config["output"]] == [[2], [1], [1]]
+    assert y_of(client, "bare_scalar", x=np.float32([1, 2]), k=np.float32([3])) == [6]
+    assert client.get_model_config("bare_scalar")["max_batch_size"] == 0
+    with pytest.raises(InferenceServerException, match=r"'y' is seq\(tensor\(float\)\)"):
+        client.load_model("bare_list")
+
+
+def test_only_the_empty_side_is_completed(client):
+    assert y_of(client, "half", x=np.float32([[1]])) == [[2]]
+    assert client.get_model_config("half")["max_batch_size"] == 3
+
+
+@pytest.mark.parametrize("name", ["tuned", "shrinking"])
+def test_nvidias_parameters_are_taken(client, name):
+    assert y_of(client, name, x=np.float32([1, 2])) == [-1, -2]
 
 
 @pytest.mark.parametrize("name", REFUSED)

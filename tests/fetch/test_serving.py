@@ -95,7 +95,7 @@ def test_models_from_the_real_hub(triton_env, user, built):
     (listed,) = json.loads(built("models", "list", "--json"))["models"]
     assert listed["commit"] == "751bff37182d3f1213fa05d7196b954e230abad9"
     # The generated config is part of this, so a change to it would break users' pins.
-    assert listed["sha256"] == "f5b8936cf0de5236d42d70c14b27c9bf0f732f6723a2ad7a1a34be512c040ae5"
+    assert listed["sha256"] == "69478c3e10534fc428dd63023d9685a87d943a492703db2e403d7bb48ea03473"
     with serving(triton_env, user.environment(TRITON_MODEL_SOURCES="local")) as client:
         values = {
             "input_ids": [101, 7592, 102],

@@ -4,7 +4,9 @@ They count towards its content hash, so a change to their text breaks users' pin
 """
 
 import logging
+from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from triton_runtime.errors import Error
 from triton_runtime.repository.findings import shape_text
@@ -17,13 +19,26 @@ VLLM_CONFIG = b'backend: "vllm"\ninstance_group { kind: KIND_MODEL count: 1 }\n'
 VLLM_WEIGHTS = "weights"
 VLLM_ARGUMENTS = b'{"model": "./weights"}\n'
 
+MAX_BATCH_SIZE = 4096
+# Only the author knows that a first dimension is a batch, so the backend checks our guess.
+JOINING = (
+    "dynamic_batching { preferred_batch_size: 32 }",
+    'parameters { key: "check_joined_runs" value { string_value: "true" } }',
+)
+
+
+def _seems_to_batch(graph: Any, required: Collection[str]) -> bool:
+    """Whether every tensor starts with one named dimension, and some input has a second."""
+    inputs = [value for value in graph.input if value.name in required]
+    shapes = [value.type.tensor_type.shape.dim for value in (*inputs, *graph.output)]
+    names = {shape[0].dim_param if shape else "" for shape in shapes}
+    is_reused = any(size.dim_param in names for shape in shapes for size in shape[1:])
+    has_rows = any(len(shape) > 1 for shape in shapes[: len(inputs)])
+    return len(names) == 1 and "" not in names and has_rows and not is_reused
+
 
 def describe_onnx(path: Path, title: str) -> tuple[bytes, list[str]]:
-    """The config of a graph, and the names of its external data.
-
-    It has no batching, since only the author knows whether a first dimension is a batch. So it
-    takes whatever the graph takes.
-    """
+    """The config of a graph, and the names of its external data."""
     from google.protobuf.text_encoding import CEscape
 
     from triton_runtime.repository import onnx_file
@@ -33,12 +48,15 @@ def describe_onnx(path: Path, title: str) -> tuple[bytes, list[str]]:
     except Damaged as error:
         raise Error(f"{title}: {error}. Upload or export it again.") from None
     signature = onnx_file.signature(graph)
-    types = set(schema().DataType.keys()) - {"TYPE_BF16"}
-    lines = ['backend: "onnxruntime"', "max_batch_size: 0"]
+    types = set(schema().DataType.keys())
+    batches = _seems_to_batch(graph.graph, signature.required)
+    lines = ['backend: "onnxruntime"', f"max_batch_size: {MAX_BATCH_SIZE if batches else 0}"]
     for side, tensors in (("input", signature.required), ("output", signature.outputs)):
         for name, tensor in tensors.items():
             if tensor.data_type in types:
-                fields = f"data_type: {tensor.data_type} dims: {shape_text(tensor.shape or [1])}"
+                dims = shape_text(tensor.shape[batches:] or [1])
+                reshape = " reshape { shape: [] }" * (batches and len(tensor.shape) == 1)
+                fields = f"data_type: {tensor.data_type} dims: {dims}{reshape}"
                 lines.append(
                     f'{side} {{ name: "{CEscape(name.encode(), as_utf8=False)}" {fields} }}'
                 )
@@ -47,5 +65,5 @@ def describe_onnx(path: Path, title: str) -> tuple[bytes, list[str]]:
             if side == "input" or not any(found.data_type in types for found in tensors.values()):
                 raise Error(f"{cause} Export it as a plain tensor.")
             log.warning("%s It is left out.", cause)
-    lines.append("instance_group { count: 1 }")
+    lines += ["instance_group { count: 1 }", *(JOINING if batches else ())]
     return "\n".join([*lines, ""]).encode(), list(onnx_file.external_sizes(graph))

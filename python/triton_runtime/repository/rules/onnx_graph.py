@@ -78,9 +78,6 @@ def _complete(model: Model, graph: Signature) -> None:
     config = model.config
     if config.input and config.output:
         return
-    if (model.target.backends or {}).get("onnxruntime"):
-        cause = "triton-runtime's ONNX backend needs every input and output declared."
-        model.warn((), cause, "Declare them, or use NVIDIA's backend.")
     tensors = [*graph.required.values(), *graph.outputs.values()]
     can_batch = all(tensor.shape[:1] == (-1,) for tensor in tensors)
     if can_batch and config.max_batch_size == 0:

@@ -1,0 +1,189 @@
+"""Answering a batch of requests in as few runs as is safe."""
+
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ragged
+from numpy.typing import NDArray
+from onnx_session import Session
+from onnx_signature import Config, full_shape, has_spare_axis, tensors_of
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+
+Tensors = dict[str, NDArray[Any]]
+
+JOINED_RUNS_TO_CHECK = 3
+TOLERANCE = 1e-3
+LONG_RUN_SECONDS = 0.08
+
+
+class BadRequest(Exception):
+    """The client is at fault."""
+
+
+class Request(NamedTuple):
+    inputs: Tensors
+    wanted: Collection[str]
+
+
+def _map_strings(array: NDArray[Any], method: Any) -> NDArray[Any]:
+    return np.array([method(item) for item in array.ravel()], object).reshape(array.shape)
+
+
+def _elements(requests: Iterable[Request]) -> int:
+    return sum(array.size for request in requests for array in request.inputs.values())
+
+
+def _agree(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    if first.shape != second.shape or first.dtype.kind != "f":
+        return np.array_equal(first, second)
+    scale = np.abs(first[np.isfinite(first)]).max(initial=0)
+    return bool(np.allclose(first, second, 0, TOLERANCE * float(scale), equal_nan=True))
+
+
+class Runner:
+    def __init__(self, session: Session, config: Config, warn: Callable[[str], None]) -> None:
+        self._session, self._config, self._warn = session, config, warn
+        graph, inputs = session.graph, session.graph.inputs | session.graph.defaults
+        self._is_batched = config["max_batch_size"] > 0
+        self._outputs = list(dict.fromkeys(d["name"] for d in tensors_of(config, "output")))
+        self._ragged = {d["name"] for d in config["input"] if d["allow_ragged_batch"]}
+        self._scalars = {
+            declared["name"]
+            for side, known in (("input", inputs), ("output", graph.outputs))
+            for declared in tensors_of(config, side)
+            if has_spare_axis(declared, config, known[declared["name"]])
+        }
+        # Controls come with one number for each request.
+        for control in config.get("sequence_batching", {}).get("control_input", []):
+            if len(inputs[control["name"]].shape) == self._is_batched:
+                self._scalars.add(control["name"])
+        self._scattered = {
+            declared["name"]: (full_shape(declared, config), batch["source_input"][0])
+            for batch in config["batch_output"]
+            for declared in config["output"]
+            if declared["name"] in batch["target_name"]
+        }
+        self._defaults = graph.defaults.keys()
+        self._joins = self._is_batched
+        self._seconds_an_element = 0.0
+        self._checks_left = JOINED_RUNS_TO_CHECK if session.checks_joined_runs else 0
+
+    def answer(self, requests: Sequence[Request]) -> Sequence[Tensors | Exception]:
+        if len(requests) == 1 or not self._joins:
+            return list(map(self._alone, requests))
+        groups: dict[object, list[int]] = {}
+        for index, request in enumerate(requests):
+            groups.setdefault(self._compatibility(request), []).append(index)
+        answers: dict[int, Tensors | Exception] = {}
+        for indexes in (run for group in groups.values() for run in self._runs(group, requests)):
+            answers.update(
+                zip(indexes, self._together([requests[i] for i in indexes]), strict=True)
+            )
+        return [answers[index] for index in range(len(requests))]
+
+    def _runs(self, indexes: list[int], requests: Sequence[Request]) -> Iterator[list[int]]:
+        """A longer run saves no more overhead, and no longer fits the CPU's cache."""
+        seconds = self._seconds_an_element * _elements(requests[index] for index in indexes)
+        size = -(-len(indexes) // max(round(seconds / LONG_RUN_SECONDS), 1))
+        return (indexes[start : start + size] for start in range(0, len(indexes), size))
+
+    def _compatibility(self, request: Request) -> object:
+        """Requests with the same can be one run."""
+        if not self._defaults.isdisjoint(request.inputs):
+            return object()  # A replaced initializer would apply to the others too.
+        shapes = request.inputs.items()
+        return frozenset((n, () if n in self._ragged else array.shape[1:]) for n, array in shapes)
+
+    def _alone(self, request: Request) -> Tensors | Exception:
+        try:
+            return self._run([request])[0]
+        except (InvalidArgument, UnicodeDecodeError) as error:
+            return BadRequest(str(error))
+        # An exception that left `execute` would fail every request in the batch.
+        except Exception as error:
+            return error
+
+    def _together(self, requests: Sequence[Request]) -> Sequence[Tensors | Exception]:
+        # A check may have failed earlier in this batch.
+        if len(requests) == 1 or not self._joins:
+            return list(map(self._alone, requests))
+        try:
+            answers = self._run(requests)
+        except Exception:
+            # Halving finds a bad request, and keeps most of the others together.
+            half = len(requests) // 2
+            return [*self._together(requests[:half]), *self._together(requests[half:])]
+        return self._checked(requests, answers) if self._checks_left else answers
+
+    def _checked(
+        self, requests: Sequence[Request], joined: Sequence[Tensors]
+    ) -> Sequence[Tensors | Exception]:
+        """For a config that only guessed that the first dimension is a batch."""
+        first = requests[0].inputs
+        # Equal requests can hide that they affect each other.
+        self._checks_left -= any(
+            not np.array_equal(first[name], other.inputs[name])
+            for other in requests
+            for name in first
+        )
+        alone = list(map(self._alone, requests))
+        for own, shared in zip(alone, joined, strict=True):
+            if isinstance(own, Exception) or not all(_agree(own[n], shared[n]) for n in own):
+                self._warn("requests that share a run affect each other, so each now runs alone.")
+                self._joins = False
+                break
+        return alone
+
+    def _feed(self, requests: Sequence[Request]) -> Tensors:
+        feed = {}
+        for name, array in requests[0].inputs.items():
+            if name in self._ragged:
+                array = np.concatenate([request.inputs[name].ravel() for request in requests])
+            elif len(requests) > 1:
+                array = np.concatenate([request.inputs[name] for request in requests])
+            if array.dtype == object:
+                array = _map_strings(array, bytes.decode)
+            feed[name] = array.reshape(array.shape[:-1]) if name in self._scalars else array
+        for batch in self._config["batch_input"]:
+            sources = [request.inputs[batch["source_input"][0]] for request in requests]
+            description = onnx_ragged.describe(batch["kind"], batch["data_type"], sources)
+            feed |= dict.fromkeys(batch["target_name"], description)
+        return feed
+
+    def _split(
+        self, name: str, array: NDArray[Any], requests: Sequence[Request]
+    ) -> Sequence[NDArray[Any]]:
+        if array.dtype == object:
+            array = _map_strings(array, str.encode)
+        if name in self._scattered:
+            shape, source = self._scattered[name]
+            return onnx_ragged.scatter(array, shape, [r.inputs[source] for r in requests])
+        if array.ndim == 0 or (name in self._scalars and array.ndim == 1 and self._is_batched):
+            array = array[..., None]
+        if len(requests) == 1:
+            return [array]
+        pieces, start = [], 0
+        for request in requests:
+            end = start + len(next(iter(request.inputs.values())))
+            pieces.append(array[start:end])
+            start = end
+        if start != len(array):
+            raise ValueError(f"{name} has no row for each row of the inputs")
+        return pieces
+
+    def _run(self, requests: Sequence[Request]) -> list[Tensors]:
+        names = [n for n in self._outputs if any(n in r.wanted or not r.wanted for r in requests)]
+        feed, start = self._feed(requests), time.perf_counter()
+        results = self._session.runtime.run(names, feed, self._session.run_options)
+        self._seconds_an_element = (time.perf_counter() - start) / max(_elements(requests), 1)
+        answers: list[Tensors] = [{} for _ in requests]
+        for name, array in zip(names, results, strict=True):
+            if array is None:
+                raise ValueError(f"the optional output {name} is empty, which Triton cannot send")
+            pieces = self._split(name, array, requests)
+            for request, answer, piece in zip(requests, answers, pieces, strict=True):
+                if name in request.wanted or not request.wanted:
+                    answer[name] = piece
+        return answers

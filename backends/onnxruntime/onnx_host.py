@@ -1,0 +1,50 @@
+"""What the stub can find out about where it runs, which Triton's API does not say."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """In cores, for our cgroup and each above it, under either version of cgroups."""
+    mount = root / "sys/fs/cgroup"
+    for line in (root / "proc/self/cgroup").read_text(errors="replace").splitlines():
+        _, controllers, name = line.split(":", 2)
+        if controllers and "cpu" not in controllers.split(","):
+            continue
+        top = mount / "cpu" if controllers else mount
+        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        own = Path(name.lstrip("/"))
+        for group in (own, *own.parents):
+            with suppress(OSError, ValueError):  # "max" is no limit, and so is -1.
+                quota, period = " ".join((top / group / f).read_text() for f in files).split()
+                if int(quota) > 0:
+                    yield int(quota) / int(period)
+
+
+def _core_of(root: Path, cpu: int) -> str:
+    try:
+        return (root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list").read_text()
+    except OSError:
+        return str(cpu)
+
+
+def usable_cores(root: Path = Path("/")) -> int:
+    """ONNX Runtime counts the host's, and a container with that many threads is throttled."""
+    limits: list[float] = [len({_core_of(root, cpu) for cpu in os.sched_getaffinity(0)})]
+    with suppress(OSError):
+        limits += _quotas(root)
+    return max(math.floor(min(limits)), 1)
+
+
+def server_options() -> dict[str, str]:
+    """The server's --backend-config settings that apply to this backend."""
+    try:
+        line = Path(f"/proc/{os.getppid()}/cmdline").read_bytes().decode(errors="replace")
+    except OSError:
+        return {}
+    found = re.findall(r"\0--backend-config[=\0](onnxruntime,)?([\w.-]+)=([^\0]*)", line)
+    return {name: value for _, name, value in sorted(found, key=lambda match: match[0])}
