@@ -1,3 +1,3 @@
-from triton_runtime.cli import main
+from triton_runtime.cli.group import main
 
 main(prog_name="triton-runtime")

@@ -5,13 +5,16 @@ import re
 from support import CHECKOUT
 
 PACKAGE = CHECKOUT / "python/triton_runtime"
-GROUND = {"errors", "files", "process", "protocol", "redaction", "settings"}
+GROUND = {"errors", "files", "merging", "process", "protocol", "redaction", "settings"}
 PARTS = {"client", "fetch", "gateway", "host", "repository", "sources", "store", "supervisor"}
-JOBS = {"assembly", "check", "manage", "pin", "preflight", "resolve", "serve", "status", "talk"}
+PARTS |= {"images"}
+JOBS = {"assembly", "check", "director", "manage", "pin", "preflight", "resolve", "serve"}
+JOBS |= {"bundle", "status", "talk"}
 MAY_IMPORT = {
     **dict.fromkeys(GROUND | {"__init__"}, GROUND),
     **dict.fromkeys(PARTS | JOBS, GROUND | PARTS),
     "serve": GROUND | PARTS | {"preflight"},
+    "bundle": GROUND | PARTS | {"__version__"},
     "demo": GROUND | PARTS | JOBS,
     "cli": GROUND | PARTS | JOBS | {"demo", "__version__"},
     "__main__": {"cli"},

@@ -7,7 +7,7 @@ from triton_runtime.assembly.discover import discover
 from triton_runtime.assembly.wheel_backend import python_backend_from_wheel
 from triton_runtime.errors import Error, Problems
 from triton_runtime.files import require_plain_name
-from triton_runtime.host.installation import STUB, Installation
+from triton_runtime.host.installation import STUB, Installation, backends_in
 from triton_runtime.store.shelf import Content, Copy, Link, Shelf, Tree, mirror
 
 log = logging.getLogger(__name__)
@@ -49,14 +49,14 @@ def assemble_backends(installation: Installation) -> Path:
     """Return the backend directory. Nothing changes if any backend is at fault."""
     shelf = Shelf(installation.assembled_backends)
     with shelf.lock():
-        sources = discover(installation.backend_sources, _is_backend, shelf)
+        sources = discover(installation.backend_sources, _is_backend, shelf, backends_in)
         contents = {name: _compiled(path) for name, path in sources.items() if _libraries(path)}
         if "python" not in contents and installation.wheel:
             contents["python"] = python_backend_from_wheel(installation.wheel)
         problems = Problems()
         for name, source in sources.items():
             with problems.gather():
-                require_plain_name(source.name, repr(str(source)))
+                require_plain_name(name, repr(str(source)))
                 if name not in contents:
                     python = contents.get("python")
                     contents[name] = _python_based(source, python, shelf.directory / "python")

@@ -6,7 +6,7 @@ from pathlib import Path
 from triton_runtime.assembly import weights
 from triton_runtime.assembly.discover import discover
 from triton_runtime.errors import Problems
-from triton_runtime.files import require_plain_name
+from triton_runtime.files import names_in, require_plain_name
 from triton_runtime.host.installation import Installation
 from triton_runtime.repository import template
 from triton_runtime.settings import Engine, load
@@ -19,11 +19,8 @@ ON_REQUEST = "gpu"
 
 
 def _is_model(path: Path) -> bool:
-    names = [entry.name for entry in path.iterdir()]
-    if any(
-        name in ("config.pbtxt", template.TEMPLATE, weights.DEFAULTS) or name[0].isdigit()
-        for name in names
-    ):
+    signs = ("config.pbtxt", template.TEMPLATE, weights.DEFAULTS)
+    if any(name in signs or name[0].isdigit() for name in names_in(path)):
         return True
     # Some packages keep their weights in a Hugging Face cache beside the model.
     if path.name not in ("hub", ON_REQUEST):
@@ -39,11 +36,12 @@ def _tree(source: Path, backends: Path) -> Tree:
     return tree
 
 
-def _content(source: Path, installation: Installation, shelf: Shelf, engine: Engine) -> Content:
-    backends = installation.settings.backend_directory or installation.assembled_backends
+def _content(
+    source: Path, is_packaged: bool, backends: Path, shelf: Shelf, engine: Engine
+) -> Content:
     if weights.is_weights_only(source):
         return weights.servable(source, _tree(source, backends), engine)
-    if source.parent == installation.packaged_models or (source / template.TEMPLATE).exists():
+    if is_packaged or (source / template.TEMPLATE).exists():
         return _tree(source, backends)
     # A project's model is linked whole, so that edits to it are live.
     name, whole = source.name, source.resolve()
@@ -61,6 +59,7 @@ def assemble_models(
     engine = engine or load(Engine, {})
     shelf = Shelf(installation.assembled_models)
     parents = [installation.packaged_models, *(root / "models" for root in installation.projects)]
+    backends = installation.settings.backend_directory or installation.assembled_backends
     optional = [parent / ON_REQUEST for parent in parents[1:]]
 
     def qualifies(path: Path) -> bool:
@@ -71,7 +70,9 @@ def assemble_models(
         for name, source in discover(parents + optional, qualifies, shelf).items():
             with problems.gather():
                 require_plain_name(source.name, repr(str(source)))
-                contents[name] = _content(source, installation, shelf, engine)
+                contents[name] = _content(
+                    source, source.parent == parents[0], backends, shelf, engine
+                )
         problems.raise_any()
         shelf.sync(contents)
     return shelf.directory

@@ -4,7 +4,6 @@ import json
 from pathlib import Path
 
 from triton_runtime.errors import Error
-from triton_runtime.fetch.configs import VLLM_CONFIG
 from triton_runtime.files import read_text
 from triton_runtime.settings import Engine
 from triton_runtime.store.shelf import Directory, File, Link, Tree
@@ -28,6 +27,8 @@ def _defaults(file: Path) -> dict[str, object]:
 
 
 def servable(source: Path, tree: Tree, settings: Engine) -> Tree:
+    from triton_runtime.fetch.configs import VLLM_CONFIG  # Slow, and few activations need it.
+
     if not (weights := source / "weights").is_dir():
         raise Error(f"{source} has {DEFAULTS} and no weights/. Add them, or write 1/model.json.")
     arguments = _defaults(source / DEFAULTS) | {"model": "./weights"} | settings.arguments

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import click
 
-from triton_runtime.cli.context import Command, find_installation
+from triton_runtime.cli.context import Command
+from triton_runtime.cli.edge import find_installation
 from triton_runtime.repository.target import OLDEST, Version, parse_version
 
 

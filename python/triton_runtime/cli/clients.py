@@ -11,7 +11,10 @@ from typing import TYPE_CHECKING
 import click
 
 from triton_runtime import settings
-from triton_runtime.cli.context import HELP_FLAGS, Command, find_store, log
+from triton_runtime.cli.context import HELP_FLAGS, Command, director_client, find_store
+from triton_runtime.cli.director import json_option
+from triton_runtime.cli.director import status as director_status
+from triton_runtime.cli.edge import log
 from triton_runtime.cli.status import status
 from triton_runtime.errors import Error, Problems
 
@@ -33,6 +36,8 @@ def _client(protocol: str) -> "Client":
     from triton_runtime.host import admin_key
     from triton_runtime.host.ports import endpoint_of
 
+    if settings.load(settings.Director, os.environ).url:
+        return director_client(SECONDS)
     listening = settings.load(settings.Listening, os.environ)
     if protocol == "openai":
         keys = {"Authorization": f"Bearer {listening.openai_key}"} if listening.openai_key else {}
@@ -134,12 +139,18 @@ def chat(
 def test(context: click.Context) -> None:
     """Try a running server. With no command, run health and then smoke."""
     if context.invoked_subcommand is None:
-        for command in (status, smoke):
+        for command in (health, smoke):
             with command.make_context(command.name, [], context) as own:
                 command.invoke(own)
 
 
-test.add_command(status, "health")
+@test.command("health", cls=Command)
+@json_option
+@click.pass_context
+def health(context: click.Context, as_json: bool) -> None:
+    """Show the server or director and its models. Exits 1 unless all of them can answer."""
+    has_director = settings.load(settings.Director, os.environ).url
+    context.invoke(director_status if has_director else status, as_json=as_json)
 
 
 @test.command("smoke", cls=Command)

@@ -2,13 +2,13 @@
 
 import json
 import os
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from triton_runtime import settings
-from triton_runtime.cli.context import HELP_FLAGS, Command, find_judge, find_store, log
+from triton_runtime.cli.context import HELP_FLAGS, Command, environment_for, find_judge, find_store
+from triton_runtime.cli.edge import log
 from triton_runtime.files import size_text
 
 if TYPE_CHECKING:
@@ -50,10 +50,7 @@ def add(name: str, source: str, as_json: bool) -> None:
     from triton_runtime.fetch.install import Installer, Request
     from triton_runtime.sources.origin import Origin
 
-    store, judge = find_store(), find_judge()
-    if settings.load(settings.ModelChoice, os.environ).model not in (None, name):
-        # These two describe TRITON_MODEL.
-        judge = replace(judge, settings=replace(judge.settings, backend=None, sha256=None))
+    store, judge = find_store(), find_judge(environment_for(name))
     request = Request(name, Origin.parse(source), is_add=True)
     network = settings.load(settings.Network, os.environ)
     with store.working_on(name) as scratch:

@@ -9,7 +9,8 @@ from pathlib import Path
 import click
 
 from triton_runtime import process, settings
-from triton_runtime.cli.context import StartingCommand, find_installation
+from triton_runtime.cli.context import StartingCommand
+from triton_runtime.cli.edge import find_installation
 from triton_runtime.errors import Error
 from triton_runtime.host.installation import Installation
 

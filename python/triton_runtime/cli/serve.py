@@ -3,21 +3,20 @@
 import gc
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from triton_runtime import settings
-from triton_runtime.cli.context import (
-    Command,
-    StartingCommand,
-    find_installation,
-    find_store,
-    warn_of_misspellings,
-)
+from triton_runtime.cli.context import Command, StartingCommand, find_store
+from triton_runtime.cli.edge import find_installation, warn_of_misspellings
 from triton_runtime.cli.preflight import JSON_AND_COMMAND
 from triton_runtime.errors import Error, Problems
+
+if TYPE_CHECKING:
+    from triton_runtime.serve.plan import Request
 
 GROUPS = (
     *(settings.General, settings.ModelChoice, settings.Publishing, settings.Listening),
@@ -38,6 +37,51 @@ def resolved_environment() -> Mapping[str, str]:
     return environment
 
 
+@click.command("exec", cls=Command, context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, required=True)
+def with_driver(command: tuple[str, ...]) -> None:
+    """Run a packaged program, such as trtexec, where it can see the host's NVIDIA driver."""
+    from triton_runtime import process
+    from triton_runtime.host import driver
+    from triton_runtime.serve.command import server_environment
+
+    installation = find_installation()
+    libraries = driver.find_libraries(settings.load(settings.Gpus, os.environ).library_path)
+    if not libraries:
+        raise Error("this host has no NVIDIA driver. Run this on the one that will serve.")
+    search = {"PATH": f"{installation.packages}/bin:{os.environ.get('PATH', os.defpath)}"}
+    program = process.find_program(command[0], search, "the program")
+    exposed = driver.expose(libraries, installation.cache())
+    environment = server_environment(os.environ, None, exposed)
+    process.Command([program, *command[1:]], environment).replace_this_process()
+
+
+def serving_request(
+    environment: Mapping[str, str], extra: Sequence[str] = (), is_dry_run: bool = False
+) -> "Request":
+    from triton_runtime.assembly.backends import backends_to_serve
+    from triton_runtime.serve.plan import Request
+    from triton_runtime.store.selection import select
+
+    installation = find_installation(environment)
+    return Request(
+        listening=settings.load(settings.Listening, environment),
+        access=settings.load(settings.Access, environment),
+        server=settings.load(settings.Server, environment),
+        starting=settings.load(settings.Starting, environment),
+        preflight=settings.load(settings.Preflight, environment),
+        gpus=settings.load(settings.Gpus, environment),
+        gateway=settings.load(settings.Gateway, environment),
+        installation=installation,
+        selection=select(settings.load(settings.ModelChoice, environment), installation),
+        backends=backends_to_serve(installation),
+        store=find_store(environment).root,
+        environment=environment,
+        extra=extra,
+        is_dry_run=is_dry_run,
+    )
+
+
 def _ourselves() -> list[str]:
     launcher = Path(sys.argv[0]).resolve().with_name("triton-runtime")
     return [str(launcher)] if launcher.is_file() else [sys.executable, "-m", "triton_runtime"]
@@ -50,10 +94,8 @@ def _ourselves() -> list[str]:
 def serve(dry_run: bool, print_cmd: bool, extra: tuple[str, ...]) -> None:
     """Check the resolved repository and the host, and become tritonserver."""
     gc.disable()  # This process is short-lived, and collections slow its imports.
-    from triton_runtime.assembly.backends import backends_to_serve
-    from triton_runtime.serve.plan import Request, make_plan
+    from triton_runtime.serve.plan import make_plan
     from triton_runtime.serve.start import log_summary, start
-    from triton_runtime.store.selection import select
 
     problems = Problems()
     environment: Mapping[str, str] = os.environ
@@ -63,34 +105,18 @@ def serve(dry_run: bool, print_cmd: bool, extra: tuple[str, ...]) -> None:
         settings.check_all(GROUPS, environment)
     problems.raise_any()
 
-    installation, store = find_installation(environment), find_store(environment)
     starting = settings.load(settings.Starting, environment)
     preflight = settings.load(settings.Preflight, environment)
     if starting.preflight and preflight.as_json and not dry_run:
         raise Error(JSON_AND_COMMAND)
-    request = Request(
-        listening=settings.load(settings.Listening, environment),
-        access=settings.load(settings.Access, environment),
-        server=settings.load(settings.Server, environment),
-        starting=starting,
-        preflight=preflight,
-        gpus=settings.load(settings.Gpus, environment),
-        gateway=settings.load(settings.Gateway, environment),
-        installation=installation,
-        selection=select(settings.load(settings.ModelChoice, environment), installation),
-        backends=backends_to_serve(installation),
-        store=store.root,
-        environment=environment,
-        extra=extra,
-        is_dry_run=dry_run,
-    )
+    request = serving_request(environment, extra, dry_run)
     plan = make_plan(request)
     if starting.log_config:
         log_summary(request, plan)
     if dry_run or print_cmd or (preflight.print_command and not starting.preflight_program):
         click.echo(os.fsencode(str(plan.command)), err=not dry_run)
     if not dry_run:
-        start(request, plan, store, _ourselves())
+        start(request, plan, find_store(environment), _ourselves())
 
 
 @click.command("supervise", cls=Command, hidden=True)

@@ -9,7 +9,8 @@ from contextlib import suppress
 import click
 
 from triton_runtime import settings
-from triton_runtime.cli.context import Command, find_installation, find_store
+from triton_runtime.cli.context import Command, find_store
+from triton_runtime.cli.edge import find_installation
 from triton_runtime.cli.serve import resolved_environment
 from triton_runtime.errors import Error
 
@@ -18,7 +19,8 @@ GROUPS = (settings.ModelChoice, settings.Listening, settings.Access, settings.Se
 
 @click.command("status", cls=Command, reads=GROUPS)
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-def status(as_json: bool) -> None:
+@click.option("--live", is_flag=True, help="Exit 1 only if no server is up or starting.")
+def status(as_json: bool, live: bool) -> None:
     """Show the server and its models. Exits 1 unless every expected model can answer."""
     from triton_runtime.status import Inquiry
     from triton_runtime.status.report import as_fields, as_text
@@ -36,5 +38,5 @@ def status(as_json: bool) -> None:
         find_store(environment),
     ).run()
     click.echo(json.dumps(as_fields(found), indent=2) if as_json else as_text(found))
-    if not found.is_healthy:
+    if not (found.is_alive if live else found.is_healthy):
         sys.exit(1)

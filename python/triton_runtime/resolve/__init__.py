@@ -1,13 +1,14 @@
 """Find the selected model, check it, and write the env file and the provenance."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from triton_runtime.errors import Error
-from triton_runtime.fetch.accept import Judge
-from triton_runtime.files import locked
-from triton_runtime.host.installation import Installation
+from triton_runtime.fetch.accept import Accepted, Judge
+from triton_runtime.files import locked, write_atomically
+from triton_runtime.host.installation import PROVENANCE, Installation
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.rules.backends import label
 from triton_runtime.resolve.search import Found, Search
@@ -22,12 +23,9 @@ from triton_runtime.store.selection import Selection, select
 log = logging.getLogger(__name__)
 
 
-def _record(selection: Selection, found: Found, models: Sequence[Model]) -> None:
-    resolved = found.repository / (selection.model or "")
-    backends = sorted({label(model) for model in models})
-    versions = sorted({version for model in models for version in model.versions})
-    generation = found.generation
-    Provenance(
+def _provenance(search: Search, name: str, found: Found, models: Sequence[Model]) -> Provenance:
+    resolved, generation = found.repository / name, found.generation
+    provenance = Provenance(
         source=found.source,
         source_identity=generation.origin.identity if generation else str(resolved),
         requested_revision=generation.origin.revision if generation else None,
@@ -36,16 +34,24 @@ def _record(selection: Selection, found: Found, models: Sequence[Model]) -> None
         local_manifest_sha=found.accepted.sha256 if found.accepted else None,
         resolved_repository=str(found.repository),
         resolved_path=str(resolved),
-        backends_detected=backends,
-        versions=versions,
-    ).write(selection.state_file(".provenance.json"))
+        backends_detected=sorted({label(model) for model in models}),
+        versions=sorted({version for model in models for version in model.versions}),
+    )
+    if found.source != "flox":
+        return provenance
+    return provenance.continuing(search.installation.packages / PROVENANCE / f"{name}.json")
+
+
+def _record(search: Search, selection: Selection, found: Found, models: Sequence[Model]) -> None:
+    provenance = _provenance(search, selection.model or "", found, models)
+    write_atomically(selection.state_file(".provenance.json"), provenance.encode())
     variables = {
         "TRITON_MODEL": selection.model or "",
         "TRITON_MODEL_REPOSITORY": str(found.repository),
-        "_TRITON_RESOLVED_PATH": str(resolved),
+        "_TRITON_RESOLVED_PATH": provenance.resolved_path,
         "_TRITON_RESOLVED_VIA": found.source,
-        "_TRITON_BACKENDS_DETECTED": ",".join(backends),
-        "_TRITON_VERSIONS": ",".join(map(str, versions)),
+        "_TRITON_BACKENDS_DETECTED": ",".join(provenance.backends_detected),
+        "_TRITON_VERSIONS": ",".join(map(str, provenance.versions)),
     }
     envfile.write(selection.env_file, variables)
     names = ", ".join(model.name for model in models)
@@ -65,24 +71,44 @@ def _every_model(search: Search, repository: Path) -> list[Model]:
     return models
 
 
-def resolve(
+def search_for(
     choice: ModelChoice,
     installation: Installation,
     store: ModelStore,
     judge: Judge,
     network: Network,
-) -> Path:
-    """Return the env file's path. On failure, an earlier env file stays as it was."""
-    selection = select(choice, installation)
-    search = Search(
-        choice, installation, store, judge, Updater(store, judge, network, choice.sources)
-    )
+) -> Search:
+    updater = Updater(store, judge, network, choice.sources)
+    return Search(choice, installation, store, judge, updater)
+
+
+@contextmanager
+def _selected(search: Search) -> Iterator[Selection]:
+    selection = select(search.choice, search.installation)
     selection.repository.mkdir(parents=True, exist_ok=True)
-    with locked(selection.state_file(".lock"), store.settings.lock_timeout):
+    with locked(selection.state_file(".lock"), search.store.settings.lock_timeout):
+        yield selection
+
+
+def _find(search: Search, selection: Selection, name: str) -> Found:
+    return search.find(name, Digests(selection.state_file(".digests.json")))
+
+
+def find_model(search: Search, name: str) -> tuple[Accepted, Provenance]:
+    """What `resolve` would choose, without making it what the next server serves."""
+    with _selected(search) as selection:
+        found = _find(search, selection, name)
+    assert found.accepted
+    return found.accepted, _provenance(search, name, found, [found.accepted.model])
+
+
+def resolve(search: Search) -> Path:
+    """Return the env file's path. On failure, an earlier env file stays as it was."""
+    with _selected(search) as selection:
         if selection.model:
-            found = search.find(selection.model, Digests(selection.state_file(".digests.json")))
-            _record(selection, found, [found.accepted.model] if found.accepted else [])
+            found = _find(search, selection, selection.model)
+            _record(search, selection, found, [found.accepted.model] if found.accepted else [])
         else:
             models = _every_model(search, selection.repository)
-            _record(selection, Found("local", selection.repository), models)
+            _record(search, selection, Found("local", selection.repository), models)
     return selection.env_file

@@ -1,0 +1,49 @@
+"""`triton-setup-backends` and `triton-setup-models`, which run at every activation."""
+
+import gc
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from triton_runtime import settings
+from triton_runtime.cli.edge import find_installation, log, running, warn_of_misspellings
+
+
+def backends() -> Path:
+    from triton_runtime.assembly.backends import assemble_backends
+
+    installation = find_installation()
+    directory = assemble_backends(installation)
+    if not any(directory.iterdir()):
+        installation.server()  # A missing server is the likelier cause, and says what to do.
+        log.warning("no backends are installed in %s.", installation.packages)
+    return directory
+
+
+def models(chosen: str | None = None) -> Path:
+    from triton_runtime.assembly.models import assemble_models
+
+    chosen = chosen or settings.load(settings.ModelChoice, os.environ).model
+    return assemble_models(find_installation(), settings.load(settings.Engine, os.environ), chosen)
+
+
+def _run(assemble: Callable[[], Path], command: str) -> None:
+    if sys.argv[1:]:
+        from triton_runtime.cli.group import main
+
+        main.commands[command]()  # It has the help, and says that it takes nothing else.
+    # Looking for garbage, now and at the exit, would free nothing and take a tenth of the run.
+    gc.disable()
+    gc.freeze()
+    with running():
+        warn_of_misspellings(os.environ)
+        sys.stdout.buffer.write(os.fsencode(assemble()) + b"\n")
+
+
+def setup_backends() -> None:
+    _run(backends, "setup-backends")
+
+
+def setup_models() -> None:
+    _run(models, "setup-models")
