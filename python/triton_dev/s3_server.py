@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from triton_dev import environments
 from triton_runtime.errors import Error
-from triton_runtime.host.ports import free_ports
+from triton_runtime.host.ports import Endpoint, free_ports
 from triton_runtime.process import Command
 
 ACCESS_KEY, SECRET_KEY = "dummy-access-key", "dummy-secret-key"
@@ -25,11 +24,6 @@ PORT_FLAGS = [
     for service in ("s3", "master", "volume", "filer")
     for protocol in ("", ".grpc")
 ]
-
-
-def _is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 @contextmanager
@@ -55,7 +49,7 @@ def running(directory: Path) -> Iterator[dict[str, str]]:
     # It takes 30 s to obey SIGTERM.
     with log.open("wb") as file, command.running(file, grace=0) as server:
         deadline = time.monotonic() + START_SECONDS
-        while not _is_listening(ports[0]):
+        while not Endpoint.at("http", "127.0.0.1", ports[0]).listeners():
             if server.poll() is not None or time.monotonic() > deadline:
                 raise Error(f"SeaweedFS did not start:\n{log.read_text()[-2000:]}")
             time.sleep(0.1)

@@ -8,15 +8,31 @@ from dataclasses import asdict
 from pathlib import Path
 
 from triton_dev import CACHE, build, script
-from triton_dev.bench import check, download, llm, serving
+from triton_dev.bench import (
+    activation,
+    bundle,
+    chart,
+    check,
+    director,
+    download,
+    llm,
+    serving,
+    throughput,
+)
 from triton_dev.nix import Store
 
 SUBJECTS = {
+    "activation": activation.results,
+    "bundle": bundle.results,
     "check": check.results,
+    "director": director.results,
     "download": download.results,
     "large": download.large_results,
     "llm": llm.results,
     "serving": serving.results,
+    "throughput": throughput.results,
+    "image": throughput.image_results,
+    "soak": throughput.soak_results,
 }
 
 
@@ -24,6 +40,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
     parser.add_argument("--only", action="append", choices=SUBJECTS, help="measure only this")
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    parser.add_argument("--chart", type=Path, metavar="SVG", help="draw the throughputs here")
     options, store = parser.parse_args(), Store()
     store.require_usable()
     prefix = Path(build.build(store, build.instantiate(store, "triton-env"), CACHE / "roots/bench"))
@@ -34,6 +51,8 @@ def main() -> None:
                 results.append(found)
                 if not options.json:
                     print(found, flush=True)
+    if options.chart:
+        options.chart.write_text(chart.draw(results))
     if options.json:
         print(json.dumps(list(map(asdict, results)), indent=2))
     sys.exit(any(found.is_missed for found in results))

@@ -23,12 +23,16 @@ class Result:
     most: float
     limit: float | None
     """None for a figure that is shown only for comparison."""
+    floor: float | None = None
+    """The limit, where more is better."""
 
     @classmethod
-    def of(cls, name: str, limit: float | None, samples: Sequence[float]) -> "Result":
+    def of(
+        cls, name: str, limit: float | None, samples: Sequence[float], floor: float | None = None
+    ) -> "Result":
         figures = (statistics.median(samples), min(samples), max(samples))
         median, least, most = (round(figure, 2) for figure in figures)
-        return cls(name, median, least, most, limit)
+        return cls(name, median, least, most, limit, floor)
 
     @classmethod
     def repeating(cls, name: str, limit: float, measure: Callable[[], float]) -> "Result":
@@ -36,10 +40,12 @@ class Result:
 
     @property
     def is_missed(self) -> bool:
-        return self.limit is not None and self.median > self.limit
+        is_over = self.limit is not None and self.median > self.limit
+        return is_over or (self.floor is not None and self.median < self.floor)
 
     def __str__(self) -> str:
         limit = "" if self.limit is None else f", limit {self.limit}"
+        limit += "" if self.floor is None else f", at least {self.floor}"
         return (
             f"{self.name}: {self.median} ({self.least} to {self.most}){limit}"
             + ", MISSED" * self.is_missed
@@ -72,6 +78,10 @@ def cost_of(command: Command) -> Cost:
 def children_of(pid: int) -> list[int]:
     lists = Path(f"/proc/{pid}/task").glob("*/children")
     return [int(child) for listed in lists for child in listed.read_text().split()]
+
+
+def peak_mib(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 def resident_mib(pid: int) -> float:

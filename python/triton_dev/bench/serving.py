@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from triton_dev import environments, pins
 from triton_dev.bench.measure import ROUNDS, Result, children_of, resident_mib
@@ -80,15 +81,17 @@ class Servers:
             flags += [f"--{protocol}-address=127.0.0.1", f"--{protocol}-port={port}"]
         return self.command(self.prefix / "bin/tritonserver", *flags, *more)
 
-    def mlserver(self, **tuning: int) -> Command:
+    def mlserver(self, name: str = MODEL, file: Path | None = None, **tuning: Any) -> Command:
+        """`tuning` has the server's settings, and under `model` the model's."""
         root = Path(tempfile.mkdtemp(dir=self.scratch))
         shutil.copy(HERE / "mlserver_runtime.py", root)
         ports = dict(zip(("http_port", "grpc_port", "metrics_port"), self.ports, strict=True))
-        own = {"host": "127.0.0.1", "metrics_dir": f"{root}/metrics", **tuning}
+        model = {"name": name, "implementation": "mlserver_runtime.Onnx", **tuning.pop("model", {})}
+        # Its default logs every request, which would slow it.
+        own = {"debug": False, "host": "127.0.0.1", "metrics_dir": f"{root}/metrics", **tuning}
         (root / "settings.json").write_text(json.dumps(own | ports))
-        model = {"name": MODEL, "implementation": "mlserver_runtime.Onnx"}
         (root / "model-settings.json").write_text(
-            json.dumps({**model, "parameters": {"uri": str(self.weights)}})
+            json.dumps({**model, "parameters": {"uri": str(file or self.weights)}})
         )
         return self.command(self.mlserver_venv / "bin/mlserver", "start", root)
 

@@ -1,0 +1,93 @@
+"""Keeping a server busy, from a client that takes little of the CPU that the two share."""
+
+import itertools
+import json
+import math
+import re
+import selectors
+import socket
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from triton_runtime.errors import Error
+from triton_runtime.process import Child
+
+START_SECONDS = 180
+TOLERANCE = 1e-3
+LENGTH = re.compile(rb"(?i)\r\ncontent-length: *(\d+)")
+
+
+@dataclass(frozen=True)
+class Post:
+    route: str
+    body: bytes
+    right: Sequence[float]
+    """The first output's elements."""
+
+    @cached_property
+    def wire(self) -> bytes:
+        headers = (
+            f"Host: bench\r\nContent-Type: application/json\r\nContent-Length: {len(self.body)}"
+        )
+        return f"POST {self.route} HTTP/1.1\r\n{headers}\r\n\r\n".encode() + self.body
+
+    def require_right(self, answer: bytes) -> None:
+        found = json.loads(answer).get("outputs", [{"data": []}])[0]["data"]
+        limit = TOLERANCE * math.hypot(*self.right)
+        if len(found) != len(self.right) or not math.dist(found, self.right) <= limit:
+            raise Error(f"{self.route} gave a wrong answer: {answer[:300]!r}")
+
+
+def wait_for(is_ready: Callable[[], bool], server: Child, log: Path) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while not is_ready():
+        if server.poll() is not None or time.monotonic() > deadline:
+            raise Error(f"a server did not start:\n{log.read_text()}")
+        time.sleep(0.1)
+
+
+def _body(received: bytes) -> bytes | None:
+    """None until all of it has come."""
+    head, gap, body = received.partition(b"\r\n\r\n")
+    length = LENGTH.search(head)
+    return body if gap and length and len(body) >= int(length[1]) else None
+
+
+def requests_a_second(port: int, posts: Sequence[Post], concurrency: int, seconds: float) -> float:
+    """Every answer is checked, once the clock has stopped."""
+    turns, answers = itertools.cycle(posts), list[tuple[Post, bytes]]()
+    with ExitStack() as held:
+        selector = held.enter_context(selectors.DefaultSelector())
+        pending: dict[socket.socket, tuple[Post, bytes]] = {}
+
+        def send(connection: socket.socket) -> None:
+            pending[connection] = (post := next(turns), b"")
+            connection.sendall(post.wire)
+
+        start = time.perf_counter()
+        for _ in range(concurrency):
+            connection = held.enter_context(socket.create_connection(("127.0.0.1", port)))
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            selector.register(connection, selectors.EVENT_READ, connection)
+            send(connection)
+        while pending:
+            if not (ready := selector.select(START_SECONDS)):
+                raise Error(f"port {port} stopped answering.")
+            for connection in (key.data for key, _ in ready):
+                if not (piece := connection.recv(2**18)):
+                    raise Error(f"port {port} hung up.")
+                post, received = pending.pop(connection)
+                if (body := _body(received := received + piece)) is None:
+                    pending[connection] = post, received
+                else:
+                    answers.append((post, body))
+                    if time.perf_counter() < start + seconds:
+                        send(connection)
+        taken = time.perf_counter() - start
+    for post, body in answers:
+        post.require_right(body)
+    return len(answers) / taken
