@@ -7,6 +7,7 @@ from typing import Any
 from triton_build.components import record
 from triton_build.elf import Toolchain, patch, point, read
 from triton_build.job import BuildError, run
+from triton_build.loader import LOADER
 from triton_build.tree import link
 
 
@@ -32,7 +33,7 @@ def build(
         return _inside(Path(others.get(place["group"], out)), place["path"])
 
     shared = Path(runtime, "lib")
-    tools = Toolchain(toolchain["patchelf"], str(shared / "ld-linux-x86-64.so.2"), [])
+    tools = Toolchain(toolchain["patchelf"], str(shared / LOADER), [])
     for path, file in files.items():
         (target := _inside(out, path)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file["source"], target)

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from triton_runtime import settings
-from triton_runtime.cli.context import HELP_FLAGS, Command, director_client, find_store
-from triton_runtime.cli.director import json_option
+from triton_runtime.cli.context import HELP_FLAGS, Command, director_client, find_store, json_flag
 from triton_runtime.cli.director import status as director_status
 from triton_runtime.cli.edge import log
 from triton_runtime.cli.status import status
@@ -145,7 +144,7 @@ def test(context: click.Context) -> None:
 
 
 @test.command("health", cls=Command)
-@json_option
+@json_flag
 @click.pass_context
 def health(context: click.Context, as_json: bool) -> None:
     """Show the server or director and its models. Exits 1 unless all of them can answer."""
@@ -176,7 +175,7 @@ def smoke(model: str | None, text: str | None) -> None:
 @input_option
 @click.option("-n", "count", type=POSITIVE, default=100, show_default=True, help="Requests.")
 @click.option("--concurrent", type=click.IntRange(1, 1024), default=1, show_default=True)
-@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@json_flag
 def bench(model: str | None, text: str | None, count: int, concurrent: int, as_json: bool) -> None:
     """Measure a model's throughput and latency. Exits 1 if a request fails."""
     from triton_runtime.talk.load import measure

@@ -9,6 +9,7 @@ import click
 from triton_runtime import settings
 from triton_runtime.cli import edge
 from triton_runtime.cli.edge import find_installation
+from triton_runtime.settings.director import DEFAULT_ADDRESS
 
 if TYPE_CHECKING:
     from triton_runtime.client import Client
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from triton_runtime.store.models import ModelStore
 
 HELP_FLAGS = {"help_option_names": ["-h", "--help"]}
+json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
 class Command(click.Command):
@@ -75,7 +77,7 @@ def director_client(seconds: float = 60) -> "Client":
     if key := settings.load(settings.Listening, os.environ).openai_key:
         keys["Authorization"] = f"Bearer {key}"
     url = settings.load(settings.Director, os.environ).url
-    return Client.at(url or "http://127.0.0.1:7990", seconds, keys)
+    return Client.at(url or f"http://{DEFAULT_ADDRESS}", seconds, keys)
 
 
 def find_judge(environment: Mapping[str, str] = os.environ) -> "Judge":

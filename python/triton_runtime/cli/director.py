@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import click
 
 from triton_runtime import settings
-from triton_runtime.cli.context import HELP_FLAGS, Command, director_client
+from triton_runtime.cli.context import HELP_FLAGS, Command, director_client, json_flag
 from triton_runtime.cli.edge import find_installation, log, warn_of_misspellings
 from triton_runtime.cli.serve import GROUPS, serving_request
 
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from triton_runtime.host.gpus import Gpu
 
 file_argument = click.argument("file", type=click.Path(path_type=Path))
-json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
 def _ourselves() -> list[str]:
@@ -181,7 +180,7 @@ def _change(action: str, profile: str, as_json: bool, **parameters: object) -> N
 @director.command(cls=Command)
 @click.argument("profile")
 @click.option("--skip-memory-check", is_flag=True, help="For weights that shrink as they load.")
-@json_option
+@json_flag
 def load(profile: str, skip_memory_check: bool, as_json: bool) -> None:
     """Load a profile's models, and return when all of them can answer."""
     from triton_runtime.director.remote import verify
@@ -193,14 +192,14 @@ def load(profile: str, skip_memory_check: bool, as_json: bool) -> None:
 
 @director.command(cls=Command)
 @click.argument("profile")
-@json_option
+@json_flag
 def unload(profile: str, as_json: bool) -> None:
     """Unload those of a profile's models that nothing else needs, and return when they are gone."""
     _change("unload", profile, as_json)
 
 
 @director.command(cls=Command)
-@json_option
+@json_flag
 def status(as_json: bool) -> None:
     """Show the instances and their models. Exits 1 unless all of them can answer."""
     from triton_runtime.director.remote import status_lines

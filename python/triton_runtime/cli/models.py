@@ -7,14 +7,19 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from triton_runtime import settings
-from triton_runtime.cli.context import HELP_FLAGS, Command, environment_for, find_judge, find_store
+from triton_runtime.cli.context import (
+    HELP_FLAGS,
+    Command,
+    environment_for,
+    find_judge,
+    find_store,
+    json_flag,
+)
 from triton_runtime.cli.edge import log
 from triton_runtime.files import size_text
 
 if TYPE_CHECKING:
     from triton_runtime.store.models import ModelStore
-
-json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
 def _echo(text: str) -> None:

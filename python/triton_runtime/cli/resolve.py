@@ -30,7 +30,8 @@ def setup_backends() -> None:
 
 
 def prepare_search(environment: Mapping[str, str]) -> "Search":
-    from triton_runtime.resolve import search_for
+    from triton_runtime.resolve.search import Search
+    from triton_runtime.resolve.updater import Updater
 
     settings.check_all(RESOLVING, environment)
     choice, installation = settings.load(settings.ModelChoice, environment), find_installation()
@@ -38,7 +39,9 @@ def prepare_search(environment: Mapping[str, str]) -> "Search":
     uses_assembly = choice.repository is None or "flox" in choice.sources
     if uses_assembly and installation.settings.flox_cache is None:
         activation.models(choice.model)  # Outside Flox no hook has done it.
-    return search_for(choice, installation, store, find_judge(environment), network)
+    judge = find_judge(environment)
+    updater = Updater(store, judge, network, choice.sources)
+    return Search(choice, installation, store, judge, updater)
 
 
 @click.command("setup-models", cls=Command)

@@ -9,7 +9,7 @@ from contextlib import suppress
 import click
 
 from triton_runtime import settings
-from triton_runtime.cli.context import Command, find_store
+from triton_runtime.cli.context import Command, find_store, json_flag
 from triton_runtime.cli.edge import find_installation
 from triton_runtime.cli.serve import resolved_environment
 from triton_runtime.errors import Error
@@ -18,7 +18,7 @@ GROUPS = (settings.ModelChoice, settings.Listening, settings.Access, settings.Se
 
 
 @click.command("status", cls=Command, reads=GROUPS)
-@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@json_flag
 @click.option("--live", is_flag=True, help="Exit 1 only if no server is up or starting.")
 def status(as_json: bool, live: bool) -> None:
     """Show the server and its models. Exits 1 unless every expected model can answer."""

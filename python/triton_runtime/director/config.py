@@ -13,12 +13,13 @@ from triton_runtime.director.toml_file import Key, Table, TomlFile, shown
 from triton_runtime.errors import Error, did_you_mean
 from triton_runtime.files import require_plain_name
 from triton_runtime.host.ports import Endpoint
+from triton_runtime.settings.director import DEFAULT_ADDRESS
 
 Placement = Mapping[str, Sequence[str]]
 """Models by instance."""
 
 FORMAT = 1
-FILE_NAME = "director.toml"
+FILE_NAME, DEFAULTS_FILE = "director.toml", "config/triton-defaults.env"
 FIRST_PORT, PORT_STEP = 8000, 10
 PROTOCOLS = ("http", "grpc", "metrics")
 # Such a name needs no escaping in a unit's name, a URL or a metric's label.
@@ -65,7 +66,7 @@ OPTIONS = {
         lambda value: isinstance(value, str) and value and not re.search(r"://|\0", value),
     ),
     "listen": Option(
-        "127.0.0.1:7990", 'an IP address and a port, as in "127.0.0.1:7990"', _address
+        DEFAULT_ADDRESS, f'an IP address and a port, as in "{DEFAULT_ADDRESS}"', _address
     ),
     "load_on_demand": Option(False, "true or false", lambda value: isinstance(value, bool)),
     "idle_seconds": _seconds(600),
@@ -135,7 +136,7 @@ class Config:
 
     @property
     def defaults_file(self) -> Path:
-        return self.file.parent / "config/triton-defaults.env"
+        return self.file.parent / DEFAULTS_FILE
 
     def instance(self, name: str) -> Instance:
         if name not in self.instances:

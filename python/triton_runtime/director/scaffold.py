@@ -3,16 +3,17 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from triton_runtime.director.config import FILE_NAME, FIRST_PORT, FORMAT, PORT_STEP
+from triton_runtime.director.config import DEFAULTS_FILE, FILE_NAME, FIRST_PORT, FORMAT, PORT_STEP
 from triton_runtime.errors import Error
 from triton_runtime.files import write_atomically
 from triton_runtime.host.gpus import Gpu
+from triton_runtime.settings.director import DEFAULT_ADDRESS
 
 HEAD = f"""\
 # Paths are relative to this file.
 format = {FORMAT}
 repository = "models"
-listen = "127.0.0.1:7990"
+listen = "{DEFAULT_ADDRESS}"
 
 # Load a model when a request names it, and unload it after idle_seconds with none.
 load_on_demand = false
@@ -48,7 +49,7 @@ def _instances(gpus: Sequence[Gpu]) -> Iterator[tuple[str, list[int], str]]:
 
 def initialize(directory: Path, gpus: Sequence[Gpu]) -> Path:
     """Returns the file. Nothing that exists is changed."""
-    file, defaults = directory / FILE_NAME, directory / "config/triton-defaults.env"
+    file, defaults = directory / FILE_NAME, directory / DEFAULTS_FILE
     if file.exists():
         raise Error(f"{file} exists. Edit it, or move it away first.")
     for name in ("models", "systemd", "config", "logs"):

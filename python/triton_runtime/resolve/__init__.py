@@ -6,17 +6,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from triton_runtime.errors import Error
-from triton_runtime.fetch.accept import Accepted, Judge
+from triton_runtime.fetch.accept import Accepted
 from triton_runtime.files import locked, write_atomically
-from triton_runtime.host.installation import PROVENANCE, Installation
+from triton_runtime.host.installation import PROVENANCE
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.rules.backends import label
 from triton_runtime.resolve.search import Found, Search
-from triton_runtime.resolve.updater import Updater
-from triton_runtime.settings import ModelChoice, Network
 from triton_runtime.store import envfile
 from triton_runtime.store.digests import Digests
-from triton_runtime.store.models import ModelStore
 from triton_runtime.store.provenance import Provenance
 from triton_runtime.store.selection import Selection, select
 
@@ -69,17 +66,6 @@ def _every_model(search: Search, repository: Path) -> list[Model]:
     if not models:
         log.warning("%s has no models. Is TRITON_MODEL_REPOSITORY right?", repository)
     return models
-
-
-def search_for(
-    choice: ModelChoice,
-    installation: Installation,
-    store: ModelStore,
-    judge: Judge,
-    network: Network,
-) -> Search:
-    updater = Updater(store, judge, network, choice.sources)
-    return Search(choice, installation, store, judge, updater)
 
 
 @contextmanager

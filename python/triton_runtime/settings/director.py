@@ -6,6 +6,8 @@ from pathlib import Path
 from triton_runtime.settings.declare import setting
 from triton_runtime.settings.kinds import ENDPOINT, PATH
 
+DEFAULT_ADDRESS = "127.0.0.1:7990"
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Director:
