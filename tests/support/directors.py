@@ -66,7 +66,7 @@ class Director(LlmHost):
     def ask(self, route, body=None, **headers):
         """The status and the body, whatever they are."""
         data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
-        request = urllib.request.Request(self.client.url(route), data, headers)
+        request = urllib.request.Request(f"http://127.0.0.1:{self.port}{route}", data, headers)
         try:
             reply = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
         except urllib.error.HTTPError as error:
