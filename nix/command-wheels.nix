@@ -10,7 +10,9 @@ with pinnedWheels; [
   jinja2
   nvidia-ml-py
   psutil
+  pydantic
   pyelftools
+  starlette
   uvicorn
   uvloop
   # The rest of what these require is for downloaders and markup that we don't use.

@@ -5,7 +5,7 @@ let
   inherit (import ./lib.nix) readPins;
   pin = readPins ./pins/server.json;
   inherit (pin) home version;
-  license = with licenses; [ bsd3 nvidiaContainer nvidiaCudaRedist ];
+  license = with licenses; [ asl20 bsd3 nvidiaContainer nvidiaCudaRedist ];
 
   input =
     path: file:

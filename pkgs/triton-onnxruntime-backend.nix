@@ -9,6 +9,6 @@ mkBackend {
   ];
   meta = {
     description = "A Triton backend that runs ONNX models on the CPU";
-    license = licenses.mit;
+    license = with licenses; [ asl20 mit ];
   };
 }

@@ -17,6 +17,6 @@ nvidia.backends.triton-tensorrt-backend or rec {
   fromImage = true;
   meta = {
     description = "NVIDIA's tensorrt backend for Triton, with the libraries that it needs";
-    license = licenses.nvidiaTensorrt;
+    license = with licenses; [ asl20 nvidiaTensorrt ];
   };
 }

@@ -7,6 +7,6 @@ mkBackend {
   wheels = [ (loadWheels ./wheels.json).onnxruntime-gpu ];
   meta = {
     description = "A Triton backend that runs ONNX models on the CPU or a GPU, with its CUDA wheels";
-    license = with licenses; [ mit nvidiaCudaRedist nvidiaCudnn ];
+    license = with licenses; [ asl20 mit nvidiaCudaRedist nvidiaCudnn ];
   };
 }

@@ -64,7 +64,7 @@ def test_every_package_has_what_a_catalog_shows():
         assert package["meta"]["description"]
         licenses = package["meta"]["license"]
         licenses = licenses if isinstance(licenses, list) else [licenses]
-        assert licenses, name
+        assert "Apache-2.0" in [found.get("spdxId") for found in licenses], name
         unfree |= {name for found in licenses if not found["free"]}
     assert unfree == {name for name in PACKAGES if "model" not in name} - {
         "triton-onnxruntime-backend"
