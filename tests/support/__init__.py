@@ -19,6 +19,7 @@ QUIET = {
     "ORT_DISABLE_TELEMETRY": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
 
