@@ -28,7 +28,7 @@ let
   };
 
   # The rules alone, so that an edit to the commands checks nothing again.
-  ruleFiles = "/(errors|files|protocol)[.]py|/repository(/rules)?(/[a-z_]+[.]py)?";
+  ruleFiles = "/base(/(errors|files|protocol)[.]py)?|/repository(/rules)?(/[a-z_]+[.]py)?";
   rules = runtimeModules "triton-repository-rules" ruleFiles;
 
   checked = runJob "check" {

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from triton_build.job import BuildError, run
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.merging import Merged, merge
 
 

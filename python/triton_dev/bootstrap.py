@@ -10,8 +10,8 @@ from pathlib import Path
 
 from triton_dev import CACHE, CHECKOUT, pins
 from triton_dev.script import say
-from triton_runtime.files import locked
-from triton_runtime.process import Command
+from triton_runtime.base.files import locked
+from triton_runtime.base.process import Command
 
 
 def cached(name: str, key: object, create: Callable[[Path], None]) -> Path:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from triton_dev import CHECKOUT, inputs, script
 from triton_dev.nix import Store
-from triton_runtime.errors import Error, did_you_mean
+from triton_runtime.base.errors import Error, did_you_mean
 
 
 def instantiate(store: Store, name: str, file: Path | None = None) -> str:

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from triton_dev import CACHE, CHECKOUT, bootstrap, environments, pins, script
-from triton_runtime.process import Command
+from triton_runtime.base.process import Command
 
 SOURCE = {
     "file": "vllm-0.16.0.tar.gz",

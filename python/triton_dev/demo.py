@@ -7,8 +7,8 @@ from pathlib import Path
 
 from triton_dev import CACHE, CHECKOUT, build, environments, pins, script
 from triton_dev.nix import Store
-from triton_runtime.errors import Error
-from triton_runtime.process import Command
+from triton_runtime.base.errors import Error
+from triton_runtime.base.process import Command
 
 MINILM = CHECKOUT / "pkgs/triton-model-minilm"
 

@@ -17,8 +17,8 @@ from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
 from triton_dev import bootstrap, pins
-from triton_runtime.errors import Error
-from triton_runtime.files import replacing
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import replacing
 
 ATTEMPTS = 3
 TIMEOUT_SECONDS = 300

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from triton_dev import CHECKOUT, bootstrap, pins, script
-from triton_runtime.process import Command
+from triton_runtime.base.process import Command
 
 
 def conda_prefix(name: str) -> Path:

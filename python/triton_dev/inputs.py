@@ -15,8 +15,8 @@ from pathlib import Path
 from triton_dev import CACHE, bootstrap, pins
 from triton_dev.nix import Store
 from triton_dev.script import say
-from triton_runtime.errors import Error, Problems
-from triton_runtime.files import replacing
+from triton_runtime.base.errors import Error, Problems
+from triton_runtime.base.files import replacing
 from triton_runtime.images import layers
 from triton_runtime.images.source import Source, file_cache
 

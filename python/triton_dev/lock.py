@@ -10,7 +10,7 @@ import tomllib
 
 from triton_dev import CACHE, CHECKOUT, bootstrap, environments, pin_wheels, pins, script
 from triton_dev.nix import Store
-from triton_runtime.process import Command
+from triton_runtime.base.process import Command
 
 # The last Poetry whose lock poetry2nix can read.
 POETRY = "poetry==1.8.5"

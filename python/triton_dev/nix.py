@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from triton_dev import CACHE, CHECKOUT
-from triton_runtime.errors import Error
-from triton_runtime.files import nearest_existing
-from triton_runtime.process import Command
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import nearest_existing
+from triton_runtime.base.process import Command
 
 DAEMON_SOCKET = "/nix/var/nix/daemon-socket/socket"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from triton_dev import bootstrap, environments, pins, script
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 
 # The offline base has glibc 2.34. NVIDIA's wheel says 2.35, but only for a library that we drop.
 PLATFORMS = [f"manylinux_2_{minor}_x86_64" for minor in range(34, 4, -1)] + ["manylinux2014_x86_64"]

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from triton_dev import CHECKOUT
-from triton_runtime.errors import Error
-from triton_runtime.files import read_text, replacing
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import read_text, replacing
 
 FORMAT = 1
 WHEELS = CHECKOUT / "nix/pins/wheels.json"

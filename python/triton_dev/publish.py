@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from triton_dev import CHECKOUT, script
 from triton_dev.nix import Store
-from triton_runtime.errors import Error, Problems, did_you_mean
-from triton_runtime.process import Command
+from triton_runtime.base.errors import Error, Problems, did_you_mean
+from triton_runtime.base.process import Command
 
 # What a build reads. Flox sees only the files that git tracks.
 SOURCES = (".flox/pkgs", "backends", "nix", "pkgs", "python", "stub")

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from triton_dev import environments
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
+from triton_runtime.base.process import Command
 from triton_runtime.host.ports import Endpoint, free_ports
-from triton_runtime.process import Command
 
 ACCESS_KEY, SECRET_KEY = "dummy-access-key", "dummy-secret-key"
 START_SECONDS = 120

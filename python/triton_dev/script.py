@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 
-from triton_runtime.errors import Error, describe
+from triton_runtime.base.errors import Error, describe
 
 
 def say(message: str) -> None:

@@ -20,9 +20,9 @@ from support.commands import User, contents
 from support.manual import documented
 from support.nix import nix
 from support.samples import as_bytes, ensemble, model
+from triton_runtime.base.errors import Error
 from triton_runtime.bundle import archive, install, keys, nar
 from triton_runtime.bundle.nix import working_in
-from triton_runtime.errors import Error
 
 WEIGHTS = random.Random(0).randbytes(300_000)
 

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from triton_dev import download
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 
 CONTENT = b"weights"
 PIN = {"repo": "a/b", "revision": "c", "path": "d e", "sha256": hashlib.sha256(CONTENT).hexdigest()}

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from support import SAMPLES, run, write_tree
 from support.gpus import driver
+from triton_runtime.base.errors import Error
 from triton_runtime.director.config import Instance, read_config
 from triton_runtime.director.ledger import Holder, Ledger
-from triton_runtime.errors import Error
 
 SAMPLE = (SAMPLES / "director-1.toml").read_text()
 

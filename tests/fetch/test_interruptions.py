@@ -18,7 +18,7 @@ import pytest
 from support import run, write_tree
 from support.commands import User, contents
 from support.samples import as_bytes, cache_snapshot, ensemble, model, noise, under
-from triton_runtime import files
+from triton_runtime.base import files
 from triton_runtime.cli.group import main
 
 STEPS = {

@@ -14,7 +14,7 @@ from support import SAMPLES, snapshot, write_tree
 from support.commands import User, contents
 from support.faults import without_exchange
 from support.samples import as_bytes, ensemble, ensemble_config, model, noise, under
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.sources.checksum import Checksum
 from triton_runtime.sources.listing import MAX_FILES, Listing
 from triton_runtime.sources.origin import Origin

@@ -22,8 +22,8 @@ from support.images import RESOURCE, UNNEEDED, ngc_layers, write_layout
 from support.manual import documented
 from support.nix import closure, commit_all, last_path, nix
 from triton_dev.inputs import IMAGE_FILES
+from triton_runtime.base.process import Command
 from triton_runtime.host.ports import Endpoint, free_ports
-from triton_runtime.process import Command
 
 REFERENCE = "nvidia/tritonserver:26.02-py3"
 EVERYTHING = """with import ./. { }; {

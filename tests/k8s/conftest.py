@@ -10,8 +10,8 @@ import pytest
 
 from support import run, user_environment, wait_for
 from triton_dev.environments import conda_prefix
+from triton_runtime.base.process import Command
 from triton_runtime.host.ports import free_ports
-from triton_runtime.process import Command
 
 TOKEN = "a-token-for-the-test"
 

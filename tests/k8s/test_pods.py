@@ -12,7 +12,7 @@ import pytest
 
 from support import CHECKOUT, QUIET, python_model, run, user_environment, wait_for, write_tree
 from support.manual import documented
-from triton_runtime.process import Command
+from triton_runtime.base.process import Command
 from triton_runtime.supervisor.server import DRAIN_MARGIN_SECONDS
 
 TRITON_DRAIN_SECONDS = 30

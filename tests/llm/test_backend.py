@@ -8,8 +8,8 @@ import pytest
 from support import CHECKOUT, run, wait_for, write_tree
 from support.hosts import alive
 from support.llms import llm
+from triton_runtime.base.errors import Error
 from triton_runtime.client import Client, model_route
-from triton_runtime.errors import Error
 
 EVERYTHING = (
     "finish_reason",

@@ -8,7 +8,7 @@ from support import installation, snapshot, write_tree
 from triton_build import merge
 from triton_runtime.assembly.backends import assemble_backends
 from triton_runtime.assembly.models import assemble_models
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.repository.schema import schema
 
 PYTHON_BACKEND = {

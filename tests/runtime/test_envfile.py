@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support import SAMPLES
-from triton_runtime.errors import Error
-from triton_runtime.files import MAX_TEXT_BYTES
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import MAX_TEXT_BYTES
 from triton_runtime.store import envfile
 
 SAMPLE = SAMPLES / "env-file-1.env"

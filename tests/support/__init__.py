@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from triton_runtime import settings
+from triton_runtime.base.process import Command
 from triton_runtime.client import Client
 from triton_runtime.host.installation import Installation
 from triton_runtime.host.ports import free_ports
-from triton_runtime.process import Command
 
 CHECKOUT = Path(__file__).parents[2]
 SAMPLES = CHECKOUT / "tests/samples"

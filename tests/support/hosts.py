@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 
 from support import echo, run, user_environment, wait_for, write_tree
+from triton_runtime.base.errors import Error
 from triton_runtime.client import Client
-from triton_runtime.errors import Error
 from triton_runtime.host import processes
 from triton_runtime.host.ports import free_ports
 

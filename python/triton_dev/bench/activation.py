@@ -9,8 +9,8 @@ from pathlib import Path
 
 from triton_dev import CHECKOUT
 from triton_dev.bench.measure import Result
-from triton_runtime.errors import Error
-from triton_runtime.process import Command
+from triton_runtime.base.errors import Error
+from triton_runtime.base.process import Command
 
 ROUNDS = 21
 COMMANDS = ("triton-setup-backends", "triton-setup-models")

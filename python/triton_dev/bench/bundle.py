@@ -9,7 +9,7 @@ from pathlib import Path
 from triton_dev import CHECKOUT
 from triton_dev.bench.measure import MIB, Cost, Result, cost_of
 from triton_dev.nix import Store
-from triton_runtime.process import Command
+from triton_runtime.base.process import Command
 
 MB, ROUNDS = 10**6, 9
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from triton_dev import CHECKOUT, environments
 from triton_dev.bench.measure import Cost, Result, cost_of
-from triton_runtime.errors import Error
-from triton_runtime.process import Command
+from triton_runtime.base.errors import Error
+from triton_runtime.base.process import Command
 
 LARGE_MODEL = """
 import sys, numpy, onnx

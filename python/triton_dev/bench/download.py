@@ -11,7 +11,7 @@ from pathlib import Path
 
 from triton_dev import CHECKOUT, environments, s3_server
 from triton_dev.bench.measure import MIB, ROUNDS, Result, cost_of
-from triton_runtime.process import Command
+from triton_runtime.base.process import Command
 
 NAME = "identity_fp32"
 MODELS = {"1 GiB": (1, 1024 * MIB), "2,000 small files": (2000, 16 * 1024)}

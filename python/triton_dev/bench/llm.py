@@ -16,10 +16,10 @@ from pathlib import Path
 from triton_dev import CACHE, CHECKOUT, build, cpu_vllm
 from triton_dev.bench.measure import ROUNDS, Result, children_of, resident_mib
 from triton_dev.nix import Store
+from triton_runtime.base.errors import Error
+from triton_runtime.base.process import Command
 from triton_runtime.client import Client, Json
-from triton_runtime.errors import Error
 from triton_runtime.host.ports import free_ports
-from triton_runtime.process import Command
 
 MODEL, ROUTE = "smollm2", "/v1/chat/completions"
 ENGINE = {"dtype": "float32", "enforce_eager": True, "max_model_len": 1024}

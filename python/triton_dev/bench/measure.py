@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from triton_runtime.errors import Error
-from triton_runtime.process import Command
+from triton_runtime.base.errors import Error
+from triton_runtime.base.process import Command
 
 ROUNDS = 5
 MIB = 2**20

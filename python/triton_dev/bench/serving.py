@@ -15,10 +15,10 @@ from typing import Any
 
 from triton_dev import environments, pins
 from triton_dev.bench.measure import ROUNDS, Result, children_of, resident_mib
+from triton_runtime.base.errors import Error
+from triton_runtime.base.process import Child, Command
 from triton_runtime.client import Client
-from triton_runtime.errors import Error
 from triton_runtime.host.ports import free_ports
-from triton_runtime.process import Child, Command
 
 HERE = Path(__file__).parent
 MODEL, OUTPUT = "minilm_onnx", "last_hidden_state"

@@ -14,10 +14,10 @@ from triton_dev import CACHE, bootstrap, environments, pins
 from triton_dev.bench.measure import ROUNDS, Result, children_of, resident_mib
 from triton_dev.bench.serving import HERE, Servers
 from triton_dev.bench.traffic import Post, requests_a_second, wait_for
+from triton_runtime.base.errors import Error
+from triton_runtime.base.process import Child, Command
 from triton_runtime.client import Client
-from triton_runtime.errors import Error
 from triton_runtime.host.ports import free_ports
-from triton_runtime.process import Child, Command
 
 OURS, DIRECT, MLSERVER = "triton-runtime", "onnxruntime", "MLServer"
 SECONDS, SOAK_MINUTES = 1.5, 10

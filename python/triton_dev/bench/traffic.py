@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from triton_runtime.errors import Error
-from triton_runtime.process import Child
+from triton_runtime.base.errors import Error
+from triton_runtime.base.process import Child
 
 START_SECONDS = 180
 TOLERANCE = 1e-3

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from triton_runtime.assembly.discover import discover
 from triton_runtime.assembly.wheel_backend import python_backend_from_wheel
-from triton_runtime.errors import Error, Problems
-from triton_runtime.files import require_plain_name
+from triton_runtime.base.errors import Error, Problems
+from triton_runtime.base.files import require_plain_name
 from triton_runtime.host.installation import STUB, Installation, backends_in
 from triton_runtime.store.shelf import Content, Copy, Link, Shelf, Tree, mirror
 

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from triton_runtime.errors import Error
-from triton_runtime.files import visible_directories
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import visible_directories
 from triton_runtime.store.shelf import Shelf
 
 log = logging.getLogger(__name__)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from triton_runtime.assembly import weights
 from triton_runtime.assembly.discover import discover
-from triton_runtime.errors import Problems
-from triton_runtime.files import names_in, require_plain_name
+from triton_runtime.base.errors import Problems
+from triton_runtime.base.files import names_in, require_plain_name
 from triton_runtime.host.installation import Installation
 from triton_runtime.repository import template
 from triton_runtime.settings import Engine, load

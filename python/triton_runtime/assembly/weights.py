@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from triton_runtime.errors import Error
-from triton_runtime.files import read_text
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import read_text
 from triton_runtime.settings import Engine
 from triton_runtime.store.shelf import Directory, File, Link, Tree
 

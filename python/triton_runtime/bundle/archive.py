@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from triton_runtime.base.errors import Error
 from triton_runtime.bundle import parts
 from triton_runtime.bundle.nar import BLOCK_BYTES
-from triton_runtime.errors import Error
 
 RECORD = tarfile.BLOCKSIZE
 END = bytes(2 * RECORD)

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
+from triton_runtime.base.errors import Error
 from triton_runtime.bundle import archive, nar, parts, release, sbom, seal
 from triton_runtime.bundle.archive import Entry, Member
 from triton_runtime.bundle.keys import Key
 from triton_runtime.bundle.nar import PathInfo
 from triton_runtime.bundle.nix import CACHE, Nix, NixError, cache_url
 from triton_runtime.bundle.release import Made, Model
-from triton_runtime.errors import Error
 
 log = logging.getLogger(__name__)
 

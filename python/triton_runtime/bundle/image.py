@@ -10,10 +10,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import replacing
 from triton_runtime.bundle import archive, parts
 from triton_runtime.bundle.nar import BLOCK_BYTES, PathInfo
-from triton_runtime.errors import Error
-from triton_runtime.files import replacing
 
 OWN_LAYER_BYTES = 4 * 2**20
 MAX_OWN_LAYERS = 100  # Overlay file systems stop at about 125.

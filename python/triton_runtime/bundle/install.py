@@ -5,13 +5,13 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import nearest_existing
 from triton_runtime.bundle import nar, seal
 from triton_runtime.bundle.archive import Reader
 from triton_runtime.bundle.keys import Key
 from triton_runtime.bundle.nix import CACHE, Nix, NixError, cache_url
 from triton_runtime.bundle.parts import require_space
-from triton_runtime.errors import Error
-from triton_runtime.files import nearest_existing
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 
 STORE = Path("/nix/store")
 ALPHABET = "0123456789abcdfghijklmnpqrsvwxyz"

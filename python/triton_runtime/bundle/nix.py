@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from triton_runtime.base.errors import Error
+from triton_runtime.base.process import Command, find_program
 from triton_runtime.bundle.nar import STORE, PathInfo
-from triton_runtime.errors import Error
-from triton_runtime.process import Command, find_program
 
 CACHE = "cache"
 OPTIONS = {

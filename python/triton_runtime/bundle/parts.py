@@ -9,8 +9,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
-from triton_runtime.errors import Error
-from triton_runtime.files import nearest_existing, replacing, size_text
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import nearest_existing, replacing, size_text
 
 MAX_PARTS = 999
 PART = re.compile(r"(.+)\.\d{3}-of-(\d{3})", re.DOTALL)

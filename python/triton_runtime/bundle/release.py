@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import read_text, require_plain_name
 from triton_runtime.bundle.nar import STORE, Node, PathInfo, Source
-from triton_runtime.errors import Error
-from triton_runtime.files import read_text, require_plain_name
 from triton_runtime.host.installation import PROVENANCE
 from triton_runtime.merging import merge
 from triton_runtime.store.manifest import Manifest

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from triton_runtime import __version__
+from triton_runtime.base.files import visible_directories
 from triton_runtime.bundle.nar import PathInfo
 from triton_runtime.bundle.release import NAME, Model
-from triton_runtime.files import visible_directories
 
 Component = dict[str, Any]
 

@@ -5,8 +5,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from triton_runtime.errors import Error
-from triton_runtime.files import write_atomically
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import write_atomically
 from triton_runtime.repository.findings import FillVersion, Rewrite
 from triton_runtime.repository.reader import Repository
 

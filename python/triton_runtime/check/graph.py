@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from triton_runtime.files import replacing
-from triton_runtime.process import Command
+from triton_runtime.base.files import replacing
+from triton_runtime.base.process import Command
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import Repository
 from triton_runtime.repository.rules.backends import label

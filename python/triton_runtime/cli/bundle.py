@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from triton_runtime.base.files import require_plain_name
+from triton_runtime.base.process import on_stop
 from triton_runtime.cli.context import HELP_FLAGS, Command, environment_for, json_flag
 from triton_runtime.cli.edge import find_installation, log
 from triton_runtime.cli.resolve import prepare_search
-from triton_runtime.files import require_plain_name
-from triton_runtime.process import on_stop
 
 if TYPE_CHECKING:
     from triton_runtime.bundle.nix import Nix

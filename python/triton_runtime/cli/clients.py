@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 import click
 
 from triton_runtime import settings
+from triton_runtime.base.errors import Error, Problems
 from triton_runtime.cli.context import HELP_FLAGS, Command, director_client, find_store, json_flag
 from triton_runtime.cli.director import status as director_status
 from triton_runtime.cli.edge import log
 from triton_runtime.cli.status import status
-from triton_runtime.errors import Error, Problems
 
 if TYPE_CHECKING:
     from triton_runtime.client import Client

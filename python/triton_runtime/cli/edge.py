@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from triton_runtime import settings
-from triton_runtime.errors import Error, describe
+from triton_runtime.base.errors import Error, describe
 from triton_runtime.host.installation import Installation
 from triton_runtime.settings.spelling import misspellings
 

@@ -7,6 +7,7 @@ from contextlib import suppress
 import click
 
 from triton_runtime import __version__
+from triton_runtime.base.process import on_stop
 from triton_runtime.cli.bundle import bundle
 from triton_runtime.cli.check import check
 from triton_runtime.cli.clients import chat, infer, test
@@ -19,7 +20,6 @@ from triton_runtime.cli.preflight import preflight
 from triton_runtime.cli.resolve import resolve_model, setup_backends, setup_models
 from triton_runtime.cli.serve import gateway, serve, supervise, with_driver
 from triton_runtime.cli.status import status
-from triton_runtime.process import on_stop
 
 
 @click.group(context_settings=HELP_FLAGS)

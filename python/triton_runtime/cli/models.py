@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from triton_runtime import settings
+from triton_runtime.base.files import size_text
 from triton_runtime.cli.context import (
     HELP_FLAGS,
     Command,
@@ -16,7 +17,6 @@ from triton_runtime.cli.context import (
     json_flag,
 )
 from triton_runtime.cli.edge import log
-from triton_runtime.files import size_text
 
 if TYPE_CHECKING:
     from triton_runtime.store.models import ModelStore

@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 
 from triton_runtime import settings
+from triton_runtime.base.process import on_stop
 from triton_runtime.cli.context import HELP_FLAGS, Command
 from triton_runtime.cli.edge import find_installation, log
-from triton_runtime.process import on_stop
 
 
 def _report(written: list[Path], package: str) -> None:

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import click
 
-from triton_runtime import process, settings
+from triton_runtime import settings
+from triton_runtime.base import process
+from triton_runtime.base.errors import Error
 from triton_runtime.cli.context import StartingCommand
 from triton_runtime.cli.edge import find_installation
-from triton_runtime.errors import Error
 from triton_runtime.host.installation import Installation
 
 GROUPS = (settings.Listening, settings.Preflight, settings.Gpus)

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import click
 
 from triton_runtime import settings
+from triton_runtime.base.errors import Error, Problems
 from triton_runtime.cli.context import Command, StartingCommand, find_store
 from triton_runtime.cli.edge import find_installation, warn_of_misspellings
 from triton_runtime.cli.preflight import JSON_AND_COMMAND
-from triton_runtime.errors import Error, Problems
 
 if TYPE_CHECKING:
     from triton_runtime.serve.plan import Request
@@ -41,7 +41,7 @@ def resolved_environment() -> Mapping[str, str]:
 @click.argument("command", nargs=-1, required=True)
 def with_driver(command: tuple[str, ...]) -> None:
     """Run a packaged program, such as trtexec, where it can see the host's NVIDIA driver."""
-    from triton_runtime import process
+    from triton_runtime.base import process
     from triton_runtime.host import driver
     from triton_runtime.serve.command import server_environment
 

@@ -9,10 +9,10 @@ from contextlib import suppress
 import click
 
 from triton_runtime import settings
+from triton_runtime.base.errors import Error
 from triton_runtime.cli.context import Command, find_store, json_flag
 from triton_runtime.cli.edge import find_installation
 from triton_runtime.cli.serve import resolved_environment
-from triton_runtime.errors import Error
 
 GROUPS = (settings.ModelChoice, settings.Listening, settings.Access, settings.Server)
 

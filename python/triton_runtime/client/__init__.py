@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
+from triton_runtime.base.errors import Error
 from triton_runtime.client.http import Client, Json, Restricted, model_route
-from triton_runtime.errors import Error
 from triton_runtime.host.invocation import RESTRICTION_FLAGS, Invocation
 from triton_runtime.host.ports import Endpoint
 

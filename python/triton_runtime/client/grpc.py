@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import grpc
 from google.protobuf.json_format import MessageToDict
 
+from triton_runtime.base.errors import Error
+from triton_runtime.base.protocol import messages
 from triton_runtime.client.http import Json, Restricted, authority
-from triton_runtime.errors import Error
-from triton_runtime.protocol import messages
 
 SERVICE = "/inference.GRPCInferenceService"
 OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from psutil import Process
 
+from triton_runtime.base.errors import Error
 from triton_runtime.client import Control, Json
-from triton_runtime.errors import Error
 from triton_runtime.host import stubs
 from triton_runtime.host.stubs import Stub
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 
 Json = dict[str, Any]
 

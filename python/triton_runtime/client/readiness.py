@@ -8,10 +8,10 @@ from http.client import HTTPException
 
 from psutil import Process
 
+from triton_runtime.base.redaction import without_secrets
 from triton_runtime.client import ASKING_SECONDS
 from triton_runtime.host import processes
 from triton_runtime.host.ports import Endpoint
-from triton_runtime.redaction import without_secrets
 from triton_runtime.settings import Starting
 
 

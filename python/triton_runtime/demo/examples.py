@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import read_text
 from triton_runtime.client import Client, Json, model_route
 from triton_runtime.client.models import SAMPLE_TEXT, ModelClient
-from triton_runtime.errors import Error
-from triton_runtime.files import read_text
 from triton_runtime.repository.model import Model
 
 FORMAT = 1

@@ -4,8 +4,8 @@ import graphlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from triton_runtime.errors import Problems
-from triton_runtime.files import require_plain_name
+from triton_runtime.base.errors import Problems
+from triton_runtime.base.files import require_plain_name
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import read_repository
 from triton_runtime.repository.target import Target

@@ -9,9 +9,9 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+from triton_runtime.base.errors import Error, did_you_mean
+from triton_runtime.base.files import require_plain_name
 from triton_runtime.director.toml_file import Key, Table, TomlFile, shown
-from triton_runtime.errors import Error, did_you_mean
-from triton_runtime.files import require_plain_name
 from triton_runtime.host.ports import Endpoint
 from triton_runtime.settings.director import DEFAULT_ADDRESS
 

@@ -7,10 +7,10 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from triton_runtime.base.process import Command, on_stop
 from triton_runtime.client import Client
 from triton_runtime.director import host_checks
 from triton_runtime.director.config import Config
-from triton_runtime.process import Command, on_stop
 from triton_runtime.supervisor import START_SECONDS
 from triton_runtime.supervisor.companion import Companion
 

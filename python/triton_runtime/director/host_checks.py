@@ -4,10 +4,10 @@ import logging
 import os
 from collections.abc import Iterable, Sequence
 
+from triton_runtime.base.errors import Error, Problems, did_you_mean
+from triton_runtime.base.files import open_lock, try_lock, visible_directories
 from triton_runtime.director.config import Config, Instance
 from triton_runtime.director.toml_file import Key
-from triton_runtime.errors import Error, Problems, did_you_mean
-from triton_runtime.files import open_lock, try_lock, visible_directories
 from triton_runtime.host import launch, processes, stubs
 from triton_runtime.host.gpus import Gpu
 from triton_runtime.host.ports import Endpoint

@@ -4,9 +4,9 @@ import logging
 import os
 from collections.abc import Mapping
 
+from triton_runtime.base.process import STDERR, STDOUT
 from triton_runtime.director.config import PROTOCOLS, Config, Instance
 from triton_runtime.host.launch import DIRECTOR_VARIABLE
-from triton_runtime.process import STDERR, STDOUT
 from triton_runtime.store import envfile
 
 # The router's keys would end up on Triton's command line, and a ready URL is some other server's.

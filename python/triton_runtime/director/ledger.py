@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from triton_runtime.base import formats
+from triton_runtime.base.errors import Error
 from triton_runtime.director.config import Config, Placement
-from triton_runtime.errors import Error
-from triton_runtime.store import formats
 
 log = logging.getLogger(__name__)
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
+from triton_runtime.base.errors import Error
 from triton_runtime.client import Client, Json
-from triton_runtime.errors import Error
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import tomllib
 
-from triton_runtime.errors import Error, Problems, did_you_mean
-from triton_runtime.files import read_text
+from triton_runtime.base.errors import Error, Problems, did_you_mean
+from triton_runtime.base.files import read_text
 
 Key = tuple[str, ...]
 Table = dict[str, Any]

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import encode_text, write_atomically
 from triton_runtime.director.config import Config
-from triton_runtime.errors import Error
-from triton_runtime.files import encode_text, write_atomically
 
 HEADER = "# Written by triton-runtime director units. Keep changes in a drop-in: systemctl edit.\n"
 ROUTER, TEMPLATE = "triton-director.service", "triton@.service"

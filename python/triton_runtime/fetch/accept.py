@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from triton_runtime.errors import Error
-from triton_runtime.process import Command, find_shell
+from triton_runtime.base.errors import Error
+from triton_runtime.base.process import Command, find_shell
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.onnx_summary import is_ort_format
 from triton_runtime.repository.reader import Repository, read_repository

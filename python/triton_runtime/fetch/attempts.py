@@ -10,7 +10,7 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import TypeVar
 
-from triton_runtime.process import in_background
+from triton_runtime.base.process import in_background
 from triton_runtime.settings import Network
 from triton_runtime.sources import MODULES
 from triton_runtime.sources.listing import Listing, Transient

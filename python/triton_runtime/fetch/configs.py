@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.repository.findings import shape_text
 from triton_runtime.repository.onnx_summary import Damaged
 from triton_runtime.repository.schema import schema

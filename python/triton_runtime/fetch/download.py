@@ -13,12 +13,12 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import size_text, sync_filesystem
 from triton_runtime.fetch.attempts import retrying
 from triton_runtime.fetch.draft import Advance, Draft
 from triton_runtime.fetch.pieces import Piece, Pieces, read_exactly
 from triton_runtime.fetch.progress import showing_progress
-from triton_runtime.files import size_text, sync_filesystem
 from triton_runtime.settings import Network
 from triton_runtime.sources.listing import RangeIgnored, SourceFile
 from triton_runtime.store.blobs import Blobs

@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import BinaryIO
 
-from triton_runtime.process import in_background
+from triton_runtime.base.process import in_background
 from triton_runtime.sources.checksum import Checksum
 from triton_runtime.sources.listing import SourceFile
 

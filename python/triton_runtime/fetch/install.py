@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.fetch.accept import Accepted, Judge
 from triton_runtime.fetch.attempts import Lister
 from triton_runtime.fetch.download import Downloader

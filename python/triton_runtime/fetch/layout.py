@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from triton_runtime.errors import Error, did_you_mean
+from triton_runtime.base.errors import Error, did_you_mean
+from triton_runtime.base.files import MAX_TEXT_BYTES, read_text
 from triton_runtime.fetch import configs
-from triton_runtime.files import MAX_TEXT_BYTES, read_text
 from triton_runtime.repository.findings import names_text
 from triton_runtime.repository.rules.artifacts import LFS_POINTER
 from triton_runtime.repository.rules.backends import FORMATS

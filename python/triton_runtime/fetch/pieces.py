@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from functools import partial
 
+from triton_runtime.base.process import in_background
 from triton_runtime.fetch.attempts import retrying
 from triton_runtime.fetch.draft import new_buffer
-from triton_runtime.process import in_background
 from triton_runtime.settings import Network
 from triton_runtime.sources.checksum import Checksum
 from triton_runtime.sources.listing import SourceFile, Transient

@@ -6,8 +6,8 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from triton_runtime.base.files import MAX_TEXT_BYTES, require_plain_name
 from triton_runtime.fetch.layout import Layout, Tools, lay_out
-from triton_runtime.files import MAX_TEXT_BYTES, require_plain_name
 from triton_runtime.repository.config import read_config
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.target import NEWEST, Target

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from triton_runtime.errors import Error, describe
-from triton_runtime.files import size_text
+from triton_runtime.base.errors import Error, describe
+from triton_runtime.base.files import size_text
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.gateway import templates, tools
 from triton_runtime.gateway.catalog import Catalog, Served
 from triton_runtime.gateway.embeddings import embed

@@ -8,9 +8,9 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp
 
 from triton_runtime import client
+from triton_runtime.base.errors import Error
 from triton_runtime.client import health
 from triton_runtime.client.http import authority
-from triton_runtime.errors import Error
 from triton_runtime.gateway.catalog import Catalog
 from triton_runtime.gateway.guard import Guard
 from triton_runtime.gateway.routes import Routes

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 
 import grpc
 
+from triton_runtime.base.protocol import messages
 from triton_runtime.client.grpc import OPTIONS, SERVICE, key_metadata
 from triton_runtime.client.health import first_line
 from triton_runtime.gateway.failures import ApiError
-from triton_runtime.protocol import messages
 
 Inputs = Mapping[str, str | bool | Sequence[str]]
 Outputs = dict[str, Sequence[Any]]

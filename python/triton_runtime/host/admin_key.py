@@ -5,8 +5,8 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from triton_runtime.errors import Error
-from triton_runtime.files import read_text, write_atomically
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import read_text, write_atomically
 from triton_runtime.settings import Access
 from triton_runtime.settings.kinds import KEY
 

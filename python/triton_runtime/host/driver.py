@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from triton_runtime.files import replacing
-from triton_runtime.process import Command
+from triton_runtime.base.files import replacing
+from triton_runtime.base.process import Command
 
 CUDA, NVML = "libcuda.so.1", "libnvidia-ml.so.1"
 LIBRARY = re.compile(r"lib(cuda|cudadebugger|dxcore|nvcuvid|nvoptix|nvidia-[\w-]+)\.so[.\d]*")

@@ -5,8 +5,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from triton_runtime.errors import Error
-from triton_runtime.files import visible_directories
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import visible_directories
 from triton_runtime.host import pytriton
 from triton_runtime.settings import General
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.host.ports import Endpoint
 
 DEFAULT_PORTS = {"http": 8000, "grpc": 8001, "metrics": 8002}

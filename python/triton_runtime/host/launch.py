@@ -13,7 +13,7 @@ from pathlib import Path
 
 from psutil import Process
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.host import processes
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.ports import Endpoint

@@ -5,7 +5,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 
 PYTHON = f"3.{sys.version_info.minor}"
 

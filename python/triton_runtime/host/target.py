@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.host.installation import Installation, backends_in
 from triton_runtime.repository.target import NEWEST, OLDEST, Target, Version, parse_version
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any, cast
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.images.stored import UNREADABLE, Image, Layer, damage
 
 BLOCK_BYTES = 2**16

@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
+from triton_runtime.base.process import Command
+from triton_runtime.base.redaction import without_secrets
 from triton_runtime.images.stored import KINDS, Image, open_stored
-from triton_runtime.process import Command
-from triton_runtime.redaction import without_secrets
 
 log = logging.getLogger(__name__)
 

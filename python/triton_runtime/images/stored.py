@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 
 MAX_JSON_BYTES = 4 * 2**20
 UNREADABLE = (tarfile.TarError, EOFError, zlib.error)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from triton_runtime.errors import Error, did_you_mean
+from triton_runtime.base.errors import Error, did_you_mean
 from triton_runtime.store.models import ModelStore
 from triton_runtime.store.records import Record
 

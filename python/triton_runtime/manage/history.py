@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.manage import record_of
 from triton_runtime.store.models import ModelStore
 from triton_runtime.store.publish import Change, publishing

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.manage import record_of
 from triton_runtime.store.digests import hash_file, stamp
 from triton_runtime.store.models import ModelStore

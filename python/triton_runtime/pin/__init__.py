@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from triton_runtime.files import write_atomically
+from triton_runtime.base.files import write_atomically
 
 FLOX_ENTRY = '{{ pkgs }}: (import ../.. {{ inherit pkgs; }})."{package}"\n'
 

@@ -5,7 +5,7 @@ import posixpath
 import re
 from dataclasses import dataclass
 
-from triton_runtime.errors import Error, Problems
+from triton_runtime.base.errors import Error, Problems
 from triton_runtime.host.installation import STUB
 from triton_runtime.pin.filesystem import File, Filesystem
 from triton_runtime.pin.libraries import GCC, GLIBC, LOADER, PYTHON, Part, Resolver, closure

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from triton_runtime.errors import Error, Problems
+from triton_runtime.base.errors import Error, Problems
 from triton_runtime.host.driver import CUDA
 from triton_runtime.host.gpus import Gpu, visible
 from triton_runtime.host.gpus.read import NoAnswer, read_gpus

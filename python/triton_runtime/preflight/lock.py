@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from triton_runtime import files
-from triton_runtime.errors import Error
+from triton_runtime.base import files
+from triton_runtime.base.errors import Error
+from triton_runtime.base.process import STDERR
 from triton_runtime.host import processes
 from triton_runtime.host.ports import Endpoint
-from triton_runtime.process import STDERR
 from triton_runtime.settings import Preflight
 
 SECONDS = 10

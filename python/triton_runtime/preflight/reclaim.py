@@ -9,7 +9,7 @@ from pathlib import Path
 
 from psutil import Process
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.host import launch, processes
 from triton_runtime.host.installation import STUB
 from triton_runtime.host.ports import Endpoint

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from triton_runtime.errors import Error
-from triton_runtime.files import size_text
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import size_text
+from triton_runtime.base.process import Command, in_background
 from triton_runtime.host.installation import STUB
 from triton_runtime.host.stubs import SHARED_MEMORY
-from triton_runtime.process import Command, in_background
 from triton_runtime.repository.target import Version
 from triton_runtime.settings import Preflight
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
 
-from triton_runtime.errors import closest
+from triton_runtime.base.errors import closest
 from triton_runtime.repository.schema import ADDED_IN
 from triton_runtime.repository.syntax import Block, Entry, Token
 from triton_runtime.repository.target import Version

@@ -1,7 +1,7 @@
 """From config.pbtxt to a model's `config`."""
 
-from triton_runtime.errors import closest
-from triton_runtime.files import MAX_TEXT_BYTES, encode_text
+from triton_runtime.base.errors import closest
+from triton_runtime.base.files import MAX_TEXT_BYTES, encode_text
 from triton_runtime.repository import encoding, syntax, template
 from triton_runtime.repository.binding import Binder
 from triton_runtime.repository.findings import Rewrite

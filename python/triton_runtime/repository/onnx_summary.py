@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from triton_runtime.files import replacing
+from triton_runtime.base.files import replacing
 
 WHOLE_SHAPE = -1
 

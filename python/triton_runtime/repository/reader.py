@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from triton_runtime.errors import Error, did_you_mean
-from triton_runtime.files import is_hidden
+from triton_runtime.base.errors import Error, did_you_mean
+from triton_runtime.base.files import is_hidden
 from triton_runtime.repository.config import read_config
 from triton_runtime.repository.findings import Finding
 from triton_runtime.repository.model import Model

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from triton_runtime.protocol import messages
+from triton_runtime.base.protocol import messages
 from triton_runtime.repository.target import Version
 
 # From comparing the schema in each release of tritonclient.

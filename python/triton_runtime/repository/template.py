@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from triton_runtime.errors import Problems, did_you_mean
-from triton_runtime.files import encode_text, read_text
+from triton_runtime.base.errors import Problems, did_you_mean
+from triton_runtime.base.files import encode_text, read_text
 
 TEMPLATE = "config.pbtxt.template"
 TOKEN = re.compile(r"@[A-Za-z][A-Za-z0-9_]*@")

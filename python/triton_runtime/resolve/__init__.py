@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import locked, write_atomically
 from triton_runtime.fetch.accept import Accepted
-from triton_runtime.files import locked, write_atomically
 from triton_runtime.host.installation import PROVENANCE
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.rules.backends import label

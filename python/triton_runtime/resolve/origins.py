@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.settings import ModelChoice
 from triton_runtime.sources.origin import HUB_SOURCES, Origin
 from triton_runtime.store.records import Record

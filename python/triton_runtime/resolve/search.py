@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from triton_runtime.errors import Error, describe
+from triton_runtime.base.errors import Error, describe
 from triton_runtime.fetch.accept import Accepted, Judge
 from triton_runtime.host.installation import Installation
 from triton_runtime.resolve import origins

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection
 from pathlib import Path
 
-from triton_runtime.errors import Error, Problems, describe
+from triton_runtime.base.errors import Error, Problems, describe
 from triton_runtime.fetch.accept import Accepted, Judge
 from triton_runtime.fetch.install import Installer, Request
 from triton_runtime.settings import Network

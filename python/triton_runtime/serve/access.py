@@ -4,9 +4,9 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from triton_runtime.base.redaction import HIDDEN
 from triton_runtime.host import admin_key
 from triton_runtime.host.invocation import RESTRICTION_FLAGS, Invocation
-from triton_runtime.redaction import HIDDEN
 from triton_runtime.repository.target import Version
 from triton_runtime.settings import Access
 

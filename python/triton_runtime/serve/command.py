@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from triton_runtime.errors import Problems
+from triton_runtime.base.errors import Problems
 from triton_runtime.host.installation import STUB
 from triton_runtime.host.ports import endpoint_of
 from triton_runtime.repository.rules.backends import SHELL_TROUBLE

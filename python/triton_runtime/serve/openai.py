@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from triton_runtime.errors import Error, Problems
-from triton_runtime.files import read_text
+from triton_runtime.base.errors import Error, Problems
+from triton_runtime.base.files import read_text
 from triton_runtime.settings import Listening, Server
 
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
-from triton_runtime.errors import Problems
+from triton_runtime.base.errors import Problems
+from triton_runtime.base.process import Command
 from triton_runtime.host import driver, stubs
 from triton_runtime.host.installation import Installation
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.ports import Endpoint, endpoint_of, endpoints_of
 from triton_runtime.host.target import find_target
 from triton_runtime.preflight import stub
-from triton_runtime.process import Command
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import Repository
 from triton_runtime.serve.access import access_flags

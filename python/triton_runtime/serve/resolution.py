@@ -7,9 +7,9 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from triton_runtime.errors import Error
-from triton_runtime.files import encode_text, read_small, read_text
-from triton_runtime.process import Command, find_shell
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import encode_text, read_small, read_text
+from triton_runtime.base.process import Command, find_shell
 from triton_runtime.store import envfile
 from triton_runtime.store.selection import Selection
 

@@ -6,10 +6,10 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from triton_runtime.base.process import Command, find_program
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.launch import Launch
 from triton_runtime.preflight import Checks
-from triton_runtime.process import Command, find_program
 from triton_runtime.serve.plan import Plan, Request
 from triton_runtime.store.in_use import take_lease
 from triton_runtime.store.models import ModelStore

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.host.installation import Installation
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.target import remembering

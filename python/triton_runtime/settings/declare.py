@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar, cast
 
-from triton_runtime.errors import Problems
-from triton_runtime.redaction import without_secrets
+from triton_runtime.base.errors import Problems
+from triton_runtime.base.redaction import without_secrets
 from triton_runtime.settings.kinds import Kind, Value
 
 Group = TypeVar("Group")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from triton_runtime.errors import closest
+from triton_runtime.base.errors import closest
 from triton_runtime.settings import GROUPS, declarations
 
 PREFIX = "TRITON_"

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.settings import Network
 from triton_runtime.sources.listing import BLOCK_BYTES, Absent, Listing, SourceFile
 from triton_runtime.sources.origin import Origin

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.host.installation import Installation
 from triton_runtime.store.shelf import Shelf
 

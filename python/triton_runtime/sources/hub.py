@@ -14,8 +14,8 @@ from huggingface_hub import constants, errors
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
 
-from triton_runtime.errors import Error
-from triton_runtime.redaction import without_secrets
+from triton_runtime.base.errors import Error
+from triton_runtime.base.redaction import without_secrets
 from triton_runtime.settings import Network
 from triton_runtime.sources.checksum import Checksum
 from triton_runtime.sources.listing import (

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.settings import Network
 from triton_runtime.sources.checksum import Checksum
 from triton_runtime.sources.origin import Origin, is_confined

@@ -6,8 +6,8 @@ import urllib.parse
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
 
-from triton_runtime.errors import Error
-from triton_runtime.redaction import without_secrets
+from triton_runtime.base.errors import Error
+from triton_runtime.base.redaction import without_secrets
 
 HUB_SOURCES = ("hf-hub", "hf-cache")
 HUB_REPOSITORY = r"\w[\w.-]*(?:/\w[\w.-]*)?"

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.settings import Network
 from triton_runtime.sources.checksum import Checksum
 from triton_runtime.sources.listing import (

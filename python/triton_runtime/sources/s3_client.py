@@ -17,8 +17,8 @@ from botocore.httpsession import URLLib3Session
 from botocore.parsers import ResponseParserError
 from botocore.utils import get_environ_proxies
 
-from triton_runtime.errors import Error
-from triton_runtime.redaction import without_secrets
+from triton_runtime.base.errors import Error
+from triton_runtime.base.redaction import without_secrets
 from triton_runtime.sources.listing import Absent, Transient, network_advice
 
 CREDENTIALS = "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY or AWS_PROFILE, and R2_ENDPOINT_URL."

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from psutil import Process
 
 from triton_runtime import client
+from triton_runtime.base.errors import Error
 from triton_runtime.client import health
 from triton_runtime.client.health import Health
-from triton_runtime.errors import Error
 from triton_runtime.host import admin_key, launch, processes
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.ports import endpoints_of

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from psutil import Process
 
+from triton_runtime.base.errors import Error
 from triton_runtime.client.health import Health
-from triton_runtime.errors import Error
 from triton_runtime.host import launch, processes
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.store.digests import Digests, stamp

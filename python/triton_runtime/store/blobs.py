@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from triton_runtime.errors import Error
-from triton_runtime.files import write_atomically
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import write_atomically
 from triton_runtime.store.digests import Digests, stamp
 from triton_runtime.store.manifest import Content, Manifest
 

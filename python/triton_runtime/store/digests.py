@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from triton_runtime.errors import Error
-from triton_runtime.files import locked
-from triton_runtime.store import formats
+from triton_runtime.base import formats
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import locked
 
 
 def hash_file(path: Path) -> str:

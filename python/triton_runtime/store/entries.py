@@ -14,7 +14,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
-from triton_runtime.files import exchange, names_in, replacing, sync_directory
+from triton_runtime.base.files import exchange, names_in, replacing, sync_directory
 
 
 def _link_text(path: str) -> str | None:

@@ -9,8 +9,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from triton_runtime.errors import Error
-from triton_runtime.files import encode_text, read_text, write_atomically
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import encode_text, read_text, write_atomically
 
 FORMAT = 1
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from triton_runtime.errors import Error
-from triton_runtime.files import replacing, try_lock
-from triton_runtime.store import formats
+from triton_runtime.base import formats
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import replacing, try_lock
 from triton_runtime.store.models import ModelStore
 
 log = logging.getLogger(__name__)

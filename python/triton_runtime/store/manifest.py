@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 
 # What tools leave in a directory. It is neither copied nor hashed.
 LITTER = frozenset({".DS_Store", ".git", ".ipynb_checkpoints", "__MACOSX", "__pycache__"})

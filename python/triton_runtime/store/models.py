@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from triton_runtime.errors import Error
-from triton_runtime.files import locked, require_plain_name
+from triton_runtime.base import formats
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import locked, require_plain_name
 from triton_runtime.settings import Publishing
-from triton_runtime.store import formats
 from triton_runtime.store.blobs import Blobs
 from triton_runtime.store.digests import Digests
 from triton_runtime.store.entries import Entries

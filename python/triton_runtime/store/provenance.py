@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from triton_runtime.store import formats
+from triton_runtime.base import formats
 from triton_runtime.store.records import now
 
 ORIGIN = ("source_identity", "requested_revision", "resolved_revision", "remote_manifest_sha")

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from triton_runtime.errors import Error
-from triton_runtime.files import exchange, nearest_existing, sync_directory, sync_filesystem
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import exchange, nearest_existing, sync_directory, sync_filesystem
 from triton_runtime.store.models import LEDGER, ModelStore
 from triton_runtime.store.records import Ledger, Pending, Record
 

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from triton_runtime.errors import Error
+from triton_runtime.base import formats
+from triton_runtime.base.errors import Error
 from triton_runtime.sources.origin import Origin
-from triton_runtime.store import formats
 
 
 def now() -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from triton_runtime.errors import Error, Problems
+from triton_runtime.base.errors import Error, Problems
 from triton_runtime.store.models import ModelStore
 from triton_runtime.store.publish import Change, Publisher
 from triton_runtime.store.records import Record

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.host.installation import Installation
 from triton_runtime.settings import ModelChoice, Publishing
 from triton_runtime.store import envfile

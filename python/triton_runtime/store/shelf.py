@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from triton_runtime.errors import Error
-from triton_runtime.files import locked, names_in, replacing
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import locked, names_in, replacing
 from triton_runtime.store.entries import Entries
 
 log = logging.getLogger(__name__)

@@ -8,14 +8,14 @@ from types import FrameType
 
 from psutil import Process
 
-from triton_runtime import process
+from triton_runtime.base import process
+from triton_runtime.base.errors import Error
+from triton_runtime.base.process import STOP_SIGNALS, Child, Command
 from triton_runtime.client.readiness import Readiness
-from triton_runtime.errors import Error
 from triton_runtime.host import processes, stubs
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.launch import Launch
 from triton_runtime.host.ports import Endpoint
-from triton_runtime.process import STOP_SIGNALS, Child, Command
 from triton_runtime.settings import Starting
 from triton_runtime.supervisor.backoff import Backoff
 from triton_runtime.supervisor.companion import Companion

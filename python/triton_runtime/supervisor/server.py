@@ -8,11 +8,11 @@ from pathlib import Path
 from psutil import Process
 
 from triton_runtime import client
+from triton_runtime.base.errors import Error
+from triton_runtime.base.process import STDERR, STDOUT, Command
 from triton_runtime.client.readiness import Readiness, listens
-from triton_runtime.errors import Error
 from triton_runtime.host import processes, stubs
 from triton_runtime.host.invocation import Invocation
-from triton_runtime.process import STDERR, STDOUT, Command
 from triton_runtime.supervisor.transcript import Transcript
 
 DRAIN_MARGIN_SECONDS = 5

@@ -6,8 +6,8 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
+from triton_runtime.base.errors import Error
 from triton_runtime.client import health
-from triton_runtime.errors import Error
 from triton_runtime.host import processes
 from triton_runtime.supervisor.backoff import Backoff
 from triton_runtime.supervisor.server import Server

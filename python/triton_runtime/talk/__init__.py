@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from triton_runtime.base.errors import Error
 from triton_runtime.client import Client, Restricted, model_route
-from triton_runtime.errors import Error
 
 
 def loaded_models(client: Client) -> list[str]:

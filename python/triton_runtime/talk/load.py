@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
+from triton_runtime.base.errors import Error
 from triton_runtime.client import Json
-from triton_runtime.errors import Error
 
 PERCENTILES = (50, 95, 99)
 

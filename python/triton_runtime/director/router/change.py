@@ -6,11 +6,11 @@ import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+from triton_runtime.base.errors import Error, describe
 from triton_runtime.client import Json
 from triton_runtime.director.ledger import Holder
 from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.member import Member
-from triton_runtime.errors import Error, describe
 from triton_runtime.gateway.failures import ApiError
 
 log = logging.getLogger(__name__)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from triton_runtime.base.errors import Error, did_you_mean
+from triton_runtime.base.files import visible_directories
 from triton_runtime.client import Json, health
 from triton_runtime.director.config import Placement, read_config
 from triton_runtime.director.ledger import MODEL, PROFILE, Holder
@@ -14,8 +16,6 @@ from triton_runtime.director.router.change import Change
 from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.proxy import Body
 from triton_runtime.director.router.traffic import Traffic
-from triton_runtime.errors import Error, did_you_mean
-from triton_runtime.files import visible_directories
 from triton_runtime.gateway.failures import ApiError
 
 MAX_BODY_BYTES = 2**16

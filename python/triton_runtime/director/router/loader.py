@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 
+from triton_runtime.base.errors import Error
 from triton_runtime.director.config import Placement
 from triton_runtime.director.ledger import MODEL, PROFILE, Holder
 from triton_runtime.director.needs import Needs
@@ -13,7 +14,6 @@ from triton_runtime.director.router.change import Report
 from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.member import Member, in_thread
 from triton_runtime.director.router.placement import Planner, objections
-from triton_runtime.errors import Error
 from triton_runtime.gateway.failures import ApiError
 
 COMEBACK_SECONDS = 30

@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 from functools import partial
 
+from triton_runtime.base.errors import Error
 from triton_runtime.client import ASKING_SECONDS, Client
 from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.member import Member, in_thread
-from triton_runtime.errors import Error
 
 UP = "triton_director_instance_up"
 COMMENT = re.compile(r"# (HELP|TYPE) (\S+)")

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import psutil
 
+from triton_runtime.base.files import size_text
 from triton_runtime.director.catalog import read_models
 from triton_runtime.director.config import Config, Instance
 from triton_runtime.director.needs import Needs, needs_of
-from triton_runtime.files import size_text
 from triton_runtime.host.gpus import MIB, Gpu
 from triton_runtime.repository.target import Target
 

@@ -10,12 +10,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from triton_runtime.base.errors import Error
 from triton_runtime.director.router import metrics
 from triton_runtime.director.router.control import Control
 from triton_runtime.director.router.member import Member, in_thread
 from triton_runtime.director.router.proxy import Body, Unreachable, forward
 from triton_runtime.director.router.traffic import Traffic
-from triton_runtime.errors import Error
 from triton_runtime.gateway.failures import ApiError
 from triton_runtime.gateway.guard import has_key, require_api_key
 from triton_runtime.host.admin_key import HEADER

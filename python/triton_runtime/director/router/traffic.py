@@ -3,13 +3,13 @@
 import asyncio
 from contextlib import suppress
 
+from triton_runtime.base.errors import Error, did_you_mean
+from triton_runtime.base.files import require_plain_name, visible_directories
 from triton_runtime.director.ledger import ON_DEMAND, Holder
 from triton_runtime.director.router.change import Change
 from triton_runtime.director.router.changes import Changes
 from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.member import Member
-from triton_runtime.errors import Error, did_you_mean
-from triton_runtime.files import require_plain_name, visible_directories
 from triton_runtime.gateway.failures import ApiError
 
 LOOK_SECONDS = 1

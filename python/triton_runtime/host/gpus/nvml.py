@@ -7,7 +7,7 @@ from typing import Any
 
 import pynvml
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.host.gpus import MIB, Gpu, Slice
 
 UNKNOWN_PSTATE = 32

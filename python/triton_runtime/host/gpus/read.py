@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.host.driver import NVML
 from triton_runtime.host.gpus import Gpu, smi
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Mapping
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
+from triton_runtime.base.process import Command
 from triton_runtime.host.gpus import Gpu, Slice
-from triton_runtime.process import Command
 
 SECONDS = 20
 # The name is last, because it may hold a comma.

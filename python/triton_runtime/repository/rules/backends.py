@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from triton_runtime.errors import closest
+from triton_runtime.base.errors import closest
 from triton_runtime.repository.config import config_advice
 from triton_runtime.repository.model import Model
 

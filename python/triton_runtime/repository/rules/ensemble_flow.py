@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from triton_runtime.errors import did_you_mean
+from triton_runtime.base.errors import did_you_mean
 from triton_runtime.repository.binding import FieldPath
 from triton_runtime.repository.findings import names_text
 from triton_runtime.repository.model import Model

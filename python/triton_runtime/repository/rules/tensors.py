@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from triton_runtime.errors import did_you_mean
+from triton_runtime.base.errors import did_you_mean
 from triton_runtime.repository.binding import FieldPath
 from triton_runtime.repository.config import config_advice
 from triton_runtime.repository.findings import names_text, shape_text

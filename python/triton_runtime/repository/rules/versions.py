@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from triton_runtime.files import is_hidden
+from triton_runtime.base.files import is_hidden
 from triton_runtime.repository.findings import FillVersion, names_text
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.rules.artifacts import repair_from_beside

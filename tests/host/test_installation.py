@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from support import installation, write_tree
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.host.installation import install_prefix
 
 

@@ -5,7 +5,7 @@ import sys
 from functools import cache
 from typing import Any
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 
 PACKAGE = "tritonclient.grpc"
 

@@ -2,7 +2,7 @@ import pytest
 
 from support import CHECKOUT
 from triton_dev.reference import settings_page
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 from triton_runtime.settings import Access, Listening, ModelChoice, Server, check_all, load
 from triton_runtime.settings.spelling import misspellings
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from triton_runtime.errors import Error
-from triton_runtime.files import write_atomically
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import write_atomically
 
 FORMAT = 1
 

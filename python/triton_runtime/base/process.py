@@ -16,8 +16,8 @@ from pathlib import Path
 from types import FrameType
 from typing import IO, NoReturn, TypeVar
 
-from triton_runtime.errors import Error
-from triton_runtime.redaction import redacted
+from triton_runtime.base.errors import Error
+from triton_runtime.base.redaction import redacted
 
 STDOUT, STDERR = 1, 2
 PR_SET_PDEATHSIG = 1

@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from triton_runtime.process import Command
+from triton_runtime.base.process import Command
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from support import CHECKOUT, run
 
 SIGNALS_ITSELF = """
 import signal, sys
-from triton_runtime.process import on_stop
+from triton_runtime.base.process import on_stop
 on_stop()
 try:
     signal.raise_signal(int(sys.argv[1]))

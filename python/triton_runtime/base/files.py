@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from triton_runtime.errors import Error
+from triton_runtime.base.errors import Error
 
 MAX_TEXT_BYTES = 4 * 2**20
 LOCK_POLL_SECONDS = 0.05
