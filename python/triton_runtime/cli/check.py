@@ -59,10 +59,10 @@ def check(
     Exits 0 if stock Triton would load it and answer, and 1 if not. It needs no server and no GPU,
     and runs no model code.
     """
-    from triton_runtime.check import report
-    from triton_runtime.check.fix import fix as repair
-    from triton_runtime.check.graph import draw
     from triton_runtime.host.target import find_target
+    from triton_runtime.repository.check import report
+    from triton_runtime.repository.check.fix import fix as repair
+    from triton_runtime.repository.check.graph import draw
 
     dot, installation = _dot_for(graph), find_installation()
     target = find_target(installation)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import write_tree
 from support.checking import STOCK, ZEROS, ensemble, judge, step, tensor, zeros_model
 from triton_runtime.base.files import MAX_TEXT_BYTES
-from triton_runtime.check import report
+from triton_runtime.repository.check import report
 from triton_runtime.repository.target import Target
 
 PLAIN = 'backend: "python"\n' + tensor("input", "x") + tensor("output", "y")

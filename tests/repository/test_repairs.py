@@ -18,8 +18,8 @@ from support import (
 )
 from support.checking import STOCK, ensemble, graph, judge, step, tensor
 from triton_runtime.base.errors import Error
-from triton_runtime.check import report
-from triton_runtime.check.fix import fix
+from triton_runtime.repository.check import report
+from triton_runtime.repository.check.fix import fix
 
 CLEAN = vector_config("python") + 'parameters { key: "\u201ckept\u201d\xa0" } # \u201ckept\u201d\n'
 IO = {"data_type": "TYPE_FP32", "dims": [-1]}

@@ -2,8 +2,8 @@ from xml.etree import ElementTree
 
 from support import write_tree
 from support.checking import STOCK, ensemble, step, tensor, zeros_model
-from triton_runtime.check import report
-from triton_runtime.check.graph import draw
+from triton_runtime.repository.check import report
+from triton_runtime.repository.check.graph import draw
 
 ODD = '\\"] -> <b> &lt; \\\\N'
 
