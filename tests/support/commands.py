@@ -15,12 +15,12 @@ PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [
         "triton_runtime.cli.group",
-        "triton_runtime.fetch.onnx_checker",
-        "triton_runtime.manage.history",
-        "triton_runtime.manage.report",
-        "triton_runtime.resolve",
-        "triton_runtime.sources.s3",
-        "triton_runtime.store.collect",
+        "triton_runtime.models.add.onnx_checker",
+        "triton_runtime.models.store.history",
+        "triton_runtime.models.store.report",
+        "triton_runtime.models.resolve",
+        "triton_runtime.models.sources.s3",
+        "triton_runtime.models.store.collect",
     ]
 )
 

@@ -13,8 +13,8 @@ from triton_runtime.base.files import read_text, require_plain_name
 from triton_runtime.bundle.nar import STORE, Node, PathInfo, Source
 from triton_runtime.host.installation import PROVENANCE
 from triton_runtime.merging import merge
-from triton_runtime.store.manifest import Manifest
-from triton_runtime.store.provenance import Provenance
+from triton_runtime.models.store.manifest import Manifest
+from triton_runtime.models.store.provenance import Provenance
 
 NAME = "triton-release"
 SBOM = "share/triton-runtime/sbom.cdx.json"

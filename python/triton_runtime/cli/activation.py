@@ -11,7 +11,7 @@ from triton_runtime.cli.edge import find_installation, log, running, warn_of_mis
 
 
 def backends() -> Path:
-    from triton_runtime.assembly.backends import assemble_backends
+    from triton_runtime.models.assemble.backends import assemble_backends
 
     installation = find_installation()
     directory = assemble_backends(installation)
@@ -22,7 +22,7 @@ def backends() -> Path:
 
 
 def models(chosen: str | None = None) -> Path:
-    from triton_runtime.assembly.models import assemble_models
+    from triton_runtime.models.assemble.models import assemble_models
 
     chosen = chosen or settings.load(settings.ModelChoice, os.environ).model
     return assemble_models(find_installation(), settings.load(settings.Engine, os.environ), chosen)

@@ -61,7 +61,7 @@ def _resolved(names: Sequence[str]) -> list["Model"]:
 
     models: dict[str, Model] = {}
     for name in names:
-        from triton_runtime.resolve import find_model  # It is slow to import.
+        from triton_runtime.models.resolve import find_model  # It is slow to import.
 
         require_plain_name(name, f"the model {name!r}")
         accepted, origin = find_model(prepare_search(environment_for(name)), name)

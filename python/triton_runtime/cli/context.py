@@ -13,8 +13,8 @@ from triton_runtime.settings.director import DEFAULT_ADDRESS
 
 if TYPE_CHECKING:
     from triton_runtime.client import Client
-    from triton_runtime.fetch.accept import Judge
-    from triton_runtime.store.models import ModelStore
+    from triton_runtime.models.add.accept import Judge
+    from triton_runtime.models.store.models import ModelStore
 
 HELP_FLAGS = {"help_option_names": ["-h", "--help"]}
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
@@ -50,7 +50,7 @@ class StartingCommand(Command):
 
 
 def find_store(environment: Mapping[str, str] = os.environ) -> "ModelStore":
-    from triton_runtime.store.selection import open_store
+    from triton_runtime.models.store.selection import open_store
 
     choice = settings.load(settings.ModelChoice, environment)
     publishing = settings.load(settings.Publishing, environment)
@@ -81,8 +81,8 @@ def director_client(seconds: float = 60) -> "Client":
 
 
 def find_judge(environment: Mapping[str, str] = os.environ) -> "Judge":
-    from triton_runtime.fetch.accept import Judge
     from triton_runtime.host.target import remembering
+    from triton_runtime.models.add.accept import Judge
 
     validation = settings.load(settings.Validation, environment)
     return Judge(validation, remembering(find_installation()), environment)

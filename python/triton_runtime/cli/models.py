@@ -19,7 +19,7 @@ from triton_runtime.cli.context import (
 from triton_runtime.cli.edge import log
 
 if TYPE_CHECKING:
-    from triton_runtime.store.models import ModelStore
+    from triton_runtime.models.store.models import ModelStore
 
 
 def _echo(text: str) -> None:
@@ -31,7 +31,7 @@ def _echo_json(value: Any) -> None:
 
 
 def _echo_model(store: "ModelStore", name: str, as_json: bool) -> None:
-    from triton_runtime.manage.report import summary
+    from triton_runtime.models.store.report import summary
 
     found = summary(store, name, store.records()[name])
     _echo_json(found) if as_json else click.echo(found["sha256"])
@@ -52,8 +52,8 @@ def add(name: str, source: str, as_json: bool) -> None:
     SOURCE is hf://ORG/REPO[@REV][/PATH], s3://BUCKET/PREFIX or a path. It may be a model in
     Triton's layout, a repository of them, an ONNX file or repository, or an LLM.
     """
-    from triton_runtime.fetch.install import Installer, Request
-    from triton_runtime.sources.origin import Origin
+    from triton_runtime.models.add.install import Installer, Request
+    from triton_runtime.models.store.origin import Origin
 
     store, judge = find_store(), find_judge(environment_for(name))
     request = Request(name, Origin.parse(source), is_add=True)
@@ -67,7 +67,7 @@ def add(name: str, source: str, as_json: bool) -> None:
 @json_flag
 def list_models(as_json: bool) -> None:
     """Show the models that the store has published."""
-    from triton_runtime.manage.report import summary
+    from triton_runtime.models.store.report import summary
 
     store = find_store()
     found = [summary(store, name, record) for name, record in sorted(store.records().items())]
@@ -89,7 +89,7 @@ def list_models(as_json: bool) -> None:
 @json_flag
 def verify(names: tuple[str, ...], as_json: bool) -> None:
     """Hash every published file again. Names each damaged one, and exits 1."""
-    from triton_runtime.manage import report
+    from triton_runtime.models.store import report
 
     checked, damage = report.verify(find_store(), names)
     if as_json:
@@ -112,7 +112,7 @@ def verify(names: tuple[str, ...], as_json: bool) -> None:
 @json_flag
 def rollback(name: str, as_json: bool) -> None:
     """Publish a model's previous content, and hold it there."""
-    from triton_runtime.manage.history import roll_back
+    from triton_runtime.models.store.history import roll_back
 
     roll_back(store := find_store(), name)
     _echo_model(store, name, as_json)
@@ -122,7 +122,7 @@ def rollback(name: str, as_json: bool) -> None:
 @click.argument("name")
 def release(name: str) -> None:
     """End a rollback's hold, so that the next resolve updates the model."""
-    from triton_runtime.manage import history
+    from triton_runtime.models.store import history
 
     history.release(find_store(), name)
 
@@ -131,7 +131,7 @@ def release(name: str) -> None:
 @click.argument("name")
 def remove(name: str) -> None:
     """Take a model out of the repository, and forget its history."""
-    from triton_runtime.manage import history
+    from triton_runtime.models.store import history
 
     history.remove(find_store(), name)
 
@@ -149,7 +149,7 @@ def remove(name: str) -> None:
 @json_flag
 def gc(keep: int, dry_run: bool, as_json: bool) -> None:
     """Free the files that no repository or running server needs."""
-    from triton_runtime.store.collect import collect
+    from triton_runtime.models.store.collect import collect
 
     size = collect(find_store(), keep, dry_run)
     if as_json:

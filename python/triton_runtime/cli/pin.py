@@ -39,8 +39,8 @@ def model(name: str, source: str, directory: Path) -> None:
 
     SOURCE is hf://ORG/REPO[@REV][/PATH].
     """
+    from triton_runtime.models.store.origin import Origin
     from triton_runtime.pin.model import pin_model
-    from triton_runtime.sources.origin import Origin
 
     network = settings.load(settings.Network, os.environ)
     written = pin_model(name, Origin.parse(source), directory, network)

@@ -35,7 +35,7 @@ class _PreflightCommand(StartingCommand):
 
 def _backends(installation: Installation) -> Path:
     """Only a pip install has no Python backend until it is assembled."""
-    from triton_runtime.assembly.backends import backends_to_serve
+    from triton_runtime.models.assemble.backends import backends_to_serve
 
     if installation.wheel or installation.settings.backend_directory:
         return backends_to_serve(installation) or installation.packages / "backends"

@@ -12,7 +12,7 @@ from triton_runtime.cli.context import Command, find_judge, find_store
 from triton_runtime.cli.edge import find_installation
 
 if TYPE_CHECKING:
-    from triton_runtime.resolve.search import Search
+    from triton_runtime.models.resolve.search import Search
 
 RESOLVING = (
     settings.ModelChoice,
@@ -30,8 +30,8 @@ def setup_backends() -> None:
 
 
 def prepare_search(environment: Mapping[str, str]) -> "Search":
-    from triton_runtime.resolve.search import Search
-    from triton_runtime.resolve.updater import Updater
+    from triton_runtime.models.resolve.search import Search
+    from triton_runtime.models.resolve.updater import Updater
 
     settings.check_all(RESOLVING, environment)
     choice, installation = settings.load(settings.ModelChoice, environment), find_installation()
@@ -53,6 +53,6 @@ def setup_models() -> None:
 @click.command("resolve-model", cls=Command, reads=RESOLVING)
 def resolve_model() -> None:
     """Find TRITON_MODEL and print the path of its env file."""
-    from triton_runtime.resolve import resolve
+    from triton_runtime.models.resolve import resolve
 
     click.echo(os.fsencode(resolve(prepare_search(os.environ))))

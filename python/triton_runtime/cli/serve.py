@@ -27,8 +27,8 @@ GROUPS = (
 
 def resolved_environment() -> Mapping[str, str]:
     """With the env file's variables, which may change any setting."""
+    from triton_runtime.models.store.selection import select
     from triton_runtime.serve.resolution import read_resolution
-    from triton_runtime.store.selection import select
 
     selection = select(settings.load(settings.ModelChoice, os.environ), find_installation())
     is_trusted = settings.load(settings.Starting, os.environ).trusts_env_file
@@ -59,9 +59,9 @@ def with_driver(command: tuple[str, ...]) -> None:
 def serving_request(
     environment: Mapping[str, str], extra: Sequence[str] = (), is_dry_run: bool = False
 ) -> "Request":
-    from triton_runtime.assembly.backends import backends_to_serve
+    from triton_runtime.models.assemble.backends import backends_to_serve
+    from triton_runtime.models.store.selection import select
     from triton_runtime.serve.plan import Request
-    from triton_runtime.store.selection import select
 
     installation = find_installation(environment)
     return Request(

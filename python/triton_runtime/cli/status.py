@@ -22,9 +22,9 @@ GROUPS = (settings.ModelChoice, settings.Listening, settings.Access, settings.Se
 @click.option("--live", is_flag=True, help="Exit 1 only if no server is up or starting.")
 def status(as_json: bool, live: bool) -> None:
     """Show the server and its models. Exits 1 unless every expected model can answer."""
+    from triton_runtime.models.store.selection import select
     from triton_runtime.status import Inquiry
     from triton_runtime.status.report import as_fields, as_text
-    from triton_runtime.store.selection import select
 
     environment: Mapping[str, str] = os.environ
     with suppress(Error):  # A server that was started by hand has no env file.

@@ -9,8 +9,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from triton_runtime import settings
-from triton_runtime.assembly.backends import assemble_backends
-from triton_runtime.assembly.models import assemble_models
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Child, Command
 from triton_runtime.client import Client
@@ -18,6 +16,8 @@ from triton_runtime.host import driver
 from triton_runtime.host.installation import Installation
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.ports import free_ports
+from triton_runtime.models.assemble.backends import assemble_backends
+from triton_runtime.models.assemble.models import assemble_models
 from triton_runtime.repository.model import Model
 from triton_runtime.serve.command import server_arguments, server_environment
 from triton_runtime.serve.view import repository_to_serve

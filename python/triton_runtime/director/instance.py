@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from triton_runtime.base.process import STDERR, STDOUT
 from triton_runtime.director.config import PROTOCOLS, Config, Instance
 from triton_runtime.host.launch import DIRECTOR_VARIABLE
-from triton_runtime.store import envfile
+from triton_runtime.models.store import envfile
 
 # The router's keys would end up on Triton's command line, and a ready URL is some other server's.
 WITHHELD = ("TRITON_ADMIN_KEY", "TRITON_OPENAI_", "TRITON_SERVE_READY_URL")

@@ -8,16 +8,16 @@ from pathlib import Path
 from triton_runtime.base import formats
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import require_plain_name, write_atomically
-from triton_runtime.fetch.attempts import Lister
-from triton_runtime.fetch.download import Downloader
-from triton_runtime.fetch.layout import Layout, Tools, require_real_file
-from triton_runtime.fetch.plan import plan
+from triton_runtime.models.download.downloader import Downloader
+from triton_runtime.models.recipes.layout import Layout, Tools, require_real_file
+from triton_runtime.models.recipes.plan import plan
+from triton_runtime.models.sources.attempts import Lister
+from triton_runtime.models.sources.listing import SourceFile
+from triton_runtime.models.store.blobs import Blobs
+from triton_runtime.models.store.digests import Digests
+from triton_runtime.models.store.origin import Origin
 from triton_runtime.pin import add_flox_entry
 from triton_runtime.settings import Network
-from triton_runtime.sources.listing import SourceFile
-from triton_runtime.sources.origin import Origin
-from triton_runtime.store.blobs import Blobs
-from triton_runtime.store.digests import Digests
 
 log = logging.getLogger(__name__)
 

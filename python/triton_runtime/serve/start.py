@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 from triton_runtime.base.process import Command, find_program
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.launch import Launch
+from triton_runtime.models.store.in_use import take_lease
+from triton_runtime.models.store.models import ModelStore
 from triton_runtime.preflight import Checks
 from triton_runtime.serve.plan import Plan, Request
-from triton_runtime.store.in_use import take_lease
-from triton_runtime.store.models import ModelStore
 
 if TYPE_CHECKING:
     from triton_runtime.client.readiness import Readiness

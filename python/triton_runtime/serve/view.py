@@ -11,10 +11,10 @@ from triton_runtime.base.errors import Error
 from triton_runtime.host.installation import Installation
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.target import remembering
+from triton_runtime.models.store.shelf import Content, File, Shelf, mirror
 from triton_runtime.repository.findings import Finding
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import Repository, read_repository
-from triton_runtime.store.shelf import Content, File, Shelf, mirror
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,0 @@
-"""From an origin to a published model: plan, download, accept and install."""

@@ -1,0 +1,135 @@
+"""Whether a model may be served: Triton's rules, then the user's own conditions."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from triton_runtime.base.errors import Error
+from triton_runtime.base.process import Command, find_shell
+from triton_runtime.models.store.digests import Digests
+from triton_runtime.models.store.manifest import Manifest
+from triton_runtime.repository.model import Model
+from triton_runtime.repository.onnx_summary import is_ort_format
+from triton_runtime.repository.reader import Repository, read_repository
+from triton_runtime.repository.rules.backends import label
+from triton_runtime.repository.target import Target
+from triton_runtime.settings import Validation
+
+log = logging.getLogger(__name__)
+
+PROBE_OUTPUT_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Accepted:
+    model: Model
+    manifests: dict[str, Manifest]
+    """Its own and its steps'."""
+
+    @property
+    def sha256(self) -> str:
+        return self.manifests[self.model.name].sha256
+
+
+def _manifests(repository: Repository, name: str, digests: Digests) -> dict[str, Manifest]:
+    found: dict[str, Manifest] = {}
+
+    def add(model: Model) -> str:
+        if model.name not in found:
+            steps = {
+                step.model_name: add(repository.models[step.model_name]) for step in model.steps
+            }
+            found[model.name] = Manifest.of(model.path, digests.of, steps)
+        return found[model.name].sha256
+
+    add(repository.models[name])
+    return found
+
+
+@dataclass(frozen=True)
+class Judge:
+    settings: Validation
+    target: Target
+    environment: Mapping[str, str]
+    """For the probe."""
+
+    def _cannot_check(self, reason: str) -> None:
+        if self.settings.is_strict:
+            raise Error(f"{reason} Unset TRITON_STRICT_DEEP_VALIDATION to accept it unchecked.")
+        log.warning("%s It is accepted unchecked.", reason)
+
+    def _check_graph(self, file: Path) -> None:
+        from triton_runtime.models.add.onnx_checker import complaint
+
+        if is_ort_format(file):
+            self._cannot_check(f"{file} is in ONNX Runtime's format, which onnx cannot read.")
+        elif cause := complaint(file):
+            raise Error(f"{file}: {cause}. Export it again, or set TRITON_DEEP_VALIDATE=0.")
+
+    def read(self, path: Path, name: str | None, destination: Path | None = None) -> Repository:
+        """The named model or all of them. Faults that `triton-serve` can hide don't count."""
+        target = replace(
+            self.target, opens_artifacts=self.settings.is_deep, destination=destination
+        )
+        try:
+            repository = read_repository(path, target, [name] if name else None)
+        except ImportError as error:
+            if not (error.name or "").startswith("onnx"):
+                raise
+            self._cannot_check(f"{path / (name or '')} needs the onnx package, which is missing.")
+            repository = read_repository(
+                path, replace(target, opens_artifacts=False), [name] if name else None
+            )
+        models = [model for model in repository.models.values() if not model.is_clutter]
+        if faults := repository.own_findings + [f for model in models for f in model.blockers]:
+            raise Error("\n".join(map(str, dict.fromkeys(faults))))
+        for finding in (f for model in models for f in model.findings if f.path in model.artifacts):
+            log.warning("%s", finding)
+        for model in models:
+            for file in model.artifacts if label(model) == "onnx" else ():
+                self._check_graph(file)
+        return repository
+
+    def probe(self, model: Model) -> None:
+        if self.settings.probe is None:
+            return
+        variables = {
+            "TRITON_VALIDATE_MODEL_DIR": str(model.path.resolve()),
+            "TRITON_VALIDATE_MODEL": model.name,
+            "TRITON_VALIDATE_BACKEND": label(model),
+        }
+        shell = find_shell(self.environment)
+        command = Command([shell, "-c", self.settings.probe], {**self.environment, **variables})
+        with tempfile.TemporaryFile() as output:
+            with command.running(output) as child:
+                status = child.wait()
+            output.seek(max(output.seek(0, os.SEEK_END) - PROBE_OUTPUT_BYTES, 0))
+            said = output.read().decode(errors="replace").strip()
+        summary = f"TRITON_MODEL_LOADABILITY_CHECK failed for {model.name} with status {status}"
+        if status and self.settings.probe_is_strict:
+            raise Error(f"{summary}: {said or 'no output'}")
+        if status:
+            log.warning("%s: %s", summary, said or "no output")
+
+    def accept(
+        self, path: Path, name: str, digests: Digests, destination: Path | None = None
+    ) -> Accepted:
+        repository = self.read(path, name, destination)
+        model, wanted = repository.models[name], self.settings
+        if wanted.backend not in (None, label(model)):
+            raise Error(
+                f"{model.path} is for the {label(model)} backend, "
+                f"but TRITON_MODEL_BACKEND is {wanted.backend}. Change or unset it."
+            )
+        accepted = Accepted(model, _manifests(repository, name, digests))
+        if wanted.sha256 not in (None, accepted.sha256):
+            raise Error(
+                f"{model.path} has the content hash {accepted.sha256}, but TRITON_MODEL_SHA256 is "
+                f"{wanted.sha256}. Check the source and its revision, or update the variable."
+            )
+        # Only now, since a probe may run the model's code.
+        self.probe(model)
+        return accepted

@@ -1,0 +1,194 @@
+"""Bringing a model from its origin into a repository."""
+
+import logging
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from triton_runtime.base.errors import Error
+from triton_runtime.models.add.accept import Accepted, Judge
+from triton_runtime.models.add.logbook import keeping_log
+from triton_runtime.models.download.downloader import Downloader
+from triton_runtime.models.recipes.layout import Layout, Tools, require_real_file
+from triton_runtime.models.recipes.plan import plan
+from triton_runtime.models.sources.attempts import Lister
+from triton_runtime.models.sources.listing import SourceFile
+from triton_runtime.models.store.manifest import Manifest
+from triton_runtime.models.store.models import ModelStore
+from triton_runtime.models.store.origin import Origin
+from triton_runtime.models.store.publish import Change, publishing, require_room
+from triton_runtime.models.store.records import Generation, Record, now
+from triton_runtime.settings import Network
+
+log = logging.getLogger(__name__)
+
+LFS_POINTER_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    origin: Origin
+    is_add: bool = False
+    """`models add` ends a rollback's hold, and the resolver respects it."""
+    listing_seconds: float | None = None
+
+
+class Installer:
+    """One request. The caller is `working_on` its model, and gives that scratch directory."""
+
+    def __init__(
+        self, request: Request, store: ModelStore, scratch: Path, network: Network
+    ) -> None:
+        self._request, self._store, self._scratch, self._network = request, store, scratch, network
+        self._downloader = Downloader(
+            request.name, store.blobs, scratch.with_name("drafts"), network
+        )
+        self._stored = store.stored()
+
+    def install(self, judge: Judge) -> Accepted:
+        """The repository changes only once the model and all of its steps are accepted."""
+        request, store = self._request, self._store
+        with keeping_log(self._scratch.with_name("download.log"), self._network.keep_logs):
+            for leftover in list(self._scratch.iterdir()):
+                store.blobs.remove_tree(leftover)
+            tools = Tools(Lister(self._network, request.listing_seconds), self._downloader.path)
+            layouts = plan(request.name, request.origin, tools, self._wants_step)
+            for name in layouts.keys() - self._stored.keys():
+                require_room(store, name, None, store.settings.strategy)
+            manifests = self._download(layouts)
+            stale = {name for name in layouts if not self._is_published(name, manifests[name])}
+            if stale:
+                accepted = self._accept_built(judge, layouts, manifests, stale)
+            else:
+                accepted = judge.accept(store.repository, request.name, store.digests)
+            self._publish(layouts, accepted, stale)
+            self._downloader.discard_drafts()
+        return accepted
+
+    def _wants_step(self, name: str, origin: Origin) -> bool:
+        """A step that came from elsewhere may serve others, so it stays."""
+        record = self._stored.get(name)
+        if record is None:
+            is_wanted = not self._store.is_foreign(name, None) or self._store.settings.migrate
+        else:
+            place = replace(origin, revision=record.origin.revision)
+            is_ours = record.brought_by == self._request.name or record.origin.same_place(place)
+            is_wanted = is_ours and (self._request.is_add or not record.is_held)
+        if not is_wanted:
+            log.info("%s: using the step that the repository has", name)
+        return is_wanted
+
+    def _download(self, layouts: Mapping[str, Layout]) -> dict[str, Manifest]:
+        downloader, blobs = self._downloader, self._store.blobs
+        files = [
+            f
+            for layout in layouts.values()
+            for f in layout.files.values()
+            if isinstance(f, SourceFile)
+        ]
+        downloader.fetch(files)
+        for file in files:
+            if file.size < LFS_POINTER_BYTES:
+                require_real_file(downloader.path(file), file.name)
+        return {
+            name: Manifest(
+                layout.directories,
+                {
+                    path: blobs.add(file) if isinstance(file, bytes) else downloader.content(file)
+                    for path, file in layout.files.items()
+                },
+            )
+            for name, layout in layouts.items()
+        }
+
+    def _is_published(self, name: str, manifest: Manifest) -> bool:
+        store, record = self._store, self._stored.get(name)
+        if record is None or not store.is_whole(name, record):
+            return False
+        # A directory becomes a link only when that is asked for.
+        wants_other_form = record.strategy != store.settings.strategy and (
+            store.settings.migrate or (store.repository / name).is_symlink()
+        )
+        return (
+            not wants_other_form
+            and replace(store.manifest(record.current.sha256), steps={}) == manifest
+        )
+
+    def _accept_built(
+        self,
+        judge: Judge,
+        layouts: Mapping[str, Layout],
+        manifests: Mapping[str, Manifest],
+        stale: set[str],
+    ) -> Accepted:
+        """Judge a copy of the repository as it would be."""
+        store, scratch = self._store, self._scratch
+        for name in stale:
+            store.blobs.build(manifests[name], scratch / name)
+        for entry in store.repository.iterdir():
+            if entry.name not in stale:
+                (scratch / entry.name).symlink_to(entry)
+        try:
+            return judge.accept(scratch, self._request.name, store.digests, store.repository)
+        except Error as error:
+            places = {name: _place(name, layouts[name]) for name in stale}
+
+            def shown(found: re.Match[str]) -> str:
+                return places.get(found[1], f"{store.repository}/{found[1]}")
+
+            raise Error(
+                re.sub(rf"{re.escape(str(scratch))}/([\w.-]*[\w-])", shown, str(error))
+            ) from None
+
+    def _record(
+        self, name: str, layout: Layout, sha256: str, old: Record | None, is_built: bool
+    ) -> Record:
+        request, origin = self._request, layout.listing.origin
+        was_added = request.is_add or (
+            old is not None and old.was_added and old.origin.same_place(origin)
+        )
+        strategy = old.strategy if old and not is_built else self._store.settings.strategy
+        record = Record(
+            replace(origin, commit=None),
+            old.generations if old else (),
+            strategy,
+            request.name,
+            was_added,
+        )
+        if old and not request.is_add and old.origin.same_place(origin):
+            record = replace(record, brought_by=old.brought_by)
+        return record.with_generation(Generation(sha256, origin, layout.listing.sha256, now()))
+
+    def _publish(self, layouts: Mapping[str, Layout], accepted: Accepted, stale: set[str]) -> None:
+        store, changes = self._store, {}
+        with publishing(store) as publisher:
+            for name, layout in layouts.items():
+                manifest, old = accepted.manifests[name], publisher.records.get(name)
+                if old and old.is_held and not self._request.is_add:
+                    continue
+                built = self._scratch / name
+                # An ensemble's hash changes with its steps'.
+                if name not in stale and old and old.current.sha256 != manifest.sha256:
+                    built.unlink(missing_ok=True)
+                    store.blobs.build(manifest, built)
+                is_built = built.is_dir() and not built.is_symlink()
+                if is_built:
+                    store.keep(manifest)
+                record = self._record(name, layout, manifest.sha256, old, is_built)
+                changes[name] = Change(record, built if is_built else None)
+            publisher.apply(changes)
+        for name, change in changes.items():
+            if change.built:
+                log.info(
+                    "%s: published %s from %s",
+                    name,
+                    change.record.current.sha256[:12],
+                    change.record.origin.url,
+                )
+
+
+def _place(name: str, layout: Layout) -> str:
+    """What to call a staged model in a message."""
+    return layout.listing.origin.url + (f"/{name}" if layout.is_one_of_many else "")

@@ -1,0 +1,78 @@
+"""Assembling the model repository."""
+
+import logging
+from pathlib import Path
+
+from triton_runtime.base.errors import Problems
+from triton_runtime.base.files import names_in, require_plain_name
+from triton_runtime.host.installation import Installation
+from triton_runtime.models.assemble import weights
+from triton_runtime.models.assemble.discover import discover
+from triton_runtime.models.store.shelf import Content, File, Shelf, Tree, mirror
+from triton_runtime.repository import template
+from triton_runtime.settings import Engine, load
+
+log = logging.getLogger(__name__)
+
+ON_REQUEST = "gpu"
+"""A directory of models that need a GPU or a download, and so must not stop every start."""
+
+
+def _is_model(path: Path) -> bool:
+    signs = ("config.pbtxt", template.TEMPLATE, weights.DEFAULTS)
+    if any(name in signs or name[0].isdigit() for name in names_in(path)):
+        return True
+    # Some packages keep their weights in a Hugging Face cache beside the model.
+    if path.name not in ("hub", ON_REQUEST):
+        log.warning("%s is left out: it has no config.pbtxt and no version such as 1/.", path)
+    return False
+
+
+def _tree(source: Path, backends: Path) -> Tree:
+    # Triton tells an update by the times of the model's and its versions' directories.
+    tree = mirror(source, depth=2)
+    if tree.pop(template.TEMPLATE, None):
+        tree["config.pbtxt"] = File(template.expand(source, backends))
+    return tree
+
+
+def _content(
+    source: Path, is_packaged: bool, backends: Path, shelf: Shelf, engine: Engine
+) -> Content:
+    if weights.is_weights_only(source):
+        return weights.servable(source, _tree(source, backends), engine)
+    if is_packaged or (source / template.TEMPLATE).exists():
+        return _tree(source, backends)
+    # A project's model is linked whole, so that edits to it are live.
+    name, whole = source.name, source.resolve()
+    if not shelf.owns(name) or shelf.has(name, whole):
+        return whole
+    # It replaces another, whose newer times would make Triton ignore it. Show it as new once.
+    tree = _tree(source, backends)
+    return whole if shelf.has(name, tree) else tree
+
+
+def assemble_models(
+    installation: Installation, engine: Engine | None = None, chosen: str | None = None
+) -> Path:
+    """Return the repository. Nothing changes if any model is at fault."""
+    engine = engine or load(Engine, {})
+    shelf = Shelf(installation.assembled_models)
+    parents = [installation.packaged_models, *(root / "models" for root in installation.projects)]
+    backends = installation.settings.backend_directory or installation.assembled_backends
+    optional = [parent / ON_REQUEST for parent in parents[1:]]
+
+    def qualifies(path: Path) -> bool:
+        return (path.parent not in optional or path.name == chosen) and _is_model(path)
+
+    with shelf.lock():
+        contents, problems = {}, Problems()
+        for name, source in discover(parents + optional, qualifies, shelf).items():
+            with problems.gather():
+                require_plain_name(source.name, repr(str(source)))
+                contents[name] = _content(
+                    source, source.parent == parents[0], backends, shelf, engine
+                )
+        problems.raise_any()
+        shelf.sync(contents)
+    return shelf.directory

@@ -1,0 +1,1 @@
+"""Getting a source's files into the store."""

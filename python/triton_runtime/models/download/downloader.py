@@ -1,0 +1,135 @@
+"""Getting source files into the store: verified, resumed, and only if it lacks them."""
+
+import errno
+import hashlib
+import itertools
+import logging
+import os
+import shutil
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import size_text, sync_filesystem
+from triton_runtime.models.download.draft import Advance, Draft
+from triton_runtime.models.download.pieces import Piece, Pieces, read_exactly
+from triton_runtime.models.download.progress import showing_progress
+from triton_runtime.models.sources.attempts import retrying
+from triton_runtime.models.sources.listing import RangeIgnored, SourceFile
+from triton_runtime.models.store.blobs import Blobs
+from triton_runtime.models.store.manifest import Content
+from triton_runtime.settings import Network
+
+log = logging.getLogger(__name__)
+
+FREE_SPACE = "Free some, run triton-runtime models gc, or set TRITON_MODEL_STATE_DIR elsewhere."
+
+
+class Downloader:
+    def __init__(self, title: str, blobs: Blobs, drafts: Path, network: Network) -> None:
+        """`drafts` keeps what an interrupted run had received."""
+        self._title, self._blobs, self._drafts, self._network = title, blobs, drafts, network
+
+    def _sha256(self, file: SourceFile) -> str | None:
+        return self._blobs.digests.get(file.key) or file.sha256
+
+    def content(self, file: SourceFile) -> Content:
+        """Of a file that has been fetched."""
+        return Content(file.size, str(self._sha256(file)))
+
+    def path(self, file: SourceFile) -> Path:
+        self.fetch([file])
+        return self._blobs.path(self.content(file).sha256)
+
+    def fetch(self, files: Iterable[SourceFile]) -> None:
+        known = {file: self._sha256(file) for file in {file.key: file for file in files}.values()}
+        drafts = {
+            file: self._drafts / hashlib.sha256(os.fsencode(file.key)).hexdigest()
+            for file, sha256 in known.items()
+            if not (sha256 and self._blobs.has(sha256))
+        }
+        if not drafts:
+            return
+        self._drafts.mkdir(exist_ok=True)
+        try:
+            received = self._receive_all(drafts)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise Error(f"{self._drafts}: {error.strerror}. {FREE_SPACE}") from error
+            raise
+        # Nothing is remembered as whole until it would survive a power cut.
+        sync_filesystem(self._drafts)
+        for file, sha256 in received.items():
+            self._blobs.digests.set(file.key, sha256)
+        self._blobs.digests.save()
+        for file, sha256 in received.items():
+            self._blobs.adopt(drafts[file], sha256)
+
+    def discard_drafts(self) -> None:
+        shutil.rmtree(self._drafts, ignore_errors=True)
+
+    def _receive_all(self, drafts: dict[SourceFile, Path]) -> dict[SourceFile, str]:
+        """A file that fails its checksum starts again from nothing."""
+        received: dict[SourceFile, str] = {}
+        for attempt in range(max(self._network.attempts, 1)):
+            time.sleep(self._network.retry_sleep if attempt else 0)
+            wanted = {file: draft for file, draft in drafts.items() if file not in received}
+            for file, sha256 in self._receive(wanted):
+                log.debug("%s: %s", file.name, sha256 or "wrong checksum")
+                if sha256:
+                    received[file] = sha256
+                else:
+                    drafts[file].unlink()
+            if len(received) == len(drafts):
+                return received
+        advice = "does not match its checksum. Check the source's copy, and any proxy."
+        raise Error("\n".join(f"{file.name} {advice}" for file in drafts if file not in received))
+
+    def _receive(self, drafts: dict[SourceFile, Path]) -> Iterator[tuple[SourceFile, str | None]]:
+        present = {entry.name: entry.stat().st_size for entry in os.scandir(self._drafts)}
+        offsets = {
+            file: min(present.get(draft.name, 0), file.size) for file, draft in drafts.items()
+        }
+        needed = sum(file.size - offset for file, offset in offsets.items())
+        if needed > (free := shutil.disk_usage(self._drafts).free):
+            raise Error(
+                f"{self._title} needs {size_text(needed)} more, and {self._blobs.directory} has "
+                f"{size_text(free)} of space. {FREE_SPACE}"
+            )
+        with (
+            closing(Pieces(self._network)) as pieces,
+            showing_progress(self._title, needed) as advance,
+        ):
+            for file, group in itertools.groupby(pieces.of(offsets.items()), lambda item: item[0]):
+                try:
+                    sha256 = _append(file, (piece for _, piece in group), drafts[file], advance)
+                except RangeIgnored:
+                    pieces.drop(file)
+                    log.debug("%s: the server sends only whole files", file.name)
+                    sha256 = retrying(
+                        partial(self._stream, file, drafts[file], advance), self._network
+                    )
+                yield file, sha256
+
+    def _stream(self, file: SourceFile, path: Path, advance: Advance) -> str | None:
+        with path.open("w+b") as opened:
+            draft = Draft(opened, file.checksum(), advance)
+            for block in read_exactly(file, 0, file.size, self._network):
+                draft.append(block)
+            return draft.verified_sha256(file)
+
+
+def _append(
+    file: SourceFile, pieces: Iterator[Future[Piece]], path: Path, advance: Advance
+) -> str | None:
+    data, checksum = next(pieces).result()
+    with path.open("a+b") as opened:
+        draft = Draft(opened, checksum, advance)
+        draft.append(data)
+        for piece in pieces:
+            draft.append(piece.result()[0])
+        return draft.verified_sha256(file)

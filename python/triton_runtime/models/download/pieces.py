@@ -1,0 +1,87 @@
+"""Reading many files as one ordered stream of pieces, with the next few already on their way.
+
+The order lets each file be hashed and appended as it arrives, so that what is on disk is always a
+prefix to resume from, and memory doesn't grow with the model.
+"""
+
+import math
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from functools import partial
+
+from triton_runtime.base.process import in_background
+from triton_runtime.models.download.draft import new_buffer
+from triton_runtime.models.sources.attempts import retrying
+from triton_runtime.models.sources.checksum import Checksum
+from triton_runtime.models.sources.listing import SourceFile, Transient
+from triton_runtime.settings import Network
+
+PIECE_BYTES = 8 * 2**20
+WINDOW_BYTES, WINDOW_PIECES = 8 * PIECE_BYTES, 16
+
+Piece = tuple[memoryview, Checksum | None]
+"""A file's first comes with its checksum, which may take a request of its own."""
+
+
+def read_exactly(file: SourceFile, start: int, end: int, network: Network) -> Iterator[bytes]:
+    """One attempt, within the time limit."""
+    deadline, left = time.monotonic() + (network.timeout or math.inf), end - start
+    for block in file.read(start, end) if left else ():
+        if (left := left - len(block)) < 0:
+            raise Transient(f"{file.name} is longer than its listing says. Run this again.")
+        yield block
+        if left and time.monotonic() > deadline:
+            raise Transient(
+                f"{file.name} took over {network.timeout:g} s. "
+                "Check the network, or raise TRITON_RESOLVE_NETWORK_TIMEOUT."
+            )
+    if left:
+        raise Transient(f"{file.name} was cut short. Check the network.")
+
+
+class Pieces:
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._dropped: set[SourceFile] = set()
+        self._is_closed = False
+
+    def drop(self, file: SourceFile) -> None:
+        """Ask for no more of it."""
+        self._dropped.add(file)
+
+    def close(self) -> None:
+        self._is_closed = True
+
+    def _fill(self, buffer: memoryview, file: SourceFile, start: int, is_first: bool) -> Piece:
+        filled = 0
+
+        def attempt() -> Piece:
+            nonlocal filled
+            for block in read_exactly(file, start + filled, start + len(buffer), self._network):
+                buffer[filled : filled + len(block)] = block
+                filled += len(block)
+            return buffer, file.checksum() if is_first and file.size else None
+
+        return retrying(attempt, self._network, lambda: not self._is_closed)
+
+    def of(
+        self, starts: Iterable[tuple[SourceFile, int]]
+    ) -> Iterator[tuple[SourceFile, Future[Piece]]]:
+        """Each file from its offset. It has at least one piece, which may be empty."""
+        window: deque[tuple[SourceFile, Future[Piece]]] = deque()
+        sizes: deque[int] = deque()
+        for file, offset in starts:
+            for start in range(offset, file.size, PIECE_BYTES) or [offset]:
+                end = min(start + PIECE_BYTES, file.size)
+                while len(window) >= WINDOW_PIECES or sum(sizes) + end - start > WINDOW_BYTES:
+                    sizes.popleft()
+                    yield window.popleft()
+                if file in self._dropped:
+                    break
+                fetch = partial(self._fill, new_buffer(end - start), file, start, start == offset)
+                window.append((file, in_background(fetch)))
+                sizes.append(end - start)
+        while window:
+            yield window.popleft()

@@ -1,0 +1,1 @@
+"""Making a Triton model of what a source holds."""

@@ -1,0 +1,77 @@
+"""The layouts of a model and, if it is an ensemble, of the steps that come with it."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from triton_runtime.base.files import MAX_TEXT_BYTES, require_plain_name
+from triton_runtime.models.recipes.layout import Layout, Tools, lay_out
+from triton_runtime.models.sources.listing import Absent, SourceFile
+from triton_runtime.models.store.origin import Origin
+from triton_runtime.repository.config import read_config
+from triton_runtime.repository.model import Model
+from triton_runtime.repository.target import NEWEST, Target
+
+log = logging.getLogger(__name__)
+
+CONFIG = "config.pbtxt"
+
+
+def _repaired(name: str, layout: Layout, tools: Tools) -> tuple[Layout, list[str]]:
+    """Undo what saving and uploading did to it. Also returns its steps.
+
+    Other faults are left for the validation, which says more about them.
+    """
+    source = layout.files.get(CONFIG)
+    if not isinstance(source, SourceFile) or source.size > MAX_TEXT_BYTES:
+        return layout, []
+    model = Model(Path(name), Target(NEWEST), tools.download(source))
+    read_config(model)
+    if model.config is None:
+        return layout, []
+    if model.rewrite:
+        layout = replace(layout, files=layout.files | {CONFIG: model.rewrite.content})
+    has_version = any(path.isdecimal() for path in layout.directories)
+    if not has_version:  # Buckets and git hold no empty directory.
+        versions = [
+            number for number in model.config.version_policy.specific.versions if number >= 0
+        ]
+        layout = replace(
+            layout, empty_directories=layout.empty_directories | set(map(str, versions or [1]))
+        )
+    return layout, list(dict.fromkeys(filter(None, (step.model_name for step in model.steps))))
+
+
+def plan(
+    name: str,
+    origin: Origin,
+    tools: Tools,
+    wants_step: Callable[[str, Origin], bool] = lambda *_: True,
+) -> dict[str, Layout]:
+    """By name, with steps before what uses them. A step that the source lacks is left out."""
+    layouts: dict[str, Layout] = {}
+    seen = {name}
+    tools = replace(tools, list_files=cache(tools.list_files))
+
+    def add(name: str, layout: Layout) -> None:
+        layout, steps = _repaired(name, layout, tools)
+        here = layout.listing.origin
+        for step in steps:
+            require_plain_name(step, f"the step {step!r} of {name}")
+            place = here if layout.is_one_of_many else here.beside(step)
+            if step in seen or not wants_step(step, place):
+                continue
+            seen.add(step)
+            try:
+                listing = layout.listing if layout.is_one_of_many else tools.list_files(place)
+                found = lay_out(step, listing, tools, may_convert=False)
+            except Absent as error:
+                log.debug("no step %s: %s", step, error)
+            else:
+                add(step, found)
+        layouts[name] = layout
+
+    add(name, lay_out(name, tools.list_files(origin), tools))
+    return layouts

@@ -1,0 +1,61 @@
+"""Retries and time limits for whatever talks to a source."""
+
+import importlib
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import partial
+from typing import TypeVar
+
+from triton_runtime.base.process import in_background
+from triton_runtime.models import sources
+from triton_runtime.models.sources.listing import Listing, Transient
+from triton_runtime.models.store.origin import Origin
+from triton_runtime.settings import Network
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+
+def retrying(
+    attempt: Callable[[], Result], network: Network, is_wanted: Callable[[], bool] = lambda: True
+) -> Result:
+    for _ in range(network.attempts - 1):
+        try:
+            return attempt()
+        except Transient as error:
+            if not is_wanted():
+                raise
+            log.debug("trying again: %s", error)
+            time.sleep(network.retry_sleep)
+    return attempt()
+
+
+class Lister:
+    """Lists origins. With `seconds`, it makes one attempt at each, and all share that time."""
+
+    def __init__(self, network: Network, seconds: float | None = None) -> None:
+        self._network = network
+        self._is_brief = seconds is not None
+        self._limit = min(seconds or math.inf, network.timeout or threading.TIMEOUT_MAX)
+        self._spent = 0.0
+
+    def _attempt(self, origin: Origin) -> Listing:
+        source = importlib.import_module(f"{sources.__name__}.{sources.MODULES[origin.source]}")
+        start = time.monotonic()
+        future: Future[Listing] = in_background(partial(source.list_files, origin, self._network))
+        wait([future], self._limit - self._spent)
+        self._spent += time.monotonic() - start if self._is_brief else 0
+        if not future.done():
+            raise Transient(f"{origin.url} was not listed in {self._limit:g} s. Check the network.")
+        return future.result()
+
+    def __call__(self, origin: Origin) -> Listing:
+        attempt = partial(self._attempt, origin)
+        listing = attempt() if self._is_brief else retrying(attempt, self._network)
+        log.debug("%s has %d files", origin.url, len(listing.files))
+        return listing

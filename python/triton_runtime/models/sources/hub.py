@@ -1,0 +1,163 @@
+"""The Hugging Face Hub, or a mirror of it."""
+
+import re
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import httpx2
+import huggingface_hub as hub
+from huggingface_hub import constants, errors
+from huggingface_hub.hf_api import RepoFile
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type: ignore[attr-defined]
+
+from triton_runtime.base.errors import Error
+from triton_runtime.base.redaction import without_secrets
+from triton_runtime.models.sources.checksum import Checksum
+from triton_runtime.models.sources.listing import (
+    Absent,
+    Listing,
+    SourceFile,
+    Transient,
+    network_advice,
+    stall_seconds,
+)
+from triton_runtime.models.store.origin import Origin, is_commit
+from triton_runtime.settings import Network
+
+# Otherwise the library looks for coding agents on this host, and tells the Hub which it found.
+constants.HF_HUB_DISABLE_TELEMETRY = True
+
+LOCATING = threading.Lock()
+
+
+def _gated(origin: Origin) -> Error:
+    return Error(f"{origin.root} is gated. Accept its terms on the Hub, and set HF_TOKEN.")
+
+
+def _refusal(error: errors.HfHubHTTPError, origin: Origin) -> Error:
+    status, repo = error.response.status_code, origin.root
+    if isinstance(error, errors.GatedRepoError):
+        return _gated(origin)
+    if isinstance(error, errors.RevisionNotFoundError):
+        return Absent(
+            f"{repo} has no revision {origin.revision!r}. Use a branch, a tag or a commit."
+        )
+    if isinstance(error, errors.RepositoryNotFoundError) or status == 404:
+        return Absent(
+            f"the Hub has no {origin.url}. Check the name, or set HF_TOKEN if it is private."
+        )
+    if status in (401, 403):
+        return Error(
+            f"the Hub refused {origin.url} with status {status}. Check the name and HF_TOKEN."
+        )
+    kind = Transient if status >= 500 or status in (408, 429) else Error
+    return kind(f"the Hub answered {status} for {origin.url}. Try again later.")
+
+
+@contextmanager
+def _explaining(origin: Origin) -> Iterator[None]:
+    """The library's own errors are dropped, since they may quote a header or a signed URL."""
+    try:
+        yield
+    except errors.HfHubHTTPError as error:
+        raise _refusal(error, origin) from None
+    except errors.OfflineModeIsEnabled:
+        raise Error(
+            f"HF_HUB_OFFLINE forbids fetching {origin.url}. Unset it, or use hf-cache."
+        ) from None
+    except errors.HFValidationError:
+        raise Error(f"{origin.root!r} is not a model id. Use ORG/REPO.") from None
+    except (httpx2.LocalProtocolError, UnicodeEncodeError):
+        raise Error("HF_TOKEN has a character that no token has. Copy it again.") from None
+    except httpx2.HTTPError as error:
+        reason = without_secrets(str(error)).rstrip(".") or type(error).__name__
+        advice = network_advice(reason, "SSL_CERT_FILE")
+        raise Transient(f"cannot reach the Hub for {origin.url}: {reason}. {advice}") from None
+    except (ValueError, KeyError, TypeError):
+        raise Transient(
+            f"the answer for {origin.url} is not the Hub's. Check HF_ENDPOINT and any proxy."
+        ) from None
+
+
+@dataclass(eq=False)
+class _HubFile(SourceFile):
+    origin: Origin
+    url: str
+    blob_id: str
+    timeout: float
+    _location: str | None = None
+
+    def checksum(self) -> Checksum | None:
+        return None if self.sha256 else Checksum.of_git_blob(self.blob_id, self.size)
+
+    def _locate(self, headers: dict[str, str]) -> str:
+        """Where the Hub redirects to. Asking for each piece would exceed its rate limit."""
+        with LOCATING:
+            if self._location is None:
+                options: dict[str, Any] = {"timeout": self.timeout, "follow_redirects": False}
+                onward = hub.get_session().head(self.url, headers=headers, **options).next_request
+                self._location = str(onward.url) if onward else self.url
+            return self._location
+
+    def read(self, start: int, end: int) -> Iterator[bytes]:
+        with _explaining(self.origin):
+            headers, url = build_hf_headers() | {"Accept-Encoding": "identity"}, self.url
+            if wanted := self.range_header(start, end):
+                url = self._locate(headers)
+                headers["Range"] = wanted
+            if httpx2.URL(url).netloc != httpx2.URL(self.url).netloc:
+                headers.pop("authorization", None)
+            with hub.get_session().stream(
+                "GET", url, headers=headers, timeout=self.timeout
+            ) as reply:
+                if reply.is_error and url != self.url:
+                    self._location = None  # A signed link expires.
+                    raise Transient(
+                        f"the Hub's file server answered {reply.status_code} for {self.name}."
+                    )
+                hf_raise_for_status(reply)
+                self.require_range(start, end, reply.headers.get("Content-Range"))
+                yield from reply.iter_bytes()
+
+
+@cache
+def _tree(endpoint: str | None, repo: str, commit: str) -> list[RepoFile]:
+    entries = hub.HfApi(endpoint).list_repo_tree(repo, revision=commit, recursive=True)
+    return [entry for entry in entries if isinstance(entry, RepoFile)]
+
+
+def _entries(origin: Origin, timeout: float) -> Iterator[tuple[str, SourceFile]]:
+    for file in _tree(origin.endpoint, origin.root, str(origin.commit)):
+        if origin.path and not f"{file.path}/".startswith(f"{origin.path}/"):
+            continue
+        sha256 = file.lfs.sha256 if file.lfs else None
+        if not re.fullmatch(r"[0-9a-f]{64}" if sha256 else r"[0-9a-f]{40}", sha256 or file.blob_id):
+            # The Hub masks the hashes of a gated model.
+            raise _gated(origin)
+        url = hub.hf_hub_url(
+            origin.root, file.path, revision=origin.commit, endpoint=origin.endpoint
+        )
+        key = sha256 or f"git:{origin.root}:{file.blob_id}"
+        name = f"hf://{origin.root}/{file.path}"
+        below = file.path[len(origin.path) + 1 :] if origin.path else file.path
+        yield below, _HubFile(name, file.size, key, sha256, origin, url, file.blob_id, timeout)
+
+
+def list_files(origin: Origin, network: Network) -> Listing:
+    origin, timeout = (
+        replace(origin, endpoint=network.hub_endpoint or origin.endpoint),
+        stall_seconds(network),
+    )
+    with _explaining(origin):
+        if origin.commit is None:
+            info = hub.HfApi(origin.endpoint).model_info(
+                origin.root, revision=origin.revision or "main", timeout=timeout
+            )
+            if not is_commit(info.sha):
+                raise ValueError(info.sha)
+            origin = replace(origin, commit=info.sha)
+        return Listing.of(origin, _entries(origin, timeout))

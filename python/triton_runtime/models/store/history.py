@@ -1,0 +1,72 @@
+"""Going back to a model's earlier content, and leaving it again."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+
+from triton_runtime.base.errors import Error
+from triton_runtime.models.store.models import ModelStore
+from triton_runtime.models.store.publish import Change, publishing
+from triton_runtime.models.store.records import Generation, Record
+from triton_runtime.models.store.restore import restore
+
+log = logging.getLogger(__name__)
+
+
+def _step_at(step: Record, sha256: str, ensemble: Generation) -> Record:
+    hashes = [generation.sha256 for generation in step.generations]
+    if sha256 in hashes:
+        return replace(
+            step, generations=step.generations[: len(hashes) - hashes[::-1].index(sha256)]
+        )
+    # Its own history was collected, and the ensemble's kept its files.
+    origin = replace(step.origin, commit=ensemble.origin.commit)
+    return replace(step, generations=(replace(ensemble, sha256=sha256, origin=origin),))
+
+
+def _held(
+    store: ModelStore, name: str, record: Record, records: Mapping[str, Record]
+) -> dict[str, Record]:
+    """The model and the steps that it was published with, steps first."""
+    held: dict[str, Record] = {}
+    for step, sha256 in store.manifest(record.current.sha256).steps.items():
+        if step in records and (store.manifests / f"{sha256}.json").exists():
+            held |= _held(store, step, _step_at(records[step], sha256, record.current), records)
+    return held | {name: replace(record, is_held=True)}
+
+
+def roll_back(store: ModelStore, name: str) -> None:
+    store.record_of(name, store.records())
+    with store.working_on(name) as scratch, publishing(store) as publisher:
+        record = store.record_of(name, publisher.records)
+        # A rollback that was cut short after its swap is finished, and not repeated.
+        is_unfinished = record.is_held and name in store.ledger().arrived(store.repository)
+        if not is_unfinished:
+            if len(record.generations) == 1:
+                raise Error(f"{name} has no earlier content. Add the revision that you want.")
+            record = replace(record, generations=record.generations[:-1])
+        restore(store, publisher, _held(store, name, record, store.stored()), scratch)
+    log.info("%s is rolled back, and held until you add or release it.", name)
+
+
+def release(store: ModelStore, name: str) -> None:
+    store.record_of(name, store.records())
+    with store.working_on(name), publishing(store) as publisher:
+        records = publisher.records
+        store.record_of(name, records)
+        held = [member for member in store.with_steps(name, records) if records[member].is_held]
+        publisher.apply(
+            {member: Change(replace(records[member], is_held=False)) for member in held}
+        )
+    log.info("%s %s", name, "follows its source again." if held else "was not held.")
+
+
+def remove(store: ModelStore, name: str) -> None:
+    store.record_of(name, store.records())
+    with store.working_on(name), publishing(store) as publisher:
+        store.record_of(name, publisher.records)
+        for other, record in publisher.records.items():
+            if other != name and name in store.manifest(record.current.sha256).steps:
+                raise Error(f"{name} is a step of {other}. Remove that first.")
+        publisher.withdraw(name)
+    log.info("%s is removed. triton-runtime models gc frees its files.", name)

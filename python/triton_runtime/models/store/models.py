@@ -1,0 +1,133 @@
+"""The model store, as one repository sees it. docs/store.md has its layout."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from triton_runtime.base import formats
+from triton_runtime.base.errors import Error, did_you_mean
+from triton_runtime.base.files import locked, require_plain_name
+from triton_runtime.models.store.blobs import Blobs
+from triton_runtime.models.store.digests import Digests
+from triton_runtime.models.store.entries import Entries
+from triton_runtime.models.store.manifest import Manifest
+from triton_runtime.models.store.records import Ledger, Record
+from triton_runtime.settings import Publishing
+
+LEDGER = "models.json"
+
+
+class ModelStore:
+    def __init__(self, root: Path, repository: Path, settings: Publishing) -> None:
+        self.root, self.repository, self.settings = root, repository, settings
+        self.published = root / ".published"
+        self.staging = root / ".staging"
+        self.set_aside = root / ".set-aside"
+        self.internal = root / ".store"
+        self.manifests = self.internal / "manifests"
+        self.repositories = self.internal / "repositories"
+        self.digests = Digests(self.internal / "digests.json")
+        self.blobs = Blobs(self.internal / "files", self.digests)
+        # By the way from one to the other, so that a volume with both can be mounted anywhere.
+        way = os.path.relpath(repository.resolve(), root.resolve())
+        self.state = self.repositories / hashlib.sha256(os.fsencode(way)).hexdigest()[:12]
+        self.entries = Entries(repository, self.state)
+
+    def ledger(self) -> Ledger:
+        return Ledger.read(self.state / LEDGER)
+
+    def records(self) -> dict[str, Record]:
+        ledger = self.ledger()
+        return {**ledger.records, **ledger.arrived(self.repository)}
+
+    def record_of(self, name: str, records: Mapping[str, Record]) -> Record:
+        if name not in records:
+            hint = did_you_mean(name, records) or (
+                " Check TRITON_MODEL_REPOSITORY and TRITON_MODEL_STATE_DIR, or add it."
+            )
+            raise Error(f"the model store has published no {name!r} in {self.repository}.{hint}")
+        return records[name]
+
+    def manifest(self, sha256: str) -> Manifest:
+        path = self.manifests / f"{sha256}.json"
+        with suppress(FileNotFoundError, KeyError, TypeError):
+            if (manifest := Manifest.from_entries(formats.read(path)["entries"])).sha256 == sha256:
+                return manifest
+        raise Error(f"{path} is missing or damaged. Add the model again.")
+
+    def keep(self, manifest: Manifest) -> None:
+        formats.write(self.manifests / f"{manifest.sha256}.json", {"entries": manifest.entries()})
+
+    def is_foreign(self, name: str, record: Record | None) -> bool:
+        """Whether the repository has something of this name that we did not put there."""
+        entry = self.repository / name
+        if entry.is_symlink() or not entry.exists():
+            return entry.is_symlink() and not self.entries.owns(name)
+        # A directory is ours while it shares a file with the store, which a copy never does.
+        with suppress(Error):
+            for path, found in self.manifest(record.current.sha256).files.items() if record else ():
+                with suppress(OSError):
+                    if (entry / path).samefile(self.blobs.path(found.sha256)):
+                        return False
+        return True
+
+    def stored(self) -> dict[str, Record]:
+        """The records of the models that nothing else has replaced."""
+        return {name: r for name, r in self.records().items() if not self.is_foreign(name, r)}
+
+    def damage(self, name: str, record: Record) -> list[tuple[Path, str]]:
+        """What differs from the record, judging by sizes, times and inodes where it can."""
+        manifest = self.manifest(record.current.sha256)
+        return list(manifest.differences(self.repository / name, self.digests.of))
+
+    def is_whole(self, name: str, record: Record) -> bool:
+        try:
+            return not self.damage(name, record)
+        except Error:
+            return False
+
+    def with_steps(self, name: str, records: Mapping[str, Record]) -> list[str]:
+        """The stored ones among a model's steps, theirs before them, and then the model."""
+        steps = self.manifest(records[name].current.sha256).steps
+        others = {other: found for other, found in records.items() if other != name}
+        inner = (
+            found for step in steps if step in others for found in self.with_steps(step, others)
+        )
+        return [*dict.fromkeys(inner), name]
+
+    def lock(self, path: Path, shared: bool = False) -> ExitStack:
+        held = ExitStack()
+        held.enter_context(locked(path, self.settings.lock_timeout, shared))
+        return held
+
+    def lock_all(self, shared: bool = False) -> ExitStack:
+        """Every writer shares this lock, and the garbage collector takes it alone."""
+        return self.lock(self.internal / "lock", shared)
+
+    @contextmanager
+    def working_on(self, name: str) -> Iterator[Path]:
+        """Lock a model, and yield an empty directory on the store's file system."""
+        require_plain_name(name, f"the model {name!r}")
+        if self.root.resolve().is_relative_to(self.repository.resolve()):
+            raise Error(
+                f"the model store {self.root} is inside the repository, where Triton would take "
+                "it for models. Set TRITON_MODEL_STATE_DIR to a directory outside it."
+            )
+        with self.lock_all(shared=True), self.lock(self.internal / f"locks/{name}"):
+            self.repository.mkdir(parents=True, exist_ok=True)
+            self.blobs.directory.mkdir(exist_ok=True)
+            self.staging.mkdir(0o700, exist_ok=True)
+            scratch = self.staging / name / "repository"
+            self.blobs.remove_tree(scratch)
+            scratch.mkdir(parents=True)
+            try:
+                yield scratch
+            finally:
+                # The outcome is settled by now, and the next run repeats whatever fails here.
+                with suppress(OSError):
+                    self.blobs.remove_tree(scratch)
+                    self.digests.save()
+                    if not any(scratch.parent.iterdir()):
+                        scratch.parent.rmdir()

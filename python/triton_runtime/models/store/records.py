@@ -1,0 +1,104 @@
+"""What the store has published in one repository, and what came before."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from triton_runtime.base import formats
+from triton_runtime.base.errors import Error
+from triton_runtime.models.store.origin import Origin
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+@dataclass(frozen=True)
+class Generation:
+    """One content of a model."""
+
+    sha256: str
+    origin: Origin
+    """With the commit that its revision stood for."""
+    listing_sha256: str
+    published_at: str
+
+
+@dataclass(frozen=True)
+class Record:
+    origin: Origin
+    """Where updates come from."""
+    generations: tuple[Generation, ...]
+    """The published one is last."""
+    strategy: str
+    brought_by: str
+    """The model that was asked for: this one, or an ensemble that it is a step of."""
+    was_added: bool
+    """By `models add`, and not by the resolver."""
+    is_held: bool = False
+
+    @property
+    def current(self) -> Generation:
+        return self.generations[-1]
+
+    def with_generation(self, new: Generation) -> "Record":
+        """The same content again only updates where it came from."""
+        if self.generations and new.sha256 == self.current.sha256:
+            new = replace(new, published_at=self.current.published_at)
+            return replace(self, generations=(*self.generations[:-1], new))
+        return replace(self, generations=(*self.generations, new))
+
+
+def _record(fields: dict[str, Any]) -> Record:
+    generations = tuple(
+        Generation(**found | {"origin": Origin(**found["origin"])})
+        for found in fields["generations"]
+    )
+    return replace(Record(**fields), origin=Origin(**fields["origin"]), generations=generations)
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A record that is true once the repository's entry leads to the directory with this inode.
+
+    It is written before the swap, so a crash at any moment leaves one record that is true.
+    """
+
+    record: Record
+    inode: int
+
+
+@dataclass(frozen=True)
+class Ledger:
+    repository: str
+    """For messages."""
+    records: Mapping[str, Record]
+    pending: Mapping[str, Pending]
+
+    @classmethod
+    def read(cls, path: Path) -> "Ledger":
+        try:
+            fields = formats.read(path)
+            pending = {
+                name: Pending(_record(found["record"]), found["inode"])
+                for name, found in fields["pending"].items()
+            }
+            records = {name: _record(found) for name, found in fields["records"].items()}
+            return cls(fields["repository"], records, pending)
+        except (FileNotFoundError, NotADirectoryError):
+            return cls("", {}, {})
+        except (KeyError, TypeError, AttributeError):
+            raise Error(f"{path} is damaged. Restore it, or remove it and add again.") from None
+
+    def write(self, path: Path) -> None:
+        formats.write(path, asdict(self))
+
+    def arrived(self, repository: Path) -> dict[str, Record]:
+        """The pending records that have come true."""
+        return {
+            name: found.record
+            for name, found in self.pending.items()
+            if (repository / name).is_dir() and (repository / name).stat().st_ino == found.inode
+        }

@@ -1,0 +1,194 @@
+"""Assembled directories: each entry is a tree of links, or a link to the user's own directory."""
+
+import hashlib
+import json
+import logging
+import os
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import locked, names_in, replacing
+from triton_runtime.models.store.entries import Entries
+
+log = logging.getLogger(__name__)
+
+STATE = ".assembled/v1"
+
+
+@dataclass(frozen=True)
+class Directory:
+    def create(self, path: Path) -> None:
+        path.mkdir(exist_ok=True)
+
+
+@dataclass(frozen=True)
+class Link:
+    target: Path | str
+    """Text where there are thousands, since making a Path takes longer than finding the file."""
+
+    def create(self, path: Path) -> None:
+        path.symlink_to(self.target)
+
+
+@dataclass(frozen=True)
+class File:
+    content: bytes
+    executable: bool = False
+
+    def create(self, path: Path) -> None:
+        path.touch(0o777 if self.executable else 0o666)
+        path.write_bytes(self.content)
+        path.chmod(path.stat().st_mode & ~0o222)
+
+
+@dataclass(frozen=True)
+class Copy:
+    source: Path
+    stamp: tuple[int, int, int]
+
+    @classmethod
+    def of(cls, source: Path) -> "Copy":
+        status = source.stat()
+        return cls(source.resolve(), (status.st_ino, status.st_size, status.st_mtime_ns))
+
+    def create(self, path: Path) -> None:
+        shutil.copy(self.source, path)
+        path.chmod(path.stat().st_mode & ~0o222)
+
+
+Tree = dict[str, Directory | Link | File | Copy]
+"""A directory to build, by relative path."""
+
+Content = Tree | Path
+"""What to publish: a tree, or an existing directory as it is."""
+
+
+def mirror(source: Path, depth: int = 1) -> Tree:
+    """Real directories down to `depth`, and links below that.
+
+    Links hold resolved paths. That makes Flox's three shapes of directory one shape, and makes a
+    package upgrade show as a change even when `$FLOX_ENV` keeps its name.
+    """
+    return dict(_mirrored(str(source), os.path.realpath(source), depth))
+
+
+def _mirrored(shown: str, real: str, depth: int) -> Iterator[tuple[str, Directory | Link]]:
+    for entry in list(os.scandir(real)):
+        path, place = entry.path, f"{shown}/{entry.name}"
+        if entry.is_symlink():
+            try:
+                path = os.path.realpath(path, strict=True)
+            except OSError:
+                raise Error(f"{place} is a broken link. Repair or remove it.") from None
+        if depth > 1 and entry.is_dir():
+            yield entry.name, Directory()
+            for name, item in _mirrored(place, path, depth - 1):
+                yield f"{entry.name}/{name}", item
+        else:
+            yield entry.name, Link(path)
+
+
+def _fingerprint(tree: Tree) -> str:
+    return hashlib.sha256(ascii(sorted(tree.items())).encode()).hexdigest()[:16]
+
+
+def _create_generation(home: Path, tree: Tree) -> Path:
+    """Always a new directory: Triton reloads a model only if its directories are newer."""
+    generation = home / f"{_fingerprint(tree)}-{os.urandom(4).hex()}"
+    paths = {str(part) for name in tree for part in (Path(name), *Path(name).parents)}
+    # The list comes first, so that even half a generation can be removed.
+    with replacing(generation.with_suffix(".json")) as draft:
+        draft.write_text(json.dumps(sorted(paths - {"."})))
+    generation.mkdir()
+    for name, entry in sorted(tree.items()):
+        (generation / name).parent.mkdir(parents=True, exist_ok=True)
+        entry.create(generation / name)
+    return generation
+
+
+def _remove_generation(listing: Path) -> None:
+    """Remove what we made. What someone has added since stays."""
+    generation = listing.with_suffix("")
+    names: list[str] = json.loads(listing.read_bytes())
+    for path in [generation / name for name in reversed(names)] + [generation]:
+        with suppress(OSError):
+            path.rmdir() if path.is_dir() and not path.is_symlink() else path.unlink()
+    if generation.exists():
+        log.warning("%s is no longer served, but holds files that we didn't put there.", generation)
+    else:
+        listing.unlink()
+
+
+def _prune(home: Path, keep: str | None) -> None:
+    for path in home.glob("*"):
+        if path.name.startswith(".draft-"):
+            path.unlink()
+        elif path.suffix == ".json" and path.stem != keep:
+            _remove_generation(path)
+
+
+class Shelf:
+    """A directory in which assembly owns some entries."""
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        self._state = directory.parent / STATE / directory.name
+        self._generations = self._state / "generations"
+        self._entries = Entries(directory, self._state)
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Hold this around reading the sources and calling `sync`."""
+        self.directory.mkdir(parents=True, exist_ok=True)
+        with locked(self._state / ".lock"):
+            yield
+
+    def owns(self, name: str) -> bool:
+        return self._entries.owns(name)
+
+    def has(self, name: str, content: Content) -> bool:
+        """Whether `content` is what the entry leads to, and is whole."""
+        target = self._entries.target(name)
+        if target is None or isinstance(content, Path):
+            return target == content
+        root = f"{self._state}/{target}"
+        return target.name.startswith(_fingerprint(content)) and all(
+            os.path.lexists(f"{root}/{path}") for path in content
+        )
+
+    def sync(self, contents: Mapping[str, Content]) -> None:
+        """Make our entries exactly `contents`, and leave all others alone."""
+        present, wanted = self._entries.targets(), {}
+        # All building comes before the switch, so that a full disk changes nothing.
+        for name, content in contents.items():
+            if not self.owns(name) and os.path.lexists(self.directory / name):
+                log.warning(
+                    "%s hides the installed %s. Remove it to use that one.",
+                    *(self.directory / name, name),
+                )
+            elif self.has(name, content):
+                wanted[name] = present[name]
+            else:
+                wanted[name] = self._prepare(name, content, present.get(name))
+        self._entries.switch(wanted)
+        for name in sorted(present | wanted):
+            if present.get(name) != wanted.get(name):
+                log.info(
+                    "%s: %s", self.directory / name, "assembled" if name in wanted else "removed"
+                )
+        for name in set(names_in(self._generations)) - wanted.keys():
+            _prune(self._generations / name, keep=None)
+            with suppress(OSError):
+                (self._generations / name).rmdir()
+
+    def _prepare(self, name: str, content: Content, current: Path | None) -> Path:
+        """Return the entry's next target. The current one is kept for readers in mid-path."""
+        home = self._generations / name
+        _prune(home, keep=current.name if current else None)
+        if isinstance(content, Path):
+            return content
+        return _create_generation(home, content).relative_to(self._state)
