@@ -13,7 +13,7 @@ import pytest
 from support import CHECKOUT, QUIET, python_model, run, user_environment, wait_for, write_tree
 from support.manual import documented
 from triton_runtime.base.process import Command
-from triton_runtime.supervisor.server import DRAIN_MARGIN_SECONDS
+from triton_runtime.serving.supervisor.server import DRAIN_MARGIN_SECONDS
 
 TRITON_DRAIN_SECONDS = 30
 SLOW_ANSWER = "(open('/tmp/asked', 'w'), time.sleep(3), x)[2]"

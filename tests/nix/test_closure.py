@@ -133,7 +133,7 @@ def test_an_edit_rebuilds_only_what_uses_it(tmp_path):
         return {(found["env"]["name"].rsplit("-", 1)[0], path) for path, found in graph.items()}
 
     for file, rebuilt in {
-        "python/triton_runtime/serve/command.py": {"triton-server", "triton-env"},
+        "python/triton_runtime/serving/start/command.py": {"triton-server", "triton-env"},
         # The model's package is checked again. It is only a link to its contents, which stay.
         "python/triton_runtime/repository/reader.py": {
             "triton-server",

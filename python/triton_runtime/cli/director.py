@@ -124,8 +124,8 @@ def instance(file: Path, name: str) -> None:
     from triton_runtime.director import host_checks
     from triton_runtime.director.instance import divert_output, environment_for
     from triton_runtime.director.ledger import wanted_on
-    from triton_runtime.serve.plan import make_plan
-    from triton_runtime.supervisor import Supervisor
+    from triton_runtime.serving.start.plan import make_plan
+    from triton_runtime.serving.supervisor import Supervisor
 
     config, environment = _read(file)
     own = config.instance(name)

@@ -65,7 +65,7 @@ def preflight(command: tuple[str, ...]) -> None:
     from triton_runtime.host import driver
     from triton_runtime.host.ports import endpoints_of
     from triton_runtime.host.target import find_target
-    from triton_runtime.preflight import Checks, stub
+    from triton_runtime.serving.preflight import Checks, stub
 
     settings.check_all(GROUPS, os.environ)
     options = settings.load(settings.Preflight, os.environ)

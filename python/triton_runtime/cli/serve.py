@@ -16,7 +16,7 @@ from triton_runtime.cli.edge import find_installation, warn_of_misspellings
 from triton_runtime.cli.preflight import JSON_AND_COMMAND
 
 if TYPE_CHECKING:
-    from triton_runtime.serve.plan import Request
+    from triton_runtime.serving.start.plan import Request
 
 GROUPS = (
     *(settings.General, settings.ModelChoice, settings.Publishing, settings.Listening),
@@ -28,7 +28,7 @@ GROUPS = (
 def resolved_environment() -> Mapping[str, str]:
     """With the env file's variables, which may change any setting."""
     from triton_runtime.models.store.selection import select
-    from triton_runtime.serve.resolution import read_resolution
+    from triton_runtime.serving.start.resolution import read_resolution
 
     selection = select(settings.load(settings.ModelChoice, os.environ), find_installation())
     is_trusted = settings.load(settings.Starting, os.environ).trusts_env_file
@@ -43,7 +43,7 @@ def with_driver(command: tuple[str, ...]) -> None:
     """Run a packaged program, such as trtexec, where it can see the host's NVIDIA driver."""
     from triton_runtime.base import process
     from triton_runtime.host import driver
-    from triton_runtime.serve.command import server_environment
+    from triton_runtime.serving.start.command import server_environment
 
     installation = find_installation()
     libraries = driver.find_libraries(settings.load(settings.Gpus, os.environ).library_path)
@@ -61,7 +61,7 @@ def serving_request(
 ) -> "Request":
     from triton_runtime.models.assemble.backends import backends_to_serve
     from triton_runtime.models.store.selection import select
-    from triton_runtime.serve.plan import Request
+    from triton_runtime.serving.start.plan import Request
 
     installation = find_installation(environment)
     return Request(
@@ -94,8 +94,8 @@ def _ourselves() -> list[str]:
 def serve(dry_run: bool, print_cmd: bool, extra: tuple[str, ...]) -> None:
     """Check the resolved repository and the host, and become tritonserver."""
     gc.disable()  # This process is short-lived, and collections slow its imports.
-    from triton_runtime.serve.plan import make_plan
-    from triton_runtime.serve.start import log_summary, start
+    from triton_runtime.serving.start.plan import make_plan
+    from triton_runtime.serving.start.run import log_summary, start
 
     problems = Problems()
     environment: Mapping[str, str] = os.environ
@@ -124,7 +124,7 @@ def serve(dry_run: bool, print_cmd: bool, extra: tuple[str, ...]) -> None:
 def supervise(arguments: tuple[str, ...]) -> None:
     """Run a tritonserver command line under supervision. Only `serve` may rely on this."""
     from triton_runtime.host.ports import endpoint_of
-    from triton_runtime.supervisor import Supervisor
+    from triton_runtime.serving.supervisor import Supervisor
 
     listening = settings.load(settings.Listening, os.environ)
     fronting = [*_ourselves(), "gateway", "--", *arguments]

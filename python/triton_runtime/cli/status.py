@@ -23,8 +23,8 @@ GROUPS = (settings.ModelChoice, settings.Listening, settings.Access, settings.Se
 def status(as_json: bool, live: bool) -> None:
     """Show the server and its models. Exits 1 unless every expected model can answer."""
     from triton_runtime.models.store.selection import select
-    from triton_runtime.status import Inquiry
-    from triton_runtime.status.report import as_fields, as_text
+    from triton_runtime.serving.status import Inquiry
+    from triton_runtime.serving.status.report import as_fields, as_text
 
     environment: Mapping[str, str] = os.environ
     with suppress(Error):  # A server that was started by hand has no env file.

@@ -19,8 +19,8 @@ from triton_runtime.host.ports import free_ports
 from triton_runtime.models.assemble.backends import assemble_backends
 from triton_runtime.models.assemble.models import assemble_models
 from triton_runtime.repository.model import Model
-from triton_runtime.serve.command import server_arguments, server_environment
-from triton_runtime.serve.view import repository_to_serve
+from triton_runtime.serving.start.command import server_arguments, server_environment
+from triton_runtime.serving.start.view import repository_to_serve
 
 START_SECONDS = 300
 LOG_LINES = 8

@@ -11,8 +11,8 @@ from triton_runtime.base.process import Command, on_stop
 from triton_runtime.client import Client
 from triton_runtime.director import host_checks
 from triton_runtime.director.config import Config
-from triton_runtime.supervisor import START_SECONDS
-from triton_runtime.supervisor.companion import Companion
+from triton_runtime.serving.supervisor import START_SECONDS
+from triton_runtime.serving.supervisor.companion import Companion
 
 log = logging.getLogger(__name__)
 

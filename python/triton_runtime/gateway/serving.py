@@ -9,7 +9,6 @@ from starlette.types import ASGIApp
 
 from triton_runtime import client
 from triton_runtime.base.errors import Error
-from triton_runtime.client import health
 from triton_runtime.client.http import authority
 from triton_runtime.gateway.catalog import Catalog
 from triton_runtime.gateway.guard import Guard
@@ -18,6 +17,7 @@ from triton_runtime.gateway.upstream import Triton
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.launch import find_server
 from triton_runtime.host.ports import Endpoint, endpoint_of
+from triton_runtime.serving.live import health
 from triton_runtime.settings import Gateway, Listening
 
 # Triton never closes an idle connection, and its clients don't expect it.

@@ -10,8 +10,8 @@ import grpc
 
 from triton_runtime.base.protocol import messages
 from triton_runtime.client.grpc import OPTIONS, SERVICE, key_metadata
-from triton_runtime.client.health import first_line
 from triton_runtime.gateway.failures import ApiError
+from triton_runtime.serving.live.health import first_line
 
 Inputs = Mapping[str, str | bool | Sequence[str]]
 Outputs = dict[str, Sequence[Any]]

@@ -20,8 +20,8 @@ from triton_runtime.director.router.traffic import Traffic
 from triton_runtime.gateway.serving import http_server
 from triton_runtime.host.gpus import Gpu
 from triton_runtime.repository.target import Target
+from triton_runtime.serving.supervisor.systemd import notify
 from triton_runtime.settings import Gateway
-from triton_runtime.supervisor.systemd import notify
 
 DRAIN_SECONDS = 30
 

@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, Response
 
 from triton_runtime.base.errors import Error, did_you_mean
 from triton_runtime.base.files import visible_directories
-from triton_runtime.client import Json, health
+from triton_runtime.client import Json
 from triton_runtime.director.config import Placement, read_config
 from triton_runtime.director.ledger import MODEL, PROFILE, Holder
 from triton_runtime.director.router.change import Change
@@ -17,6 +17,7 @@ from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.proxy import Body
 from triton_runtime.director.router.traffic import Traffic
 from triton_runtime.gateway.failures import ApiError
+from triton_runtime.serving.live import health
 
 MAX_BODY_BYTES = 2**16
 UPLOAD = "The config and file: parameters upload code, and are refused. Use the repository."

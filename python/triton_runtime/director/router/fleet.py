@@ -4,12 +4,13 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any
 
-from triton_runtime.client import Json, health
+from triton_runtime.client import Json
 from triton_runtime.director.config import Config
 from triton_runtime.director.ledger import PROFILE, Ledger
 from triton_runtime.director.router.events import Events
 from triton_runtime.director.router.member import Member, in_thread
 from triton_runtime.host.gpus import Gpu
+from triton_runtime.serving.live import health
 
 LOOK_SECONDS = 1
 MEMORY_SECONDS = 0.5

@@ -13,12 +13,13 @@ from psutil import Process
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import in_background
-from triton_runtime.client import ASKING_SECONDS, Client, health
-from triton_runtime.client.health import Health
+from triton_runtime.client import ASKING_SECONDS, Client
 from triton_runtime.client.http import authority
 from triton_runtime.director.config import Instance
 from triton_runtime.gateway.upstream import Triton
 from triton_runtime.host import launch, processes, stubs
+from triton_runtime.serving.live import health
+from triton_runtime.serving.live.health import Health
 
 log = logging.getLogger(__name__)
 

@@ -11,17 +11,17 @@ from psutil import Process
 from triton_runtime.base import process
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import STOP_SIGNALS, Child, Command
-from triton_runtime.client.readiness import Readiness
 from triton_runtime.host import processes, stubs
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.launch import Launch
 from triton_runtime.host.ports import Endpoint
+from triton_runtime.serving.live.readiness import Readiness
+from triton_runtime.serving.supervisor.backoff import Backoff
+from triton_runtime.serving.supervisor.companion import Companion
+from triton_runtime.serving.supervisor.server import Server
+from triton_runtime.serving.supervisor.systemd import notify
+from triton_runtime.serving.supervisor.watch import Watch
 from triton_runtime.settings import Starting
-from triton_runtime.supervisor.backoff import Backoff
-from triton_runtime.supervisor.companion import Companion
-from triton_runtime.supervisor.server import Server
-from triton_runtime.supervisor.systemd import notify
-from triton_runtime.supervisor.watch import Watch
 
 log = logging.getLogger(__name__)
 

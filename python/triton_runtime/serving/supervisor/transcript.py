@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from triton_runtime.client.health import first_line
+from triton_runtime.serving.live.health import first_line
 
 CHUNK_BYTES = 2**16
 # Triton 2.51 writes each message as a JSON string, after a header.

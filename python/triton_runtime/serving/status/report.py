@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from triton_runtime.client.health import READY
+from triton_runtime.serving.live.health import READY
 
 SHORT_HASH = 12
 

@@ -14,13 +14,13 @@ from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.ports import Endpoint, endpoint_of, endpoints_of
 from triton_runtime.host.target import find_target
 from triton_runtime.models.store.selection import Selection
-from triton_runtime.preflight import stub
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import Repository
-from triton_runtime.serve.access import access_flags
-from triton_runtime.serve.command import server_arguments, server_environment
-from triton_runtime.serve.openai import frontend_arguments
-from triton_runtime.serve.view import loaded_at_start, repository_to_serve
+from triton_runtime.serving.preflight import stub
+from triton_runtime.serving.start.access import access_flags
+from triton_runtime.serving.start.command import server_arguments, server_environment
+from triton_runtime.serving.start.openai import frontend_arguments
+from triton_runtime.serving.start.view import loaded_at_start, repository_to_serve
 from triton_runtime.settings import Access, Gateway, Gpus, Listening, Preflight, Server, Starting
 
 log = logging.getLogger(__name__)

@@ -7,13 +7,13 @@ from pathlib import Path
 from psutil import Process
 
 from triton_runtime.base.errors import Error
-from triton_runtime.client.health import Health
 from triton_runtime.host import launch, processes
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.models.store.digests import Digests, stamp
 from triton_runtime.models.store.manifest import Manifest, walk
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.selection import Selection
+from triton_runtime.serving.live.health import Health
 
 # A probe must be quick. What it hashes is remembered, so the next one gets further.
 HASHING_BYTES = 256 * 2**20

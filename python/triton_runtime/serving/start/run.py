@@ -11,11 +11,11 @@ from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.launch import Launch
 from triton_runtime.models.store.in_use import take_lease
 from triton_runtime.models.store.models import ModelStore
-from triton_runtime.preflight import Checks
-from triton_runtime.serve.plan import Plan, Request
+from triton_runtime.serving.preflight import Checks
+from triton_runtime.serving.start.plan import Plan, Request
 
 if TYPE_CHECKING:
-    from triton_runtime.client.readiness import Readiness
+    from triton_runtime.serving.live.readiness import Readiness
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ def log_summary(request: Request, plan: Plan) -> None:
 
 def _readiness(request: Request, plan: Plan) -> "Readiness":
     from triton_runtime import client
-    from triton_runtime.client.readiness import Readiness, url_answers
+    from triton_runtime.serving.live.readiness import Readiness, url_answers
 
     if request.listening.allow_openai:
         endpoint = plan.endpoints[-1]
@@ -85,7 +85,7 @@ def start(
     launch = Launch.now(take_lease(store))
     command = Command(arguments, launch.mark(environment))
     if readiness and settings.wait and not settings.supervise:
-        from triton_runtime.serve.background import start_in_background
+        from triton_runtime.serving.start.background import start_in_background
 
         start_in_background(command, launch, readiness)
     else:

@@ -7,16 +7,16 @@ from psutil import Process
 
 from triton_runtime import client
 from triton_runtime.base.errors import Error
-from triton_runtime.client import health
-from triton_runtime.client.health import Health
 from triton_runtime.host import admin_key, launch, processes
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.ports import endpoints_of
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.selection import Selection
+from triton_runtime.serving.live import health
+from triton_runtime.serving.live.health import Health
+from triton_runtime.serving.status.content import Contents
+from triton_runtime.serving.status.report import ModelStatus, ServerStatus, Status
 from triton_runtime.settings import Access, Listening, Server
-from triton_runtime.status.content import Contents
-from triton_runtime.status.report import ModelStatus, ServerStatus, Status
 
 
 def _expected(models: Sequence[Health], flags: Invocation, chosen: str | None) -> set[str]:

@@ -9,9 +9,9 @@ from typing import Any
 
 from triton_runtime.host import stubs
 from triton_runtime.host.ports import Endpoint
-from triton_runtime.preflight import gpu, lock, stub
-from triton_runtime.preflight.reclaim import Occupants, find_occupants, reclaim
-from triton_runtime.preflight.stub import StubNeeds
+from triton_runtime.serving.preflight import gpu, lock, stub
+from triton_runtime.serving.preflight.reclaim import Occupants, find_occupants, reclaim
+from triton_runtime.serving.preflight.stub import StubNeeds
 from triton_runtime.settings import Gpus, Preflight
 
 log = logging.getLogger(__name__)

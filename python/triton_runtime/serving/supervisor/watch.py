@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from triton_runtime.base.errors import Error
-from triton_runtime.client import health
 from triton_runtime.host import processes
-from triton_runtime.supervisor.backoff import Backoff
-from triton_runtime.supervisor.server import Server
+from triton_runtime.serving.live import health
+from triton_runtime.serving.supervisor.backoff import Backoff
+from triton_runtime.serving.supervisor.server import Server
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from psutil import Process
 from triton_runtime import client
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import STDERR, STDOUT, Command
-from triton_runtime.client.readiness import Readiness, listens
 from triton_runtime.host import processes, stubs
 from triton_runtime.host.invocation import Invocation
-from triton_runtime.supervisor.transcript import Transcript
+from triton_runtime.serving.live.readiness import Readiness, listens
+from triton_runtime.serving.supervisor.transcript import Transcript
 
 DRAIN_MARGIN_SECONDS = 5
 # Triton collects a stub that it has stopped itself well within this.

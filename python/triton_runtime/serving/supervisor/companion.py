@@ -9,10 +9,10 @@ from psutil import Process
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import STDERR, Command
-from triton_runtime.client.readiness import listens
 from triton_runtime.host import processes
 from triton_runtime.host.ports import Endpoint
-from triton_runtime.supervisor.backoff import Backoff
+from triton_runtime.serving.live.readiness import listens
+from triton_runtime.serving.supervisor.backoff import Backoff
 
 log = logging.getLogger(__name__)
 

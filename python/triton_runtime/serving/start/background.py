@@ -8,9 +8,9 @@ from psutil import Process
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command, on_stop
-from triton_runtime.client.readiness import Readiness, listens
 from triton_runtime.host import processes
 from triton_runtime.host.launch import Launch
+from triton_runtime.serving.live.readiness import Readiness, listens
 
 log = logging.getLogger(__name__)
 

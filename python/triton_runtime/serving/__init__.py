@@ -1,0 +1,1 @@
+"""Starting a server, keeping it alive, and saying how it is."""
