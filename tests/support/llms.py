@@ -29,7 +29,9 @@ class LlmHost(Host):
     def __init__(self, prefix, root, python=None):
         """Without `python`, the engine is scripted."""
         super().__init__(prefix, root)
-        script = f'#!/bin/sh\nexec {sys.executable} {CHECKOUT}/tests/llm/scripted_vllm.py "$@"\n'
+        script = (
+            f'#!/bin/sh\nexec {sys.executable} {CHECKOUT}/tests/support/scripted_vllm.py "$@"\n'
+        )
         write_tree(root, {"project/backends/vllm": CHECKOUT / "backends/vllm", "python": script})
         (root / "python").chmod(0o755)
         self.openai_port = next(port for port in free_ports(4) if port not in self.ports)

@@ -14,9 +14,9 @@ from triton_runtime.director.config import Placement, read_config
 from triton_runtime.director.ledger import MODEL, PROFILE, Holder
 from triton_runtime.director.router.change import Change
 from triton_runtime.director.router.fleet import Fleet
-from triton_runtime.director.router.proxy import Body
 from triton_runtime.director.router.traffic import Traffic
 from triton_runtime.gateway.failures import ApiError
+from triton_runtime.gateway.proxy import Body
 from triton_runtime.serving.live import health
 
 MAX_BODY_BYTES = 2**16

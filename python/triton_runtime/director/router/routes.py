@@ -14,10 +14,10 @@ from triton_runtime.base.errors import Error
 from triton_runtime.director.router import metrics
 from triton_runtime.director.router.control import Control
 from triton_runtime.director.router.member import Member, in_thread
-from triton_runtime.director.router.proxy import Body, Unreachable, forward
 from triton_runtime.director.router.traffic import Traffic
 from triton_runtime.gateway.failures import ApiError
 from triton_runtime.gateway.guard import has_key, require_api_key
+from triton_runtime.gateway.proxy import Body, Unreachable, forward
 from triton_runtime.host.admin_key import HEADER
 
 Handler = Callable[..., Awaitable[Response]]
@@ -116,7 +116,8 @@ class Routes:
             member = await self._traffic.choose(model, found["version"], may_load)
             try:
                 with member.working_on(model):
-                    await forward(self._session, member, route, scope, body, send)
+                    url = member.client.url(route)
+                    await forward(self._session, member.name, url, scope, body, send)
                 return
             except Unreachable:
                 await member.refresh()

@@ -1,4 +1,4 @@
-"""Passing a request to an instance and its answer back, a piece at a time."""
+"""Passing a request to a Triton and its answer back, a piece at a time."""
 
 from collections.abc import AsyncIterator
 
@@ -6,7 +6,6 @@ import aiohttp
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from triton_runtime.director.router.member import Member
 from triton_runtime.gateway.failures import ApiError
 from triton_runtime.gateway.guard import unless_left
 
@@ -15,7 +14,7 @@ WITHHELD = HOP_BY_HOP | {b"admin-key", b"authorization", b"expect", b"host"}
 
 
 class Unreachable(ApiError):
-    """The instance never got the request, so another may take it."""
+    """Triton never got the request, so another may take it."""
 
 
 class Body:
@@ -72,8 +71,9 @@ async def _relay(reply: aiohttp.ClientResponse, send: Send) -> None:
 
 
 async def forward(
-    session: aiohttp.ClientSession, member: Member, route: str, scope: Scope, body: Body, send: Send
+    session: aiohttp.ClientSession, title: str, url: str, scope: Scope, body: Body, send: Send
 ) -> None:
+    """`title` is what errors call the Triton at `url`."""
     headers = [
         (name.decode("latin-1"), value.decode("utf-8", "replace"))
         for name, value in scope["headers"]
@@ -81,12 +81,12 @@ async def forward(
     ]
 
     async def exchange() -> None:
-        url, data = member.client.url(route), body.content() or None
+        data = body.content() or None
         try:
             reply = await session.request(scope["method"], url, headers=headers, data=data)
         except aiohttp.ClientError as error:
             failure = Unreachable if isinstance(error, aiohttp.ClientConnectorError) else ApiError
-            lost = failure(503, f"{member.name} did not answer: {error}. Try again soon.")
+            lost = failure(503, f"{title} did not answer: {error}. Try again soon.")
             raise body.fault or lost from None
         try:
             async with reply:
@@ -95,7 +95,7 @@ async def forward(
             return  # The server then hangs up, which tells the client that its answer was cut.
 
     # Watching the client costs a task, which only a long answer is worth.
-    if route.endswith(("/generate", "/generate_stream")) and not body.has_more:
+    if url.endswith(("/generate", "/generate_stream")) and not body.has_more:
         await unless_left(exchange(), body.receive)
     else:
         await exchange()

@@ -7,7 +7,7 @@ import pytest
 
 from support import CHECKOUT, run, wait_for, write_tree
 from support.hosts import alive
-from support.llms import llm
+from support.llms import LlmHost, llm
 from triton_runtime.base.errors import Error
 from triton_runtime.client import Client, model_route
 
@@ -19,6 +19,12 @@ EVERYTHING = (
     "num_output_tokens",
 )
 ASK_ALL = {f"return_{name}": True for name in EVERYTHING}
+
+
+@pytest.fixture
+def host(triton_env, scratch):
+    with LlmHost(triton_env, scratch) as found:
+        yield found
 
 
 def endless(host, model="m"):
