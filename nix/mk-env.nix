@@ -17,7 +17,7 @@ runJob "merge" {
     mainProgram = "triton-runtime";
     license = unique licenses;
   } // meta;
-  pythonPath = [ (runtimeModules "triton-merge-rules" "/base(/errors[.]py)?|/merging[.]py") ];
+  pythonPath = [ (runtimeModules "triton-merge-rules" "/base(/errors[.]py)?|/shipping(/merging[.]py)?") ];
   arguments.packages = paths;
 }
 // { fromImage = builtins.any (package: package.fromImage or false) paths; }

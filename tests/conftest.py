@@ -8,7 +8,9 @@ import pytest
 from hypothesis import settings
 
 from support import QUIET, run
+from support.commands import User
 from support.nix import build, copy_checkout, last_path
+from support.remotes import FakeHub, listening
 
 os.environ.update(QUIET)
 # Under nohup, the programs that we test would ignore a hangup too. They don't inherit a handler.
@@ -37,3 +39,16 @@ def scratch():
     yield path
     run("chmod", "-R", "u+w", path)
     shutil.rmtree(path)
+
+
+@pytest.fixture
+def user(tmp_path):
+    return User(tmp_path / "user")
+
+
+@pytest.fixture
+def hub(user):
+    fake = FakeHub()
+    with listening(fake.answer) as fake.server, listening(fake.answer_for_file) as fake.file_server:
+        user.variables["HF_ENDPOINT"] = fake.server.url
+        yield fake

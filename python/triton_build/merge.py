@@ -4,7 +4,7 @@ from pathlib import Path
 
 from triton_build.job import BuildError, run
 from triton_runtime.base.errors import Error
-from triton_runtime.merging import Merged, merge
+from triton_runtime.shipping.merging import Merged, merge
 
 
 def _create(target: Path, tree: Merged) -> None:

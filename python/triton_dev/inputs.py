@@ -17,8 +17,8 @@ from triton_dev.nix import Store
 from triton_dev.script import say
 from triton_runtime.base.errors import Error, Problems
 from triton_runtime.base.files import replacing
-from triton_runtime.images import layers
-from triton_runtime.images.source import Source, file_cache
+from triton_runtime.shipping.images import layers
+from triton_runtime.shipping.images.source import Source, file_cache
 
 IMAGE_FILES = file_cache(CACHE.parent)
 

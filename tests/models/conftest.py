@@ -4,18 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 import botocore.session
 import pytest
 
-from support.commands import User
-from support.remotes import FakeHub, forwarding_to, listening
+from support.remotes import forwarding_to, listening
 from support.samples import as_bytes
 from triton_dev import s3_server
 
 BUCKET = "bucket"
 PREFIXES = (f"test-{number}" for number in itertools.count())
-
-
-@pytest.fixture
-def user(tmp_path):
-    return User(tmp_path / "user")
 
 
 @pytest.fixture(scope="session")
@@ -80,11 +74,3 @@ def proxy(bucket, user):
     with listening(forwarding_to(user.variables["R2_ENDPOINT_URL"])) as server:
         user.variables["R2_ENDPOINT_URL"] = server.url
         yield server
-
-
-@pytest.fixture
-def hub(user):
-    fake = FakeHub()
-    with listening(fake.answer) as fake.server, listening(fake.answer_for_file) as fake.file_server:
-        user.variables["HF_ENDPOINT"] = fake.server.url
-        yield fake

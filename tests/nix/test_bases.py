@@ -38,7 +38,7 @@ let
       package.override { inherit (light) fetchHub; }
     else
       package;
-  # tests/images merges it with the rest.
+  # tests/shipping merges it with the rest.
   unpinned = builtins.removeAttrs triton.packages [ "triton-tensorrt-backend" ];
   packages = builtins.attrValues (builtins.mapAttrs lighten unpinned);
 in

@@ -75,7 +75,7 @@ def write_layout(root, layers, architecture="amd64", tag="26.02-py3"):
 def compile_part(directory, name, part, *needed, number=0):
     flags = ("-shared", "-fPIC", f"-Wl,-soname,{name}") if part else ()
     flags += (f"-DPART={part}", f"-DNUMBER={number}", "-Wl,--no-as-needed", f"-L{directory}")
-    source = CHECKOUT / "tests/images/backend.c"
+    source = CHECKOUT / "tests/support/backend.c"
     links = (f"-Wl,-rpath-link,{directory}", *(f"-l:{library}" for library in needed))
     run("cc", *flags, source, "-o", directory / name, *links)
     return (directory / name).read_bytes()

@@ -18,9 +18,9 @@ from triton_runtime.cli.edge import find_installation, log
 from triton_runtime.cli.resolve import prepare_search
 
 if TYPE_CHECKING:
-    from triton_runtime.bundle.nix import Nix
-    from triton_runtime.bundle.release import Model
-    from triton_runtime.bundle.seal import Manifest
+    from triton_runtime.shipping.bundle.nix import Nix
+    from triton_runtime.shipping.bundle.release import Model
+    from triton_runtime.shipping.bundle.seal import Manifest
 
 PATH = click.Path(path_type=Path)
 MIN_PART_BYTES = 2**16
@@ -48,7 +48,7 @@ def _tag(_context: click.Context, _option: click.Parameter, text: str) -> str:
 
 @contextmanager
 def _nix() -> Iterator["Nix"]:
-    from triton_runtime.bundle.nix import working_in
+    from triton_runtime.shipping.bundle.nix import working_in
 
     on_stop()
     with working_in(find_installation().cache(), os.environ) as nix:
@@ -57,7 +57,7 @@ def _nix() -> Iterator["Nix"]:
 
 def _resolved(names: Sequence[str]) -> list["Model"]:
     """Each as `triton-resolve-model` finds it, with its steps."""
-    from triton_runtime.bundle.release import Model
+    from triton_runtime.shipping.bundle.release import Model
 
     models: dict[str, Model] = {}
     for name in names:
@@ -97,8 +97,8 @@ def create(
     split: int | None,
 ) -> None:
     """Sign and pack store paths with all that they need, and print the files written."""
-    from triton_runtime.bundle import create, keys, parts
-    from triton_runtime.bundle.nix import store_path
+    from triton_runtime.shipping.bundle import create, keys, parts
+    from triton_runtime.shipping.bundle.nix import store_path
 
     secret, roots = keys.read_secret(key), list(dict.fromkeys(map(store_path, paths)))
     parts.require_unused(file)
@@ -113,7 +113,7 @@ def create(
 @json_flag
 def verify(file: Path, trust: Path, as_json: bool) -> None:
     """Check a bundle's signature and every byte of it."""
-    from triton_runtime.bundle import install, keys
+    from triton_runtime.shipping.bundle import install, keys
 
     key = keys.read_public(trust)
     with _nix() as nix:
@@ -132,7 +132,7 @@ def install(
     file: Path, trust: Path, store: Path | None, profile: Path | None, as_json: bool
 ) -> None:
     """Verify a bundle, switch a Nix profile to it, and print the profile's path."""
-    from triton_runtime.bundle import install, keys
+    from triton_runtime.shipping.bundle import install, keys
 
     key, root = keys.read_public(trust), store and store.resolve()
     if "?" in str(root):
@@ -155,9 +155,9 @@ def install(
 @click.option("--tag", default="latest", show_default=True, callback=_tag, help="Its tag.")
 def image(path: Path, file: Path, tag: str) -> None:
     """Write a store path and all that it needs as an OCI image, and print its digest."""
-    from triton_runtime.bundle import parts
-    from triton_runtime.bundle.image import write_image
-    from triton_runtime.bundle.nix import store_path
+    from triton_runtime.shipping.bundle import parts
+    from triton_runtime.shipping.bundle.image import write_image
+    from triton_runtime.shipping.bundle.nix import store_path
 
     root = store_path(path)
     parts.require_unused(file)

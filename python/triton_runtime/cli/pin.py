@@ -40,7 +40,7 @@ def model(name: str, source: str, directory: Path) -> None:
     SOURCE is hf://ORG/REPO[@REV][/PATH].
     """
     from triton_runtime.models.store.origin import Origin
-    from triton_runtime.pin.model import pin_model
+    from triton_runtime.shipping.pin.model import pin_model
 
     network = settings.load(settings.Network, os.environ)
     written = pin_model(name, Origin.parse(source), directory, network)
@@ -59,8 +59,8 @@ def server(source: str | None, is_default: bool, skip: tuple[str, ...], checkout
 
     SOURCE is a registry's reference, a docker save archive or an OCI layout.
     """
-    from triton_runtime.images.source import Source, file_cache
-    from triton_runtime.pin.server import pin_server, unpin_server
+    from triton_runtime.shipping.images.source import Source, file_cache
+    from triton_runtime.shipping.pin.server import pin_server, unpin_server
 
     if is_default == (source is not None):
         raise click.UsageError("Give either SOURCE or --default.")

@@ -12,8 +12,8 @@ from support import SAMPLES, run, snapshot, write_tree
 from support.commands import User
 from support.images import HOME, RESOURCE, SYSTEM, Hard, compile_part, ngc_layers, write_layout
 from support.nix import copy_checkout, nix
-from triton_runtime.images.source import Source
-from triton_runtime.pin.filesystem import Filesystem
+from triton_runtime.shipping.images.source import Source
+from triton_runtime.shipping.pin.filesystem import Filesystem
 
 
 @pytest.fixture(scope="module")

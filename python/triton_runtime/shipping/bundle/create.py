@@ -6,12 +6,12 @@ from functools import partial
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.bundle import archive, nar, parts, release, sbom, seal
-from triton_runtime.bundle.archive import Entry, Member
-from triton_runtime.bundle.keys import Key
-from triton_runtime.bundle.nar import PathInfo
-from triton_runtime.bundle.nix import CACHE, Nix, NixError, cache_url
-from triton_runtime.bundle.release import Made, Model
+from triton_runtime.shipping.bundle import archive, nar, parts, release, sbom, seal
+from triton_runtime.shipping.bundle.archive import Entry, Member
+from triton_runtime.shipping.bundle.keys import Key
+from triton_runtime.shipping.bundle.nar import PathInfo
+from triton_runtime.shipping.bundle.nix import CACHE, Nix, NixError, cache_url
+from triton_runtime.shipping.bundle.release import Made, Model
 
 log = logging.getLogger(__name__)
 

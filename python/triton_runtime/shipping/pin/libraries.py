@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from triton_runtime.host import driver
-from triton_runtime.pin.filesystem import File, Filesystem
+from triton_runtime.shipping.pin.filesystem import File, Filesystem
 
 # What no ELF header names. A pattern that matches nothing is no error, as releases differ.
 OPENED_AT_RUN_TIME = {

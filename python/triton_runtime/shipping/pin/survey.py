@@ -7,9 +7,17 @@ from dataclasses import dataclass
 
 from triton_runtime.base.errors import Error, Problems
 from triton_runtime.host.installation import STUB
-from triton_runtime.pin.filesystem import File, Filesystem
-from triton_runtime.pin.libraries import GCC, GLIBC, LOADER, PYTHON, Part, Resolver, closure
 from triton_runtime.repository.target import OLDEST, parse_version
+from triton_runtime.shipping.pin.filesystem import File, Filesystem
+from triton_runtime.shipping.pin.libraries import (
+    GCC,
+    GLIBC,
+    LOADER,
+    PYTHON,
+    Part,
+    Resolver,
+    closure,
+)
 
 log = logging.getLogger(__name__)
 

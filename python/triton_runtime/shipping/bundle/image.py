@@ -12,8 +12,8 @@ from typing import Any, BinaryIO
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import replacing
-from triton_runtime.bundle import archive, parts
-from triton_runtime.bundle.nar import BLOCK_BYTES, PathInfo
+from triton_runtime.shipping.bundle import archive, parts
+from triton_runtime.shipping.bundle.nar import BLOCK_BYTES, PathInfo
 
 OWN_LAYER_BYTES = 4 * 2**20
 MAX_OWN_LAYERS = 100  # Overlay file systems stop at about 125.

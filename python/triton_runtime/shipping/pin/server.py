@@ -9,13 +9,13 @@ from typing import Any
 from triton_runtime.base import formats
 from triton_runtime.base.errors import Error, Problems, did_you_mean
 from triton_runtime.base.files import require_plain_name, size_text
-from triton_runtime.images import layers
-from triton_runtime.images.source import Source
-from triton_runtime.images.stored import Image
-from triton_runtime.pin import add_flox_entry, flox_entry
-from triton_runtime.pin.filesystem import File, Filesystem
-from triton_runtime.pin.libraries import Part, Resolver, closure
-from triton_runtime.pin.survey import SERVER, Survey
+from triton_runtime.shipping.images import layers
+from triton_runtime.shipping.images.source import Source
+from triton_runtime.shipping.images.stored import Image
+from triton_runtime.shipping.pin import add_flox_entry, flox_entry
+from triton_runtime.shipping.pin.filesystem import File, Filesystem
+from triton_runtime.shipping.pin.libraries import Part, Resolver, closure
+from triton_runtime.shipping.pin.survey import SERVER, Survey
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from triton_runtime import __version__
 from triton_runtime.base.files import visible_directories
-from triton_runtime.bundle.nar import PathInfo
-from triton_runtime.bundle.release import NAME, Model
+from triton_runtime.shipping.bundle.nar import PathInfo
+from triton_runtime.shipping.bundle.release import NAME, Model
 
 Component = dict[str, Any]
 

@@ -16,8 +16,8 @@ from triton_runtime.models.sources.listing import SourceFile
 from triton_runtime.models.store.blobs import Blobs
 from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.origin import Origin
-from triton_runtime.pin import add_flox_entry
 from triton_runtime.settings import Network
+from triton_runtime.shipping.pin import add_flox_entry
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command, find_program
-from triton_runtime.bundle.nar import STORE, PathInfo
+from triton_runtime.shipping.bundle.nar import STORE, PathInfo
 
 CACHE = "cache"
 OPTIONS = {

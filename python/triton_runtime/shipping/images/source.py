@@ -13,7 +13,7 @@ from pathlib import Path
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command
 from triton_runtime.base.redaction import without_secrets
-from triton_runtime.images.stored import KINDS, Image, open_stored
+from triton_runtime.shipping.images.stored import KINDS, Image, open_stored
 
 log = logging.getLogger(__name__)
 

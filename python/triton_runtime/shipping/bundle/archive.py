@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.bundle import parts
-from triton_runtime.bundle.nar import BLOCK_BYTES
+from triton_runtime.shipping.bundle import parts
+from triton_runtime.shipping.bundle.nar import BLOCK_BYTES
 
 RECORD = tarfile.BLOCKSIZE
 END = bytes(2 * RECORD)

@@ -21,8 +21,8 @@ from support.manual import documented
 from support.nix import nix
 from support.samples import as_bytes, ensemble, model
 from triton_runtime.base.errors import Error
-from triton_runtime.bundle import archive, install, keys, nar
-from triton_runtime.bundle.nix import working_in
+from triton_runtime.shipping.bundle import archive, install, keys, nar
+from triton_runtime.shipping.bundle.nix import working_in
 
 WEIGHTS = random.Random(0).randbytes(300_000)
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import read_text, require_plain_name
-from triton_runtime.bundle.nar import STORE, Node, PathInfo, Source
 from triton_runtime.host.installation import PROVENANCE
-from triton_runtime.merging import merge
 from triton_runtime.models.store.manifest import Manifest
 from triton_runtime.models.store.provenance import Provenance
+from triton_runtime.shipping.bundle.nar import STORE, Node, PathInfo, Source
+from triton_runtime.shipping.merging import merge
 
 NAME = "triton-release"
 SBOM = "share/triton-runtime/sbom.cdx.json"

@@ -13,10 +13,10 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.bundle import nar
-from triton_runtime.bundle.archive import Entry, Member, Reader
-from triton_runtime.bundle.keys import Key
-from triton_runtime.bundle.nix import Nix, NixError, cache_url
+from triton_runtime.shipping.bundle import nar
+from triton_runtime.shipping.bundle.archive import Entry, Member, Reader
+from triton_runtime.shipping.bundle.keys import Key
+from triton_runtime.shipping.bundle.nix import Nix, NixError, cache_url
 
 FORMAT = 1
 PATH = f"{nar.STORE}/{'0' * 32}-seal"

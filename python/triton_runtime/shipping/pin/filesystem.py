@@ -14,8 +14,8 @@ from elftools.common.exceptions import ELFError
 from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
 
-from triton_runtime.images import layers
-from triton_runtime.images.stored import Image, Layer, damage
+from triton_runtime.shipping.images import layers
+from triton_runtime.shipping.images.stored import Image, Layer, damage
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, Any, cast
 
 from triton_runtime.base.errors import Error
-from triton_runtime.images.stored import UNREADABLE, Image, Layer, damage
+from triton_runtime.shipping.images.stored import UNREADABLE, Image, Layer, damage
 
 BLOCK_BYTES = 2**16
 GZIP, ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"

@@ -1,0 +1,1 @@
+"""Carrying a release elsewhere: pins for Nix, container images and bundles."""
