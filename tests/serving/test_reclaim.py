@@ -1,4 +1,4 @@
-"""Preflight against real listeners and process trees. tests/commands has its exit codes."""
+"""Preflight against real listeners and process trees. tests/cli has its exit codes."""
 
 import json
 import shutil

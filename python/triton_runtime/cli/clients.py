@@ -54,7 +54,7 @@ def _named(model: str | None) -> str | None:
 
 def _target(model: str | None) -> "ModelClient":
     from triton_runtime.client.models import ModelClient
-    from triton_runtime.talk import loaded_models, only
+    from triton_runtime.tryout.talk import loaded_models, only
 
     client = _client("http")
     return ModelClient.find(client, _named(model) or only(loaded_models(client)))
@@ -100,8 +100,8 @@ def chat(
 
     Ctrl-C stops an answer, /clear forgets the conversation, and /quit or Ctrl-D leaves.
     """
-    from triton_runtime.talk import only
-    from triton_runtime.talk.chat import Conversation, chat_models
+    from triton_runtime.tryout.talk import only
+    from triton_runtime.tryout.talk.chat import Conversation, chat_models
 
     gateway, is_live = _client("openai"), sys.stdin.isatty()
     try:
@@ -157,7 +157,7 @@ def health(context: click.Context, as_json: bool) -> None:
 @input_option
 def smoke(model: str | None, text: str | None) -> None:
     """Send one request to each model. Exits 1 if one fails."""
-    from triton_runtime.talk import loaded_models
+    from triton_runtime.tryout.talk import loaded_models
 
     chosen, problems = _named(model), Problems()
     if not (names := [chosen] if chosen else loaded_models(_client("http"))):
@@ -178,7 +178,7 @@ def smoke(model: str | None, text: str | None) -> None:
 @json_flag
 def bench(model: str | None, text: str | None, count: int, concurrent: int, as_json: bool) -> None:
     """Measure a model's throughput and latency. Exits 1 if a request fails."""
-    from triton_runtime.talk.load import measure
+    from triton_runtime.tryout.talk.load import measure
 
     target = _target(model)
     result = {"model": target.name, **measure(partial(target.try_once, text), count, concurrent)}

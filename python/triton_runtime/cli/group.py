@@ -66,8 +66,8 @@ def completion(shell: str) -> None:
 @click.option("--once", is_flag=True, help="Exit after checking the answers.")
 def demo(once: bool) -> None:
     """Serve the installed models on free ports and try them."""
-    from triton_runtime.demo.examples import curl_line, try_model
-    from triton_runtime.demo.server import serving
+    from triton_runtime.tryout.demo.examples import curl_line, try_model
+    from triton_runtime.tryout.demo.server import serving
 
     on_stop()
     log.info("Starting Triton...")
