@@ -72,15 +72,6 @@ rec {
     else
       source;
 
-  # string -> string -> path. The modules of triton_runtime whose paths match, for a job to import.
-  runtimeModules =
-    name: pattern:
-    builtins.path {
-      inherit name;
-      path = ../python;
-      filter = path: _type: builtins.match ".*/triton_runtime(${pattern})?" path != null;
-    };
-
   # string -> string -> string. Triton passes these names to bash.
   checkName =
     kind: name:

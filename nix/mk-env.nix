@@ -7,7 +7,7 @@
   meta ? { },
 }:
 let
-  inherit (import ./lib.nix) runtimeModules toList unique;
+  inherit (import ./lib.nix) toList unique;
   licenses = builtins.concatMap (package: toList (package.meta.license or [ ])) paths;
 in
 runJob "merge" {
@@ -17,7 +17,6 @@ runJob "merge" {
     mainProgram = "triton-runtime";
     license = unique licenses;
   } // meta;
-  pythonPath = [ (runtimeModules "triton-merge-rules" "/base(/errors[.]py)?|/shipping(/merging[.]py)?") ];
   arguments.packages = paths;
 }
 // { fromImage = builtins.any (package: package.fromImage or false) paths; }

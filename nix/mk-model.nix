@@ -14,7 +14,7 @@
   meta ? { },
 }:
 let
-  inherit (import ./lib.nix) checkName cleanSource runtimeModules;
+  inherit (import ./lib.nix) checkName cleanSource;
   pname = "triton-model-${checkName "model" name}";
 
   contents = runJob "model" {
@@ -27,13 +27,9 @@ let
     };
   };
 
-  # The rules alone, so that an edit to the commands checks nothing again.
-  ruleFiles = "/base(/(errors|files|protocol)[.]py)?|/repository(/rules)?(/[a-z_]+[.]py)?";
-  rules = runtimeModules "triton-repository-rules" ruleFiles;
-
   checked = runJob "check" {
     inherit meta pname version;
-    pythonPath = [ rules ] ++ wheelPath checkWheels;
+    pythonPath = wheelPath checkWheels;
     arguments = {
       package = contents;
       server_version = nvidia.version;

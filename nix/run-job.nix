@@ -14,28 +14,41 @@ job:
   meta ? { },
 }:
 let
+  inherit (builtins) concatMap filter isList isString split;
   inherit (import ./lib.nix) closure readPins storeName system;
-  directory = ../python/triton_build;
+  root = ../python;
 
-  importsOf =
+  # "a.b" -> [ "a/b.py" ] or [ "a/b/__init__.py" ], and [ ] for a name that is no module.
+  filesOf =
     module:
     let
-      source = builtins.readFile (directory + "/${module}.py");
-      pieces = builtins.split "from triton_build[.]([a-z_]+) " source;
+      stem = builtins.replaceStrings [ "." ] [ "/" ] module;
     in
-    builtins.concatLists (builtins.filter builtins.isList pieces);
+    filter (file: builtins.pathExists (root + "/${file}")) [ "${stem}.py" "${stem}/__init__.py" ];
+
+  # The files that `from triton_... import ...` reaches in this one.
+  importsOf =
+    file:
+    let
+      source = builtins.readFile (root + "/${file}");
+      statements = filter isList (split "from (triton_[a-z_.]+) import ([(][^)]*|[^\n]*)" source);
+      modulesOf =
+        statement:
+        let
+          module = builtins.head statement;
+          names = filter isString (split "[^A-Za-z0-9_]+" (builtins.elemAt statement 1));
+        in
+        [ module ] ++ map (name: "${module}.${name}") (filter (name: name != "") names);
+    in
+    concatMap filesOf (concatMap modulesOf statements);
 
   # Only the modules that this job uses, so that editing another doesn't rebuild it.
-  files = map (module: "${module}.py") (closure (module: module) importsOf [ job ]);
+  files = closure (file: file) importsOf (filesOf "triton_build.${job}");
+  withParents = closure (path: path) (path: [ (dirOf path) ]) files;
   code = builtins.path {
     name = "triton-build-${job}";
-    path = dirOf directory;
-    filter =
-      path: type:
-      if type == "directory" then
-        baseNameOf path == "triton_build"
-      else
-        builtins.elem (baseNameOf path) files;
+    path = root;
+    filter = path: _type: builtins.any (kept: path == "${toString root}/${kept}") withParents;
   };
 
   pinned = (readPins ./pins/wheels.json).wheels;
