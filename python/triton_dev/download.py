@@ -1,16 +1,15 @@
 """Downloading pinned files. A file gets its final name only after its hash has matched."""
 
-import http.client
 import os
 import re
 import shutil
 import tempfile
-import time
 import urllib.error
 import urllib.parse
 import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from http.client import HTTPException
 from pathlib import Path
 
 from rich.console import Console
@@ -19,8 +18,9 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 from triton_dev import bootstrap, pins
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import replacing
+from triton_runtime.base.waiting import Transient, busy, may_pass, retrying
 
-ATTEMPTS = 3
+ATTEMPTS, PAUSE_SECONDS = 3, 2
 TIMEOUT_SECONDS = 300
 
 Report = Callable[[int, int | None], None]
@@ -48,14 +48,20 @@ def _verified(target: Path, sha256: str) -> Iterator[tuple[Path, Report]]:
 
 
 def _stream(request: urllib.request.Request, draft: Path, report: Report) -> None:
-    with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as reply:
-        total = reply.length
-        with draft.open("wb") as file:
-            while block := reply.read(2**18):
-                file.write(block)
-                report(file.tell(), total)
-        if reply.length:
-            raise http.client.HTTPException("the reply was cut short")
+    try:
+        with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as reply:
+            total = reply.length
+            with draft.open("wb") as file:
+                while block := reply.read(2**18):
+                    file.write(block)
+                    report(file.tell(), total)
+            if reply.length:
+                raise Transient("the reply was cut short.")
+    except urllib.error.HTTPError as error:
+        headers = {name.lower(): value for name, value in error.headers.items()}
+        raise busy(str(error), headers) if may_pass(error.code) else Error(f"{error}.") from error
+    except (urllib.error.URLError, HTTPException, ConnectionError, TimeoutError) as error:
+        raise Transient(f"{error}.") from error
 
 
 def from_url(url: str, sha256: str, target: Path, token: str | None = None) -> None:
@@ -63,23 +69,13 @@ def from_url(url: str, sha256: str, target: Path, token: str | None = None) -> N
     if token:
         request.add_unredirected_header("Authorization", f"Bearer {token}")
     with _verified(target, sha256) as (draft, report):
-        for attempt in range(1, ATTEMPTS + 1):
-            try:
-                _stream(request, draft, report)
-                return
-            except (
-                urllib.error.URLError,
-                http.client.HTTPException,
-                ConnectionError,
-                TimeoutError,
-            ) as error:
-                refused = isinstance(error, urllib.error.HTTPError) and error.code < 500
-                if refused or attempt == ATTEMPTS:
-                    raise Error(
-                        f"cannot download {target.name} from {request.host}: {error}. Check the "
-                        "pin and the network; with none, use scripts/build --from DIR."
-                    ) from error
-                time.sleep(attempt)
+        try:
+            retrying(lambda: _stream(request, draft, report), ATTEMPTS, PAUSE_SECONDS)
+        except Error as error:
+            raise Error(
+                f"cannot download {target.name} from {request.host}: {error} Check the "
+                "pin and the network; with none, use scripts/build --from DIR."
+            ) from error
 
 
 def hub_file(pin: pins.Pin, target: Path) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 from triton_dev import environments
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command
+from triton_runtime.base.waiting import wait_until
 from triton_runtime.host.ports import Endpoint, free_ports
 
 ACCESS_KEY, SECRET_KEY = "dummy-access-key", "dummy-secret-key"
@@ -48,11 +48,9 @@ def running(directory: Path) -> Iterator[dict[str, str]]:
     )
     # It takes 30 s to obey SIGTERM.
     with log.open("wb") as file, command.running(file, grace=0) as server:
-        deadline = time.monotonic() + START_SECONDS
-        while not Endpoint.at("http", "127.0.0.1", ports[0]).listeners():
-            if server.poll() is not None or time.monotonic() > deadline:
-                raise Error(f"SeaweedFS did not start:\n{log.read_text()[-2000:]}")
-            time.sleep(0.1)
+        endpoint = Endpoint.at("http", "127.0.0.1", ports[0])
+        if not wait_until(endpoint.listeners, START_SECONDS, 0.1, server.has_ended):
+            raise Error(f"SeaweedFS did not start:\n{log.read_text()[-2000:]}")
         yield {
             "R2_ENDPOINT_URL": f"http://127.0.0.1:{ports[0]}",
             "AWS_ACCESS_KEY_ID": ACCESS_KEY,

@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -29,12 +30,12 @@ def hub(monkeypatch):
             self.wfile.write(body)
 
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.replies, server.requests = [], []
+        server.replies, server.requests, server.pauses = [], [], []
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}/")
         monkeypatch.setenv("HF_TOKEN", "dummy")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(download.time, "sleep", lambda _: None)
+        monkeypatch.setattr(time, "sleep", server.pauses.append)
         yield server
         server.shutdown()
 
@@ -43,6 +44,12 @@ def test_passing_faults_are_retried(hub, tmp_path):
     hub.replies += [(503, b"", {}), (200, CONTENT[:3], {"Content-Length": len(CONTENT)}), GOOD]
     download.hub_file(PIN, tmp_path / "file")
     assert (tmp_path / "file").read_bytes() == CONTENT
+
+
+def test_a_rate_limit_is_waited_out(hub, tmp_path):
+    hub.replies += [(429, b"", {"Retry-After": "40"}), GOOD]
+    download.hub_file(PIN, tmp_path / "file")
+    assert ((tmp_path / "file").read_bytes(), hub.pauses) == (CONTENT, [40])
 
 
 def test_the_token_does_not_follow_a_redirect(hub, tmp_path):

@@ -1,6 +1,7 @@
 """The Hub's sources and layouts. test_serving.py and test_pin.py use the real Hub."""
 
 import json
+import time
 
 import pytest
 
@@ -214,3 +215,33 @@ def test_the_newest_valid_snapshot_wins_unless_a_revision_is_named(user):
     user.resolve(**CACHED, TRITON_MODEL_REVISION="v1")
     assert "x * 2" in user.read("m/1/model.py")
     assert not (user.repository / "m/1/model.py").is_symlink()
+
+
+@pytest.mark.parametrize(
+    ("method", "route"),
+    [("GET", "/revision/"), ("GET", "/tree/"), ("GET", "config.pbtxt"), ("HEAD", "w.bin")],
+)
+def test_a_rate_limit_is_waited_out(user, hub, method, route):
+    files = model(1, w=noise(PIECE_BYTES + 1))
+    hub.push(files)
+    times = []
+
+    def limit(request, answer):
+        if request.method == method and route in request.path:
+            times.append(time.monotonic())
+            if times[-1] < times[0] + 1:
+                return Reply(429, headers={"retry-after": "1"})
+        return answer(request)
+
+    hub.server.fault = limit
+    user.add("m", URL)
+    assert times[0] + 1 <= times[-1]
+    assert len(times) <= 3  # One for each piece, and then the one that is answered.
+    assert user.published() == as_bytes(under("m", files))
+
+
+def test_a_long_rate_limit_says_when_to_come_back(user, hub):
+    hub.server.fault = lambda *_: Reply(429, headers={"retry-after": "3600"})
+    said = user.add("m", URL, status=1).stderr
+    assert "the Hub answered 429 for hf://org/repo. Try again in 3600 s." in said
+    assert len(hub.server.requests) == 1

@@ -15,10 +15,11 @@ from pathlib import Path
 
 from triton_dev import CACHE, CHECKOUT, build, cpu_vllm
 from triton_dev.bench.measure import ROUNDS, Result, children_of, resident_mib
+from triton_dev.bench.traffic import wait_for
 from triton_dev.nix import Store
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command
-from triton_runtime.client import Client, Json
+from triton_runtime.client import Client, Json, answers
 from triton_runtime.host.ports import free_ports
 
 MODEL, ROUTE = "smollm2", "/v1/chat/completions"
@@ -74,14 +75,7 @@ class Server:
 def _running(command: Command, port: int, route: str, log: Path) -> Iterator[Server]:
     client = Client("127.0.0.1", port, START_SECONDS, {"Content-Type": "application/json"})
     with log.open("wb") as file, command.running(file) as child:
-        deadline = time.monotonic() + START_SECONDS
-        while True:
-            with suppress(Error):
-                client.text(route)
-                break
-            if child.poll() is not None or time.monotonic() > deadline:
-                raise Error(f"{command} did not start:\n{log.read_text()[-3000:]}")
-            time.sleep(0.5)
+        wait_for(lambda: answers(client.url(route)), child, log, START_SECONDS)
         server = Server(child.pid, client)
         server.pause()
         try:

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Child
+from triton_runtime.base.waiting import wait_until
 
 START_SECONDS = 180
 TOLERANCE = 1e-3
@@ -42,12 +43,11 @@ class Post:
             raise Error(f"{self.route} gave a wrong answer: {answer[:300]!r}")
 
 
-def wait_for(is_ready: Callable[[], bool], server: Child, log: Path) -> None:
-    deadline = time.monotonic() + START_SECONDS
-    while not is_ready():
-        if server.poll() is not None or time.monotonic() > deadline:
-            raise Error(f"a server did not start:\n{log.read_text()}")
-        time.sleep(0.1)
+def wait_for(
+    is_ready: Callable[[], object], server: Child, log: Path, seconds: float = START_SECONDS
+) -> None:
+    if not wait_until(is_ready, seconds, 0.1, server.has_ended):
+        raise Error(f"a server did not start:\n{log.read_text()[-3000:]}")
 
 
 def _body(received: bytes) -> bytes | None:

@@ -7,15 +7,14 @@ import math
 import os
 import re
 import stat
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
+from triton_runtime.base.waiting import wait_until
 
 MAX_TEXT_BYTES = 4 * 2**20
-LOCK_POLL_SECONDS = 0.05
 AT_FDCWD, RENAME_EXCHANGE = -100, 2
 
 SYSTEM_DIRECTORIES = (
@@ -174,13 +173,11 @@ def open_lock(path: Path) -> int:
 @contextmanager
 def locked(path: Path, timeout: float = math.inf, shared: bool = False) -> Iterator[None]:
     """Hold a lock, which the kernel releases if the process dies."""
-    mode, deadline = fcntl.LOCK_SH if shared else fcntl.LOCK_EX, time.monotonic() + timeout
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     with os.fdopen(open_lock(path), "rb", 0) as file:
-        while not try_lock(file.fileno(), mode):
-            if time.monotonic() >= deadline:
-                raise Error(
-                    f"another command has held {path} for {timeout:g} s. "
-                    "Let it finish, or raise TRITON_RESOLVE_LOCK_TIMEOUT."
-                )
-            time.sleep(LOCK_POLL_SECONDS)
+        if not wait_until(lambda: try_lock(file.fileno(), mode), timeout):
+            raise Error(
+                f"another command has held {path} for {timeout:g} s. "
+                "Let it finish, or raise TRITON_RESOLVE_LOCK_TIMEOUT."
+            )
         yield

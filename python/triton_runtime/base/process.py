@@ -25,7 +25,11 @@ PR_SET_CHILD_SUBREAPER = 36
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 
 Result = TypeVar("Result")
-Child = subprocess.Popen[bytes]
+
+
+class Child(subprocess.Popen[bytes]):
+    def has_ended(self) -> bool:
+        return self.poll() is not None
 
 
 def in_background(work: Callable[[], Result]) -> Future[Result]:
@@ -123,7 +127,7 @@ class Command:
 
     def start(self, stdout: IO[bytes] | int, stderr: IO[bytes] | int) -> Child:
         """In a session of its own. It gets SIGTERM when the calling thread dies."""
-        return subprocess.Popen(
+        return Child(
             self.arguments,
             env=self.environment,
             stdin=subprocess.DEVNULL,

@@ -4,13 +4,28 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from triton_runtime.base.errors import Error
-from triton_runtime.client.http import Client, Json, Restricted, model_route
+from triton_runtime.client.http import (
+    ASKING_SECONDS,
+    Client,
+    Json,
+    Restricted,
+    answers,
+    model_route,
+)
 from triton_runtime.host.invocation import RESTRICTION_FLAGS, Invocation
 from triton_runtime.host.ports import Endpoint
 
-__all__ = ["Client", "Control", "Json", "Restricted", "connect", "control_endpoint", "model_route"]
-
-ASKING_SECONDS = 5
+__all__ = [
+    "ASKING_SECONDS",
+    "Client",
+    "Control",
+    "Json",
+    "Restricted",
+    "answers",
+    "connect",
+    "control_endpoint",
+    "model_route",
+]
 
 
 class Control(Protocol):

@@ -8,7 +8,7 @@ from google.protobuf.json_format import MessageToDict
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.protocol import messages
-from triton_runtime.client.http import Json, Restricted, authority
+from triton_runtime.client.http import Json, Restricted, Unanswered, authority
 
 SERVICE = "/inference.GRPCInferenceService"
 OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
@@ -38,8 +38,8 @@ class GrpcClient:
                 reply = call(request, self.timeout, key_metadata(self.keys))
         except grpc.RpcError as error:
             if "restricted" in error.details():
-                raise Restricted(error.details()) from None
-            raise Error(f"{self.url()} did not answer: {error.details()}") from None
+                raise Restricted(error.details(), 403) from None
+            raise Unanswered(f"{self.url()} did not answer: {error.details()}") from None
         message = getattr(service, f"{method}Response").FromString(reply)
         return MessageToDict(message, preserving_proto_field_name=True)
 

@@ -4,7 +4,7 @@ import http.client
 import json
 import urllib.parse
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,8 +12,26 @@ from triton_runtime.base.errors import Error
 
 Json = dict[str, Any]
 
+ASKING_SECONDS = 5
 
-class Restricted(Error):
+
+class Unanswered(Error):
+    """No whole answer came."""
+
+
+class TimedOut(Unanswered):
+    pass
+
+
+class Refused(Error):
+    """The answer's status is not a success."""
+
+    def __init__(self, cause: str, status: int, location: str | None = None) -> None:
+        super().__init__(cause)
+        self.status, self.location = status, location
+
+
+class Restricted(Refused):
     """The API wants a key that we did not send."""
 
 
@@ -25,6 +43,15 @@ def _cause(answer: object) -> str | None:
     """Triton's errors are text, and OpenAI's are objects."""
     error = answer.get("error") if isinstance(answer, dict) else None
     return error.get("message") if isinstance(error, dict) else error
+
+
+def _refusal(url: str, reply: http.client.HTTPResponse) -> Refused:
+    """A proxy in between may answer with a page of its own."""
+    cause = f"{url} answered {reply.status} {reply.reason}".rstrip()
+    with suppress(OSError, ValueError, http.client.HTTPException):
+        cause = _cause(json.loads(reply.read().removeprefix(b"data: "))) or cause
+    kind = Restricted if reply.status == 403 else Refused
+    return kind(cause, reply.status, reply.getheader("Location"))
 
 
 def _repository_route(model: str, action: str) -> str:
@@ -67,13 +94,12 @@ class Client:
             else:
                 connection.request("POST", self.prefix + route, json.dumps(body), self.keys)
             reply = connection.getresponse()
-            if reply.status != 200:
-                failure = Restricted if reply.status == 403 else Error
-                cause = _cause(json.loads(reply.read().removeprefix(b"data: ") or "{}"))
-                raise failure(cause or f"{self.url(route)} answered {reply.status}")
+            if reply.status >= 300:
+                raise _refusal(self.url(route), reply)
             yield reply
         except (OSError, ValueError, http.client.HTTPException) as error:
-            raise Error(f"{self.url(route)} did not answer: {error}") from error
+            failure = TimedOut if isinstance(error, TimeoutError) else Unanswered
+            raise failure(f"{self.url(route)} did not answer: {error}") from error
         finally:
             connection.close()
 
@@ -83,7 +109,7 @@ class Client:
 
     def text(self, route: str) -> str:
         with self._reply(route, None) as reply:
-            return reply.read().decode()
+            return reply.read().decode(errors="replace")
 
     def events(self, route: str, body: Json | None) -> Iterator[Json]:
         """Server-sent events. An error may come among them, after the status."""
@@ -123,3 +149,17 @@ class Client:
         """The output tensors by name."""
         outputs = self.call(model_route(model, "infer"), request)["outputs"]
         return {output["name"]: output for output in outputs}
+
+
+def answers(url: str, redirects: int = 10) -> bool:
+    """Whether a GET succeeds."""
+    try:
+        parts = urllib.parse.urlsplit(url)
+        route = urllib.parse.urlunsplit(("", "", parts.path or "/", parts.query, ""))
+        replace(Client.at(url, ASKING_SECONDS, {}), prefix="").text(route)
+    except Refused as refusal:
+        onward = refusal.location if refusal.status < 400 and redirects else None
+        return bool(onward) and answers(urllib.parse.urljoin(url, onward), redirects - 1)
+    except (Error, ValueError):
+        return False
+    return True

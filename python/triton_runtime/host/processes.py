@@ -12,10 +12,11 @@ from typing import TypeVar
 import psutil
 from psutil import Process
 
+from triton_runtime.base.waiting import wait_until
+
 Value = TypeVar("Value")
 Other = TypeVar("Other")
 
-POLL_SECONDS = 0.02
 KILL_SECONDS = 5
 
 
@@ -102,17 +103,6 @@ def tree(root: Process) -> list[Process]:
     """Children before their parents."""
     below = children(root) if is_alive(root) else []
     return [*(member for child in below for member in tree(child)), root]
-
-
-def wait_until(
-    condition: Callable[[], object], seconds: float, pause: float = POLL_SECONDS
-) -> bool:
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if (left := deadline - time.monotonic()) <= 0:
-            return False
-        time.sleep(min(pause, left))
-    return True
 
 
 def _signal(processes: Sequence[Process], number: int, seconds: float) -> None:

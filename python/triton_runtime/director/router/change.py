@@ -56,7 +56,8 @@ class Runner:
             except Exception as error:
                 is_foreseen = isinstance(error, ApiError | Error | OSError)
                 lines = describe(error) if isinstance(error, OSError) else [str(error)]
-                status = getattr(error, "status", 400 if isinstance(error, Error) else 500)
+                status = 400 if isinstance(error, Error) else 500
+                status = error.status if isinstance(error, ApiError) else status
                 ending = {"event": "failed", "status": status, "error": "\n".join(lines)}
                 log.warning("%s of %s: %s", action, holder, lines[0], exc_info=not is_foreseen)
             else:

@@ -5,7 +5,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -14,11 +14,11 @@ from psutil import Process
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import in_background
 from triton_runtime.client import ASKING_SECONDS, Client
-from triton_runtime.client.http import authority
+from triton_runtime.client.http import TimedOut, Unanswered, authority
 from triton_runtime.director.config import Instance
 from triton_runtime.gateway.upstream import Triton
 from triton_runtime.host import launch, processes, stubs
-from triton_runtime.serving.live import health
+from triton_runtime.serving.live import health, unloading
 from triton_runtime.serving.live.health import Health
 
 log = logging.getLogger(__name__)
@@ -129,22 +129,15 @@ class Member:
             self.busy[model] -= 1
             self.used_at[model] = time.monotonic()
 
-    def _processes_of(self, model: str) -> list[Process]:
-        """Its stubs, and the engines and workers that they started."""
-        running = stubs.stubs_of(self.server) if self.server else []
-        versions = {found.version for found in self.models if found.name == model}
-        own = (stub for v in versions for stub in stubs.serving(running, model, v or ""))
-        return [member for stub in own for member in processes.tree(stub.process)]
-
     async def load(self, model: str, seconds: float) -> None:
         """Raises Error, with Triton's cause."""
         try:
             await in_thread(partial(self.client.load, model, seconds))
         except Error as error:
             await self.refresh()
-            if isinstance(error.__cause__, TimeoutError):
+            if isinstance(error, TimedOut):
                 raise Error(f"it took over {seconds:g} s. Raise load_seconds") from None
-            if error.__cause__:
+            if isinstance(error, Unanswered):
                 raise Error("Triton ended while loading it") from None
             cause = str(error).split(" state: ", 1)[-1]
             raise Error(health.first_line(cause)) from None
@@ -154,23 +147,16 @@ class Member:
     def _is_in(self, model: str, *states: str) -> bool:
         return any(m.name == model and (m.is_loaded or m.state in states) for m in self.models)
 
-    async def _remove(self, model: str) -> None:
-        own = self._processes_of(model)
-        if self._is_in(model, "loading") and model not in self.ready:
-            await in_thread(partial(processes.kill, own))  # Triton cannot interrupt a load.
-        with suppress(Error):  # What counts is whether it goes.
-            await in_thread(partial(self.client.unload, model))
-
+    async def _remove(self, server: Process, model: str) -> None:
         def gone() -> bool:
             return not (self._is_in(model, "loading", "unloading") or self._is_frozen)
 
-        is_gone = await self.until(gone, UNLOAD_SECONDS)
-        await in_thread(partial(processes.kill, [*own, *self._processes_of(model)]))
-        if not (is_gone or await self.until(gone, KILLED_SECONDS)) and self.server:
+        await in_thread(partial(unloading.unload, self.client, server, model, UNLOAD_SECONDS))
+        if not await self.until(gone, KILLED_SECONDS):
             log.warning("%s cannot unload %s, and is restarted.", self.name, model)
-            await in_thread(partial(processes.kill, processes.tree(self.server)))
+            await in_thread(partial(processes.kill, processes.tree(server)))
             await self.refresh()
-        stubs.remove_regions()
+            stubs.remove_regions()
 
     @property
     def _is_frozen(self) -> bool:
@@ -185,7 +171,7 @@ class Member:
         if self.server and (
             self._is_frozen or self._is_in(model, "loading", "failed", "unloading")
         ):
-            await self._remove(model)
+            await self._remove(self.server, model)
 
     @contextmanager
     def refusing(self, models: Iterable[str]) -> Iterator[None]:

@@ -12,7 +12,7 @@ from triton_runtime.models.add.logbook import keeping_log
 from triton_runtime.models.download.downloader import Downloader
 from triton_runtime.models.recipes.layout import Layout, Tools, require_real_file
 from triton_runtime.models.recipes.plan import plan
-from triton_runtime.models.sources.attempts import Lister
+from triton_runtime.models.sources.lister import Lister
 from triton_runtime.models.sources.listing import SourceFile
 from triton_runtime.models.store.manifest import Manifest
 from triton_runtime.models.store.models import ModelStore

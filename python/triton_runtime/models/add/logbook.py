@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from triton_runtime import models
+from triton_runtime.base import waiting
 from triton_runtime.base.errors import Error, describe
 
 
@@ -22,9 +23,10 @@ class _Lines(logging.Handler):
 @contextmanager
 def keeping_log(path: Path, always: bool) -> Iterator[None]:
     """Save every detail of the block in `path` if it fails, whatever the verbosity."""
-    package, handler = logging.getLogger(models.__name__), _Lines()
-    package.addHandler(handler)
-    package.setLevel(logging.DEBUG)
+    loggers, handler = [logging.getLogger(models.__name__), waiting.log], _Lines()
+    for logger in loggers:
+        logger.addHandler(handler)
+        logger.setLevel(logging.DEBUG)
     try:
         yield
     except (Error, OSError) as error:
@@ -32,8 +34,9 @@ def keeping_log(path: Path, always: bool) -> Iterator[None]:
         always = True
         raise
     finally:
-        package.removeHandler(handler)
-        package.setLevel(logging.NOTSET)
+        for logger in loggers:
+            logger.removeHandler(handler)
+            logger.setLevel(logging.NOTSET)
         with suppress(OSError):  # A full disk must not hide the outcome.
             path.unlink(missing_ok=True)
             if always:

@@ -6,7 +6,6 @@ import itertools
 import logging
 import os
 import shutil
-import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing
@@ -15,10 +14,10 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import size_text, sync_filesystem
+from triton_runtime.base.waiting import retrying
 from triton_runtime.models.download.draft import Advance, Draft
 from triton_runtime.models.download.pieces import Piece, Pieces, read_exactly
 from triton_runtime.models.download.progress import showing_progress
-from triton_runtime.models.sources.attempts import retrying
 from triton_runtime.models.sources.listing import RangeIgnored, SourceFile
 from triton_runtime.models.store.blobs import Blobs
 from triton_runtime.models.store.manifest import Content
@@ -27,6 +26,10 @@ from triton_runtime.settings import Network
 log = logging.getLogger(__name__)
 
 FREE_SPACE = "Free some, run triton-runtime models gc, or set TRITON_MODEL_STATE_DIR elsewhere."
+
+
+class _Corrupt(Error):
+    """All of it came, and is not what the source says that it has."""
 
 
 class Downloader:
@@ -75,8 +78,8 @@ class Downloader:
     def _receive_all(self, drafts: dict[SourceFile, Path]) -> dict[SourceFile, str]:
         """A file that fails its checksum starts again from nothing."""
         received: dict[SourceFile, str] = {}
-        for attempt in range(max(self._network.attempts, 1)):
-            time.sleep(self._network.retry_sleep if attempt else 0)
+
+        def attempt() -> dict[SourceFile, str]:
             wanted = {file: draft for file, draft in drafts.items() if file not in received}
             for file, sha256 in self._receive(wanted):
                 log.debug("%s: %s", file.name, sha256 or "wrong checksum")
@@ -84,10 +87,12 @@ class Downloader:
                     received[file] = sha256
                 else:
                     drafts[file].unlink()
-            if len(received) == len(drafts):
-                return received
-        advice = "does not match its checksum. Check the source's copy, and any proxy."
-        raise Error("\n".join(f"{file.name} {advice}" for file in drafts if file not in received))
+            advice = "does not match its checksum. Check the source's copy, and any proxy."
+            if lines := [f"{file.name} {advice}" for file in drafts if file not in received]:
+                raise _Corrupt("\n".join(lines))
+            return received
+
+        return retrying(attempt, self._network.attempts, self._network.retry_sleep, _Corrupt)
 
     def _receive(self, drafts: dict[SourceFile, Path]) -> Iterator[tuple[SourceFile, str | None]]:
         present = {entry.name: entry.stat().st_size for entry in os.scandir(self._drafts)}
@@ -110,9 +115,8 @@ class Downloader:
                 except RangeIgnored:
                     pieces.drop(file)
                     log.debug("%s: the server sends only whole files", file.name)
-                    sha256 = retrying(
-                        partial(self._stream, file, drafts[file], advance), self._network
-                    )
+                    stream = partial(self._stream, file, drafts[file], advance)
+                    sha256 = retrying(stream, self._network.attempts, self._network.retry_sleep)
                 yield file, sha256
 
     def _stream(self, file: SourceFile, path: Path, advance: Advance) -> str | None:

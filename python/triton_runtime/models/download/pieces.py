@@ -12,10 +12,10 @@ from concurrent.futures import Future
 from functools import partial
 
 from triton_runtime.base.process import in_background
+from triton_runtime.base.waiting import Transient, retrying
 from triton_runtime.models.download.draft import new_buffer
-from triton_runtime.models.sources.attempts import retrying
 from triton_runtime.models.sources.checksum import Checksum
-from triton_runtime.models.sources.listing import SourceFile, Transient
+from triton_runtime.models.sources.listing import SourceFile
 from triton_runtime.settings import Network
 
 PIECE_BYTES = 8 * 2**20
@@ -64,7 +64,8 @@ class Pieces:
                 filled += len(block)
             return buffer, file.checksum() if is_first and file.size else None
 
-        return retrying(attempt, self._network, lambda: not self._is_closed)
+        attempts, pause = self._network.attempts, self._network.retry_sleep
+        return retrying(attempt, attempts, pause, is_wanted=lambda: not self._is_closed)
 
     def of(
         self, starts: Iterable[tuple[SourceFile, int]]

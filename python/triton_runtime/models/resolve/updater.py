@@ -5,10 +5,10 @@ from collections.abc import Collection
 from pathlib import Path
 
 from triton_runtime.base.errors import Error, Problems, describe
+from triton_runtime.base.waiting import Transient
 from triton_runtime.models.add.accept import Accepted, Judge
 from triton_runtime.models.add.install import Installer, Request
 from triton_runtime.models.sources import hub_cache
-from triton_runtime.models.sources.listing import Transient
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.origin import Origin
 from triton_runtime.models.store.publish import publishing

@@ -16,12 +16,12 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type:
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.redaction import without_secrets
+from triton_runtime.base.waiting import Transient, busy, may_pass
 from triton_runtime.models.sources.checksum import Checksum
 from triton_runtime.models.sources.listing import (
     Absent,
     Listing,
     SourceFile,
-    Transient,
     network_advice,
     stall_seconds,
 )
@@ -54,8 +54,10 @@ def _refusal(error: errors.HfHubHTTPError, origin: Origin) -> Error:
         return Error(
             f"the Hub refused {origin.url} with status {status}. Check the name and HF_TOKEN."
         )
-    kind = Transient if status >= 500 or status in (408, 429) else Error
-    return kind(f"the Hub answered {status} for {origin.url}. Try again later.")
+    cause = f"the Hub answered {status} for {origin.url}"
+    if may_pass(status):
+        return busy(cause, error.response.headers)
+    return Error(f"{cause}. Check HF_ENDPOINT and any proxy.")
 
 
 @contextmanager
@@ -99,8 +101,10 @@ class _HubFile(SourceFile):
         with LOCATING:
             if self._location is None:
                 options: dict[str, Any] = {"timeout": self.timeout, "follow_redirects": False}
-                onward = hub.get_session().head(self.url, headers=headers, **options).next_request
-                self._location = str(onward.url) if onward else self.url
+                reply = hub.get_session().head(self.url, headers=headers, **options)
+                if may_pass(reply.status_code):
+                    hf_raise_for_status(reply)
+                self._location = str(reply.next_request.url) if reply.next_request else self.url
             return self._location
 
     def read(self, start: int, end: int) -> Iterator[bytes]:
@@ -116,9 +120,8 @@ class _HubFile(SourceFile):
             ) as reply:
                 if reply.is_error and url != self.url:
                     self._location = None  # A signed link expires.
-                    raise Transient(
-                        f"the Hub's file server answered {reply.status_code} for {self.name}."
-                    )
+                    cause = f"the Hub's file server answered {reply.status_code} for {self.name}"
+                    raise busy(cause, reply.headers)
                 hf_raise_for_status(reply)
                 self.require_range(start, end, reply.headers.get("Content-Range"))
                 yield from reply.iter_bytes()

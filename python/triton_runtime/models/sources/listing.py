@@ -22,10 +22,6 @@ class Absent(Error):
     """The source answered, and has nothing there."""
 
 
-class Transient(Error):
-    """Another attempt may succeed."""
-
-
 class RangeIgnored(Exception):
     """The server answered a request for part of a file with all of it."""
 

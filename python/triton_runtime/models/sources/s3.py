@@ -7,14 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from triton_runtime.base.errors import Error
+from triton_runtime.base.waiting import Transient
 from triton_runtime.models.sources.checksum import Checksum
-from triton_runtime.models.sources.listing import (
-    BLOCK_BYTES,
-    Listing,
-    SourceFile,
-    Transient,
-    stall_seconds,
-)
+from triton_runtime.models.sources.listing import BLOCK_BYTES, Listing, SourceFile, stall_seconds
 from triton_runtime.models.sources.s3_client import Bucket, connect, explaining
 from triton_runtime.models.store.origin import Origin
 from triton_runtime.settings import Network

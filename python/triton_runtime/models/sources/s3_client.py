@@ -19,7 +19,8 @@ from botocore.utils import get_environ_proxies
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.redaction import without_secrets
-from triton_runtime.models.sources.listing import Absent, Transient, network_advice
+from triton_runtime.base.waiting import Transient
+from triton_runtime.models.sources.listing import Absent, network_advice
 
 CREDENTIALS = "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY or AWS_PROFILE, and R2_ENDPOINT_URL."
 CONNECTIONS = 32

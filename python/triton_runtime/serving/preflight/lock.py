@@ -10,6 +10,7 @@ from pathlib import Path
 from triton_runtime.base import files
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import STDERR
+from triton_runtime.base.waiting import wait_until
 from triton_runtime.host import processes
 from triton_runtime.host.ports import Endpoint
 from triton_runtime.settings import Preflight
@@ -64,7 +65,7 @@ def open_lock(path: Path) -> int:
 
 
 def acquire(descriptor: int, path: Path) -> None:
-    if not processes.wait_until(lambda: files.try_lock(descriptor), SECONDS):
+    if not wait_until(lambda: files.try_lock(descriptor), SECONDS):
         holding = processes.holders({str(path.resolve())})
         names = ", ".join(processes.label(found) for found in holding if found.pid != os.getpid())
         raise Error(

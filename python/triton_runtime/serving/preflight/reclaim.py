@@ -10,6 +10,7 @@ from pathlib import Path
 from psutil import Process
 
 from triton_runtime.base.errors import Error
+from triton_runtime.base.waiting import wait_until
 from triton_runtime.host import launch, processes
 from triton_runtime.host.installation import STUB
 from triton_runtime.host.ports import Endpoint
@@ -105,7 +106,7 @@ def find_occupants(endpoints: Sequence[Endpoint], settings: Preflight) -> Occupa
         # One that is ending has a socket and no descriptor, or no executable.
         if all(not isinstance(owner, str) and processes.program(owner) for _, owner in owners):
             break
-        processes.wait_until(lambda: all(endpoint.is_free() for endpoint in endpoints), 0.1)
+        wait_until(lambda: all(endpoint.is_free() for endpoint in endpoints), 0.1)
 
     servers: dict[Process, None] = {}
     unknown, foreign, others = {}, {}, {}
@@ -143,7 +144,7 @@ def reclaim(occupants: Occupants, endpoints: Sequence[Endpoint], settings: Prefl
     def taken() -> list[str]:
         return [str(endpoint.port) for endpoint in endpoints if not endpoint.is_free()]
 
-    if not processes.wait_until(lambda: not taken(), settings.port_timeout) and (left := taken()):
+    if not wait_until(lambda: not taken(), settings.port_timeout) and (left := taken()):
         line = (
             f"port {', '.join(left)} is still taken {settings.port_timeout:g} s after stopping "
             f"{names}. Stop whatever restarts it, or raise TRITON_PORT_FREE_TIMEOUT."

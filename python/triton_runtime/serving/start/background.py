@@ -36,12 +36,8 @@ def start_in_background(command: Command, launch: Launch, readiness: Readiness) 
     gc.enable()  # This may be a long wait.
     server, seconds = Process(pid), readiness.settings.timeout or SECONDS
     try:
-        is_settled = processes.wait_until(
-            lambda: not processes.is_alive(server) or readiness.holds_for(server),
-            seconds,
-            readiness.interval,
-        )
-        if not is_settled:
+        is_ready = readiness.awaited(server, seconds)
+        if not is_ready and processes.is_alive(server):
             cause = (
                 readiness.failure if listens(server, readiness.endpoint) else "it is still loading"
             )
@@ -52,7 +48,7 @@ def start_in_background(command: Command, launch: Launch, readiness: Readiness) 
     except BaseException:
         processes.stop([server], GRACE_SECONDS)
         raise
-    if not processes.is_alive(server):
+    if not is_ready:
         failure = Error("the start failed. Its reason is above.")
         failure.exit_code = max(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]), 1)
         raise failure

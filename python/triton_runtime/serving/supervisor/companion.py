@@ -3,13 +3,14 @@
 import logging
 import time
 from contextlib import suppress
+from functools import partial
 from subprocess import TimeoutExpired
 
 from psutil import Process
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import STDERR, Command
-from triton_runtime.host import processes
+from triton_runtime.base.waiting import wait_until
 from triton_runtime.host.ports import Endpoint
 from triton_runtime.serving.live.readiness import listens
 from triton_runtime.serving.supervisor.backoff import Backoff
@@ -25,11 +26,8 @@ class Companion:
         self.child = command.start(STDERR, STDERR)
 
     def await_start(self, seconds: float) -> None:
-        process = Process(self.child.pid)
-        processes.wait_until(
-            lambda: not processes.is_alive(process) or listens(process, self._endpoint), seconds
-        )
-        if not listens(process, self._endpoint):
+        process, has_ended = Process(self.child.pid), self.child.has_ended
+        if not wait_until(partial(listens, process, self._endpoint), seconds, unless=has_ended):
             raise Error(f"{self._title} did not start. Its reason is above.")
 
     def tend(self) -> None:

@@ -10,6 +10,7 @@ from psutil import Process
 from triton_runtime import client
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import STDERR, STDOUT, Command
+from triton_runtime.base.waiting import wait_until
 from triton_runtime.host import processes, stubs
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.serving.live.readiness import Readiness, listens
@@ -78,14 +79,19 @@ class Server:
 
     def await_start(self, readiness: Readiness, seconds: float) -> None:
         """Raises an Error of one line."""
-        deadline, dead_since = time.monotonic() + seconds, dict[int, float]()
-        while not readiness.holds_for(self.process):
+        dead_since: dict[int, float] = {}
+
+        def has_dead_stub() -> bool:
+            nonlocal dead_since
             now = time.monotonic()
             dead_since = {pid: dead_since.get(pid, now) for pid in self._zombies()}
-            has_dead_stub = any(now - since > ZOMBIE_SECONDS for since in dead_since.values())
-            if self.ending or (has_dead_stub and self.invocation.exits_on_error) or now >= deadline:
-                raise Error(self._why_not_started(readiness, has_dead_stub, seconds))
-            time.sleep(min(readiness.interval, deadline - now))
+            return any(now - since > ZOMBIE_SECONDS for since in dead_since.values())
+
+        def is_lost() -> object:
+            return self.ending or (has_dead_stub() and self.invocation.exits_on_error)
+
+        if not readiness.awaited(self.process, seconds, is_lost):
+            raise Error(self._why_not_started(readiness, has_dead_stub(), seconds))
         self._has_started, self._transcript.is_reading = True, False
 
     def _may_have_requests(self) -> bool:
@@ -99,7 +105,7 @@ class Server:
             return
         self.child.terminate()  # Not the signal that we got, since SIGHUP would kill it.
         seconds = self._drain_seconds + DRAIN_MARGIN_SECONDS
-        if not processes.wait_until(lambda: self.ending, seconds):
+        if not wait_until(lambda: self.ending, seconds):
             raise Error(f"Triton did not stop in {seconds} s, and was killed.")
 
     def finish(self) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from triton_runtime.base.errors import Error
 from triton_runtime.host import processes
 from triton_runtime.serving.live import health
+from triton_runtime.serving.live.unloading import unload
 from triton_runtime.serving.supervisor.backoff import Backoff
 from triton_runtime.serving.supervisor.server import Server
 
@@ -44,18 +45,10 @@ class Watch:
         """With those that are being repaired."""
         return self._ready | set(self._repairs)
 
-    def _is_unloaded(self, name: str) -> bool:
-        states = {entry.get("state") for entry in self._client.index() if entry["name"] == name}
-        return not states & {"READY", "UNLOADING"}
-
     def _unload(self, name: str) -> None:
         """Triton never finishes this if the stub died in a request, but can load beside it."""
-        models = health.survey(self._client, self._server.process)
-        own = [stub for model in models if model.name == name for stub in model.stubs]
-        self._client.unload(name)
-        if not processes.wait_until(lambda: self._is_unloaded(name), UNLOAD_SECONDS, 0.1):
+        if not unload(self._client, self._server.process, name, UNLOAD_SECONDS):
             log.warning("%s is stuck unloading, so its other stubs are killed.", name)
-            processes.kill([member for stub in own for member in processes.tree(stub.process)])
 
     def _reload(self, name: str, is_dead: bool) -> None:
         """In a thread of its own, since a load may take minutes."""

@@ -2,7 +2,6 @@
 
 import re
 import tempfile
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from pathlib import Path
 from triton_runtime import settings
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Child, Command
+from triton_runtime.base.waiting import wait_until
 from triton_runtime.client import Client
 from triton_runtime.host import driver
 from triton_runtime.host.installation import Installation
@@ -41,13 +41,11 @@ class DemoServer:
         return Error("\n".join([summary, *(telling or lines)[-LOG_LINES:]]))
 
     def wait_until_ready(self) -> None:
-        deadline = time.monotonic() + START_SECONDS
-        while not self.client.is_ready():
-            if self.process.poll() is not None:
-                raise self.failure("Triton stopped while starting. Its log says:")
-            if time.monotonic() > deadline:
-                raise self.failure(f"Triton is not ready after {START_SECONDS} s. Its log ends:")
-            time.sleep(0.1)
+        if wait_until(self.client.is_ready, START_SECONDS, 0.1, self.process.has_ended):
+            return
+        if self.process.has_ended():
+            raise self.failure("Triton stopped while starting. Its log says:")
+        raise self.failure(f"Triton is not ready after {START_SECONDS} s. Its log ends:")
 
 
 @contextmanager

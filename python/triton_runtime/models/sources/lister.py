@@ -1,38 +1,21 @@
-"""Retries and time limits for whatever talks to a source."""
+"""Listing an origin through its source, with retries and a time limit."""
 
 import importlib
 import logging
 import math
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import Future, wait
 from functools import partial
-from typing import TypeVar
 
 from triton_runtime.base.process import in_background
+from triton_runtime.base.waiting import Transient, retrying
 from triton_runtime.models import sources
-from triton_runtime.models.sources.listing import Listing, Transient
+from triton_runtime.models.sources.listing import Listing
 from triton_runtime.models.store.origin import Origin
 from triton_runtime.settings import Network
 
 log = logging.getLogger(__name__)
-
-Result = TypeVar("Result")
-
-
-def retrying(
-    attempt: Callable[[], Result], network: Network, is_wanted: Callable[[], bool] = lambda: True
-) -> Result:
-    for _ in range(network.attempts - 1):
-        try:
-            return attempt()
-        except Transient as error:
-            if not is_wanted():
-                raise
-            log.debug("trying again: %s", error)
-            time.sleep(network.retry_sleep)
-    return attempt()
 
 
 class Lister:
@@ -55,7 +38,7 @@ class Lister:
         return future.result()
 
     def __call__(self, origin: Origin) -> Listing:
-        attempt = partial(self._attempt, origin)
-        listing = attempt() if self._is_brief else retrying(attempt, self._network)
+        attempts = 1 if self._is_brief else self._network.attempts
+        listing = retrying(partial(self._attempt, origin), attempts, self._network.retry_sleep)
         log.debug("%s has %d files", origin.url, len(listing.files))
         return listing
