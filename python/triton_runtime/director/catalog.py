@@ -1,6 +1,5 @@
 """Reading the shared repository, which neither the director nor its clients write to."""
 
-import graphlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -24,7 +23,4 @@ def read_models(repository: Path, target: Target, names: Sequence[str]) -> list[
         if model.stub_hang:
             problems.add(str(model.stub_hang))
     problems.raise_any()
-    needs = {
-        name: [step.model_name for step in model.steps] for name, model in found.models.items()
-    }
-    return [found.models[name] for name in graphlib.TopologicalSorter(needs).static_order()]
+    return found.with_steps(found.models)

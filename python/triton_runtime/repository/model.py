@@ -53,6 +53,10 @@ class Model:
         return list(self.config.ensemble_scheduling.step) if self.config else []
 
     @property
+    def step_names(self) -> list[str]:
+        return list(dict.fromkeys(step.model_name for step in self.steps if step.model_name))
+
+    @property
     def runs_in_stub(self) -> bool:
         backend = self.config.backend if self.config else ""
         return backend == "python" or (self.target.backends or {}).get(backend, False)

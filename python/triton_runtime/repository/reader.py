@@ -23,6 +23,7 @@ from triton_runtime.repository.rules import (
     tensors,
     versions,
 )
+from triton_runtime.repository.steps import with_steps
 from triton_runtime.repository.target import Target
 
 BROKEN_LINK = ("it is a broken link, which stops Triton listing the directory.", "Remove it.")
@@ -47,15 +48,10 @@ class Repository:
         self.own_findings.append(Finding(True, None, path, None, cause, fix))
 
     def with_steps(self, names: Iterable[str]) -> list[Model]:
-        """The named models, and those that Triton loads along with them."""
-        found = {name: self.models[name] for name in names if name in self.models}
-        pending = list(found.values())
-        for model in pending:
-            for name in (step.model_name for step in model.steps):
-                if name in self.models and name not in found:
-                    found[name] = self.models[name]
-                    pending.append(found[name])
-        return pending
+        """The named models, each after those that Triton loads along with it."""
+        known = self.models
+        found = with_steps(names, lambda name: known[name].step_names if name in known else ())
+        return [known[name] for name in found if name in known]
 
 
 def _check_artifact_against_config(model: Model) -> None:
@@ -142,11 +138,7 @@ def _read_model(path: Path, target: Target) -> Model:
 
 def _check_ensembles(models: dict[str, Model]) -> None:
     """Inner ones first, since an outer one needs to know whether they are decoupled."""
-    needs = {
-        name: {step.model_name for step in model.steps}
-        for name, model in models.items()
-        if model.steps
-    }
+    needs = {name: set(model.step_names) for name, model in models.items() if model.steps}
     while True:
         try:
             order = list(graphlib.TopologicalSorter(needs).static_order())
@@ -187,14 +179,20 @@ def read_repository(path: Path, target: Target, names: Iterable[str] | None = No
         for entry in entries.values():
             if not entry.exists():
                 repository.add(entry, *BROKEN_LINK)
-    pending = sorted(present) if names is None else list(names)
-    for name in pending:
-        if name not in present:
+
+    def read(name: str) -> list[str]:
+        """Returns the steps that are here."""
+        if name not in repository.models:
+            repository.models[name] = _read_model(entries[name], target)
+        return [step for step in repository.models[name].step_names if step in present]
+
+    for name in sorted(present) if names is None else names:
+        if name in present:
+            read(name)
+        else:
             fix = did_you_mean(name, present).strip() or "Add it, or correct the name."
             repository.add(path, f"it has no model {name!r}.", fix)
-        elif name not in repository.models:
-            repository.models[name] = model = _read_model(entries[name], target)
-            pending += [step.model_name for step in model.steps if step.model_name in present]
+    with_steps(list(repository.models), read)
     if names is None and _root_is_one_level_down(repository):
         repository.models.clear()
     _check_ensembles(repository.models)

@@ -18,6 +18,7 @@ from triton_runtime.client.http import TimedOut, Unanswered, authority
 from triton_runtime.director.config import Instance
 from triton_runtime.gateway.upstream import Triton
 from triton_runtime.host import launch, processes, stubs
+from triton_runtime.repository.steps import with_steps
 from triton_runtime.serving.live import health, unloading
 from triton_runtime.serving.live.health import Health
 
@@ -62,11 +63,9 @@ class Member:
 
     def with_steps(self, models: Iterable[str]) -> list[str]:
         """Each loaded ensemble after its steps."""
-        found: list[str] = []
-        for name in models:
-            steps = (step for model in self.models if model.name == name for step, _ in model.steps)
-            found += [*self.with_steps(steps), name]
-        return found
+        return with_steps(
+            models, lambda name: (s for m in self.models if m.name == name for s, _ in m.steps)
+        )
 
     def _own_server(self) -> Process:
         if not (self.server and processes.is_alive(self.server)):

@@ -10,7 +10,7 @@ from pathlib import Path
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command, find_shell
 from triton_runtime.models.store.digests import Digests
-from triton_runtime.models.store.manifest import Manifest
+from triton_runtime.models.store.manifest import Manifest, manifests_of
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.onnx_summary import is_ort_format
 from triton_runtime.repository.reader import Repository, read_repository
@@ -32,21 +32,6 @@ class Accepted:
     @property
     def sha256(self) -> str:
         return self.manifests[self.model.name].sha256
-
-
-def _manifests(repository: Repository, name: str, digests: Digests) -> dict[str, Manifest]:
-    found: dict[str, Manifest] = {}
-
-    def add(model: Model) -> str:
-        if model.name not in found:
-            steps = {
-                step.model_name: add(repository.models[step.model_name]) for step in model.steps
-            }
-            found[model.name] = Manifest.of(model.path, digests.of, steps)
-        return found[model.name].sha256
-
-    add(repository.models[name])
-    return found
 
 
 @dataclass(frozen=True)
@@ -124,7 +109,10 @@ class Judge:
                 f"{model.path} is for the {label(model)} backend, "
                 f"but TRITON_MODEL_BACKEND is {wanted.backend}. Change or unset it."
             )
-        accepted = Accepted(model, _manifests(repository, name, digests))
+        manifests = manifests_of(
+            name, path.joinpath, lambda one: repository.models[one].step_names, digests.of
+        )
+        accepted = Accepted(model, manifests)
         if wanted.sha256 not in (None, accepted.sha256):
             raise Error(
                 f"{model.path} has the content hash {accepted.sha256}, but TRITON_MODEL_SHA256 is "

@@ -1,7 +1,7 @@
 """The layouts of a model and, if it is an ensemble, of the steps that come with it."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -12,6 +12,7 @@ from triton_runtime.models.sources.listing import Absent, SourceFile
 from triton_runtime.models.store.origin import Origin
 from triton_runtime.repository.config import read_config
 from triton_runtime.repository.model import Model
+from triton_runtime.repository.steps import with_steps
 from triton_runtime.repository.target import NEWEST, Target
 
 log = logging.getLogger(__name__)
@@ -41,7 +42,7 @@ def _repaired(name: str, layout: Layout, tools: Tools) -> tuple[Layout, list[str
         layout = replace(
             layout, empty_directories=layout.empty_directories | set(map(str, versions or [1]))
         )
-    return layout, list(dict.fromkeys(filter(None, (step.model_name for step in model.steps))))
+    return layout, model.step_names
 
 
 def plan(
@@ -51,27 +52,22 @@ def plan(
     wants_step: Callable[[str, Origin], bool] = lambda *_: True,
 ) -> dict[str, Layout]:
     """By name, with steps before what uses them. A step that the source lacks is left out."""
-    layouts: dict[str, Layout] = {}
-    seen = {name}
     tools = replace(tools, list_files=cache(tools.list_files))
+    layouts = {name: lay_out(name, tools.list_files(origin), tools)}
 
-    def add(name: str, layout: Layout) -> None:
-        layout, steps = _repaired(name, layout, tools)
-        here = layout.listing.origin
+    def steps_of(model: str) -> Iterator[str]:
+        layouts[model], steps = _repaired(model, layouts[model], tools)
+        listing, has_steps = layouts[model].listing, layouts[model].is_one_of_many
         for step in steps:
-            require_plain_name(step, f"the step {step!r} of {name}")
-            place = here if layout.is_one_of_many else here.beside(step)
-            if step in seen or not wants_step(step, place):
-                continue
-            seen.add(step)
-            try:
-                listing = layout.listing if layout.is_one_of_many else tools.list_files(place)
-                found = lay_out(step, listing, tools, may_convert=False)
-            except Absent as error:
-                log.debug("no step %s: %s", step, error)
-            else:
-                add(step, found)
-        layouts[name] = layout
+            require_plain_name(step, f"the step {step!r} of {model}")
+            place = listing.origin if has_steps else listing.origin.beside(step)
+            if step not in layouts and wants_step(step, place):
+                try:
+                    own = listing if has_steps else tools.list_files(place)
+                    layouts[step] = lay_out(step, own, tools, may_convert=False)
+                except Absent as error:
+                    log.debug("no step %s: %s", step, error)
+                else:
+                    yield step
 
-    add(name, lay_out(name, tools.list_files(origin), tools))
-    return layouts
+    return {model: layouts[model] for model in with_steps([name], steps_of)}

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
 from triton_runtime.models.store import in_use
@@ -12,6 +13,7 @@ from triton_runtime.models.store.digests import stamp
 from triton_runtime.models.store.manifest import Manifest
 from triton_runtime.models.store.models import LEDGER, ModelStore
 from triton_runtime.models.store.records import Ledger
+from triton_runtime.repository.steps import with_steps
 
 log = logging.getLogger(__name__)
 
@@ -34,14 +36,14 @@ def _shortened(ledger: Ledger, keep: int) -> Ledger:
     return replace(ledger, records=records)
 
 
-def _with_steps(store: ModelStore, hashes: Iterable[str]) -> dict[str, Manifest]:
-    found: dict[str, Manifest] = {}
-    pending = list(hashes)
-    for sha256 in pending:
-        if sha256 not in found and (store.manifests / f"{sha256}.json").exists():
-            found[sha256] = store.manifest(sha256)
-            pending += found[sha256].steps.values()
-    return found
+def _manifests(store: ModelStore, hashes: Iterable[str]) -> dict[str, Manifest]:
+    """With those of their steps."""
+    read = cache(store.manifest)
+    found = with_steps(
+        filter(store.has_manifest, hashes),
+        lambda sha256: filter(store.has_manifest, read(sha256).steps.values()),
+    )
+    return {sha256: read(sha256) for sha256 in found}
 
 
 def _files(roots: Iterable[Path]) -> Iterator[Path]:
@@ -66,7 +68,7 @@ def _find_garbage(store: ModelStore, keep: int) -> Garbage:
     if live != hashes.keys():
         live |= in_use.open_generations(store) & hashes.keys()
     recorded = {generation.sha256 for record in records for generation in record.generations}
-    manifests = _with_steps(store, recorded | leased | {hashes[path] for path in live})
+    manifests = _manifests(store, recorded | leased | {hashes[path] for path in live})
     needed = {found.sha256 for manifest in manifests.values() for found in manifest.files.values()}
 
     blobs = [path for path in store.blobs if path.name not in needed]

@@ -1,7 +1,7 @@
 """Going back to a model's earlier content, and leaving it again."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from triton_runtime.base.errors import Error
@@ -9,6 +9,7 @@ from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.publish import Change, publishing
 from triton_runtime.models.store.records import Generation, Record
 from triton_runtime.models.store.restore import restore
+from triton_runtime.repository.steps import with_steps
 
 log = logging.getLogger(__name__)
 
@@ -28,11 +29,16 @@ def _held(
     store: ModelStore, name: str, record: Record, records: Mapping[str, Record]
 ) -> dict[str, Record]:
     """The model and the steps that it was published with, steps first."""
-    held: dict[str, Record] = {}
-    for step, sha256 in store.manifest(record.current.sha256).steps.items():
-        if step in records and (store.manifests / f"{sha256}.json").exists():
-            held |= _held(store, step, _step_at(records[step], sha256, record.current), records)
-    return held | {name: replace(record, is_held=True)}
+    held = {name: record}
+
+    def steps_of(model: str) -> Iterator[str]:
+        ensemble = held[model].current
+        for step, sha256 in store.manifest(ensemble.sha256).steps.items():
+            if step in records and store.has_manifest(sha256):
+                held.setdefault(step, _step_at(records[step], sha256, ensemble))
+                yield step
+
+    return {model: replace(held[model], is_held=True) for model in with_steps([name], steps_of)}
 
 
 def roll_back(store: ModelStore, name: str) -> None:

@@ -3,13 +3,14 @@
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from triton_runtime.base.errors import Error
+from triton_runtime.repository.steps import with_steps
 
 # What tools leave in a directory. It is neither copied nor hashed.
 LITTER = frozenset({".DS_Store", ".git", ".ipynb_checkpoints", "__MACOSX", "__pycache__"})
@@ -96,6 +97,20 @@ class Manifest:
                 yield from [] if entry.is_dir() else [(root / name, "changed")]
             elif problem := _compare(entry, expected, digest):
                 yield root / name, problem
+
+
+def manifests_of(
+    name: str,
+    path_of: Callable[[str], Path],
+    steps_of: Callable[[str], Sequence[str]],
+    digest: Callable[[Path], str],
+) -> dict[str, Manifest]:
+    """A model's own and its steps', from their directories."""
+    found: dict[str, Manifest] = {}
+    for model in with_steps([name], steps_of):
+        steps = {step: found[step].sha256 for step in steps_of(model)}
+        found[model] = Manifest.of(path_of(model), digest, steps)
+    return found
 
 
 def _compare(

@@ -14,6 +14,7 @@ from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.entries import Entries
 from triton_runtime.models.store.manifest import Manifest
 from triton_runtime.models.store.records import Ledger, Record
+from triton_runtime.repository.steps import with_steps
 from triton_runtime.settings import Publishing
 
 LEDGER = "models.json"
@@ -57,6 +58,9 @@ class ModelStore:
                 return manifest
         raise Error(f"{path} is missing or damaged. Add the model again.")
 
+    def has_manifest(self, sha256: str) -> bool:
+        return (self.manifests / f"{sha256}.json").exists()
+
     def keep(self, manifest: Manifest) -> None:
         formats.write(self.manifests / f"{manifest.sha256}.json", {"entries": manifest.entries()})
 
@@ -90,12 +94,11 @@ class ModelStore:
 
     def with_steps(self, name: str, records: Mapping[str, Record]) -> list[str]:
         """The stored ones among a model's steps, theirs before them, and then the model."""
-        steps = self.manifest(records[name].current.sha256).steps
-        others = {other: found for other, found in records.items() if other != name}
-        inner = (
-            found for step in steps if step in others for found in self.with_steps(step, others)
-        )
-        return [*dict.fromkeys(inner), name]
+
+        def steps_of(model: str) -> Iterator[str]:
+            return filter(records.__contains__, self.manifest(records[model].current.sha256).steps)
+
+        return with_steps([name], steps_of)
 
     def lock(self, path: Path, shared: bool = False) -> ExitStack:
         held = ExitStack()

@@ -10,6 +10,7 @@ from triton_runtime.base.errors import Error
 from triton_runtime.client import Control, Json
 from triton_runtime.host import stubs
 from triton_runtime.host.stubs import Stub
+from triton_runtime.repository.steps import with_steps
 
 READY, DEAD, NOT_LOADED, UNKNOWN = "ready", "dead", "not-loaded", "unknown"
 
@@ -77,19 +78,29 @@ def _entry(client: Control, entry: Json, running: list[Stub] | None) -> Health:
     return Health(name, version, "failed", first_line(reason))
 
 
-def _with_steps(model: Health, models: Sequence[Health]) -> Health:
+def _through_steps(models: list[Health]) -> list[Health]:
     """An ensemble is as healthy as the version of each step that it would use."""
-    for name, version in model.steps:
+
+    def used(name: str, version: str) -> int | None:
         loaded = (
-            m for m in models if m.is_loaded and m.name == name and version in ("-1", m.version)
+            index
+            for index, model in enumerate(models)
+            if model.is_loaded and model.name == name and version in ("-1", model.version)
         )
-        step = max(loaded, key=lambda found: int(found.version or 0), default=None)
-        step = _with_steps(step, models) if step else Health(name, None, NOT_LOADED)
-        if step.state != READY:
-            own = UNKNOWN if step.state == UNKNOWN else "blocked"
-            return replace(model, state=own, problem=f"its step {name} is {step.state}")
-        model = replace(model, keeps_state=model.keeps_state or step.keeps_state)
-    return model
+        return max(loaded, key=lambda index: int(models[index].version or 0), default=None)
+
+    uses = [[(name, used(name, version)) for name, version in model.steps] for model in models]
+    for own in with_steps(range(len(models)), lambda i: (s for _, s in uses[i] if s is not None)):
+        for name, index in uses[own]:
+            step = Health(name, None, NOT_LOADED) if index is None else models[index]
+            if step.state != READY:
+                state = UNKNOWN if step.state == UNKNOWN else "blocked"
+                problem = f"its step {name} is {step.state}"
+                models[own] = replace(models[own], state=state, problem=problem)
+                break
+            if step.keeps_state:
+                models[own] = replace(models[own], keeps_state=True)
+    return models
 
 
 def survey(client: Control, server: Process | None) -> list[Health]:
@@ -97,5 +108,4 @@ def survey(client: Control, server: Process | None) -> list[Health]:
     index = client.index()
     # After the index, so that every model that is ready there has had its stubs started.
     running = stubs.stubs_of(server) if server else None
-    models = [_entry(client, entry, running) for entry in index]
-    return [_with_steps(model, models) for model in models]
+    return _through_steps([_entry(client, entry, running) for entry in index])

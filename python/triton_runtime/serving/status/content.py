@@ -10,9 +10,10 @@ from triton_runtime.base.errors import Error
 from triton_runtime.host import launch, processes
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.models.store.digests import Digests, stamp
-from triton_runtime.models.store.manifest import Manifest, walk
+from triton_runtime.models.store.manifest import manifests_of, walk
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.selection import Selection
+from triton_runtime.repository.steps import with_steps
 from triton_runtime.serving.live.health import Health
 
 # A probe must be quick. What it hashes is remembered, so the next one gets further.
@@ -63,9 +64,8 @@ class Contents:
         self._allowance -= status.st_size
         return self._caches[0].rehash(file)
 
-    def _hash(self, name: str) -> str:
-        steps = {step: self._hash(step) for step in self._steps.get(name, ())}
-        return Manifest.of(self._path(name), self._digest, steps).sha256
+    def _steps_of(self, name: str) -> list[str]:
+        return self._steps.get(name, [])
 
     def _loaded_at(self, name: str) -> float | None:
         """None where we must assume that Triton has followed the repository."""
@@ -78,8 +78,7 @@ class Contents:
 
     def _is_stale(self, name: str) -> bool:
         loaded_at = self._loaded_at(name)
-        is_changed = loaded_at is not None and _changed_at(self._path(name)) > loaded_at
-        return is_changed or any(map(self._is_stale, self._steps.get(name, ())))
+        return loaded_at is not None and _changed_at(self._path(name)) > loaded_at
 
     def served(self, model: Health) -> tuple[str | None, bool]:
         """The hash if we can know it, and whether the repository has changed since the load."""
@@ -88,9 +87,10 @@ class Contents:
         is_fixed = self._launch and self._flags.control_mode == "none"
         at_start = self._launch.content.get(model.name) if self._launch and is_fixed else None
         with suppress(Error, OSError):
-            return (
-                (at_start, True) if self._is_stale(model.name) else (self._hash(model.name), False)
-            )
+            if any(map(self._is_stale, with_steps([model.name], self._steps_of))):
+                return at_start, True
+            manifests = manifests_of(model.name, self._path, self._steps_of, self._digest)
+            return manifests[model.name].sha256, False
         return at_start, False
 
     def save(self) -> None:

@@ -61,7 +61,7 @@ def serving(installed: Installation, environment: Mapping[str, str]) -> Iterator
         models = {name: model for name, model in repository.models.items() if not model.is_clutter}
         if not models:
             raise Error("no models are installed. Run scripts/demo, or install a model package.")
-        steps = {step.model_name for model in models.values() for step in model.steps}
+        steps = {step for model in models.values() for step in model.step_names}
         shown = [
             model
             for name, model in models.items()
