@@ -8,7 +8,8 @@ from typing import Any
 
 from triton_dev import CHECKOUT
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import read_text, replacing
+from triton_runtime.base.files import replacing
+from triton_runtime.base.text import read_text
 
 FORMAT = 1
 WHEELS = CHECKOUT / "nix/pins/wheels.json"

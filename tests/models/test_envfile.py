@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from support import SAMPLES
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import MAX_TEXT_BYTES
+from triton_runtime.base.text import MAX_TEXT_BYTES
 from triton_runtime.models.store import envfile
 
 SAMPLE = SAMPLES / "env-file-1.env"

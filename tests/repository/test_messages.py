@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from support import write_tree
 from support.checking import STOCK, ZEROS, ensemble, judge, step, tensor, zeros_model
-from triton_runtime.base.files import MAX_TEXT_BYTES
+from triton_runtime.base.text import MAX_TEXT_BYTES
 from triton_runtime.repository.check import report
 from triton_runtime.repository.target import Target
 
@@ -194,3 +194,10 @@ def test_no_text_makes_the_check_raise(edits):
     write_tree(Path("r"), zeros_model("m", os.fsencode(" ".join(words))))
     passes, message = judge(Path("r"))
     assert passes == (": error: " not in message)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32"])
+def test_an_encoding_that_we_do_not_read_is_named_as_the_fault(encoding):
+    files = {"m/config.pbtxt": 'backend: "python"'.encode(encoding), "m/1/model.py": "x"}
+    (found,) = findings(files, Target())
+    assert (found.is_error, found.fix, found.repair) == (True, "Save it as UTF-8.", None)

@@ -32,7 +32,7 @@ JSON = {
 SAVED = {
     "bom": CLEAN.encode("utf-8-sig"),
     "utf16": CLEAN.encode("utf-16"),
-    "utf16_no_bom": CLEAN.encode("utf-16-be"),
+    "utf16_big_endian": f"\ufeff{CLEAN}".encode("utf-16-be"),
     "curly": CLEAN.replace('"python"', "\u201cpython\u201d").encode(),
     "half_curly": CLEAN.replace('"INPUT0"', '"INPUT0\u201d').encode(),
     "windows_curly": CLEAN.encode().replace(b'"python"', b"\x93python\x94"),

@@ -1,12 +1,10 @@
-"""Reading what people save, and writing so that no reader sees half of anything."""
+"""Listing, locking, and writing so that no reader sees half of anything."""
 
-import codecs
 import errno
 import fcntl
 import math
 import os
 import re
-import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +12,6 @@ from pathlib import Path
 from triton_runtime.base.errors import Error
 from triton_runtime.base.waiting import wait_until
 
-MAX_TEXT_BYTES = 4 * 2**20
 AT_FDCWD, RENAME_EXCHANGE = -100, 2
 
 SYSTEM_DIRECTORIES = (
@@ -28,28 +25,9 @@ SYSTEM_DIRECTORIES = (
 )
 
 
-def read_small(path: Path) -> bytes:
-    """The bytes of a hand-written file. Refuses one that would block or fill memory."""
-    status = path.stat()
-    if not stat.S_ISREG(status.st_mode):
-        raise Error(f"{path} is not a regular file. Replace it with a text file.")
-    if status.st_size > MAX_TEXT_BYTES:
-        raise Error(f"{path} is over the {MAX_TEXT_BYTES >> 20} MiB limit. Is it the right file?")
-    return path.read_bytes()
-
-
-def read_text(path: Path) -> str:
-    """Text with any byte order mark and line ending. Stray bytes survive `encode_text`."""
-    raw = read_small(path)
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = raw.decode("utf-16", "replace")
-    else:
-        text = raw.decode("utf-8-sig", "surrogateescape")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
-def encode_text(text: str) -> bytes:
-    return text.encode("utf-8", "surrogateescape")
+def stamp(status: os.stat_result) -> str:
+    """What changes whenever a file does. It has no device number, which a remount may change."""
+    return f"file:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 def size_text(size: float) -> str:

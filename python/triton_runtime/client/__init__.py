@@ -4,14 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 from triton_runtime.base.errors import Error
-from triton_runtime.client.http import (
-    ASKING_SECONDS,
-    Client,
-    Json,
-    Restricted,
-    answers,
-    model_route,
-)
+from triton_runtime.base.text import Json
+from triton_runtime.client.http import ASKING_SECONDS, Client, Restricted, answers, model_route
 from triton_runtime.host.invocation import RESTRICTION_FLAGS, Invocation
 from triton_runtime.host.ports import Endpoint
 
@@ -19,7 +13,6 @@ __all__ = [
     "ASKING_SECONDS",
     "Client",
     "Control",
-    "Json",
     "Restricted",
     "answers",
     "connect",

@@ -8,7 +8,8 @@ from google.protobuf.json_format import MessageToDict
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.protocol import messages
-from triton_runtime.client.http import Json, Restricted, Unanswered, authority
+from triton_runtime.base.text import Json
+from triton_runtime.client.http import Restricted, Unanswered, authority
 
 SERVICE = "/inference.GRPCInferenceService"
 OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]

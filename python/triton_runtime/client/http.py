@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from triton_runtime.base.errors import Error
-
-Json = dict[str, Any]
+from triton_runtime.base.text import Json
 
 ASKING_SECONDS = 5
 

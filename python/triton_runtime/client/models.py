@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from triton_runtime.base.errors import Error
-from triton_runtime.client import Client, Json, model_route
+from triton_runtime.base.text import Json
+from triton_runtime.client import Client, model_route
 
 LLM_INPUTS = {"text_input", "sampling_parameters"}
 SAMPLE_TEXT = "The capital of France is"

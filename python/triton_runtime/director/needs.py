@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import read_text
+from triton_runtime.base.text import read_text
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.schema import enum_name
 

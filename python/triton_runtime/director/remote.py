@@ -10,7 +10,8 @@ from pathlib import Path
 from urllib.parse import quote
 
 from triton_runtime.base.errors import Error
-from triton_runtime.client import Client, Json
+from triton_runtime.base.text import Json
+from triton_runtime.client import Client
 
 log = logging.getLogger(__name__)
 

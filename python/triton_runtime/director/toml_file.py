@@ -9,7 +9,7 @@ from typing import Any
 import tomllib
 
 from triton_runtime.base.errors import Error, Problems, did_you_mean
-from triton_runtime.base.files import read_text
+from triton_runtime.base.text import read_text
 
 Key = tuple[str, ...]
 Table = dict[str, Any]

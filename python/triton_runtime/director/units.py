@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import encode_text, write_atomically
+from triton_runtime.base.files import write_atomically
+from triton_runtime.base.text import encode_text
 from triton_runtime.director.config import Config
 
 HEADER = "# Written by triton-runtime director units. Keep changes in a drop-in: systemctl edit.\n"

@@ -10,9 +10,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from triton_runtime.base.files import stamp
+from triton_runtime.base.text import Json
 from triton_runtime.gateway.catalog import Catalog, Served
 from triton_runtime.gateway.failures import ended_early, refuse
-from triton_runtime.gateway.requests import Embedding, Json
+from triton_runtime.gateway.requests import Embedding
 
 Vector = Sequence[float]
 
@@ -20,7 +22,7 @@ ENGINE_BATCH = 64
 
 
 @lru_cache(maxsize=16)
-def _tokenizer(file: Path, _stamp: int) -> Any:
+def _tokenizer(file: Path, _stamp: str) -> Any:
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(file)
@@ -34,7 +36,7 @@ def _count_tokens(catalog: Catalog, model: Served, texts: Sequence[str]) -> int:
     if directory is None or not (file := directory / "tokenizer.json").is_file():
         return 0
     valid = [text.encode(errors="replace").decode() for text in texts]
-    encodings = _tokenizer(file, file.stat().st_ctime_ns).encode_batch(valid)
+    encodings = _tokenizer(file, stamp(file.stat())).encode_batch(valid)
     return sum(len(encoding.ids) for encoding in encodings)
 
 

@@ -6,9 +6,10 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
+from triton_runtime.base.text import Json
 from triton_runtime.gateway.catalog import Served
 from triton_runtime.gateway.failures import ApiError, ended_early, refuse
-from triton_runtime.gateway.requests import MAX_CHOICES, Generation, Json, Sampling
+from triton_runtime.gateway.requests import MAX_CHOICES, Generation, Sampling
 from triton_runtime.gateway.upstream import Inputs, Outputs, Upstream
 
 LEAST_LOGPROB = -9999.0

@@ -10,9 +10,10 @@ from typing import Protocol
 
 from starlette.responses import Response, StreamingResponse
 
+from triton_runtime.base.text import Json
 from triton_runtime.gateway.failures import ApiError
 from triton_runtime.gateway.generation import Piece, Run, Token
-from triton_runtime.gateway.requests import Chat, Json, Tool
+from triton_runtime.gateway.requests import Chat, Tool
 from triton_runtime.gateway.tools import CallFinder
 
 

@@ -10,6 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
 from triton_runtime.base.errors import Error
+from triton_runtime.base.text import Json
 from triton_runtime.gateway import templates, tools
 from triton_runtime.gateway.catalog import Catalog, Served
 from triton_runtime.gateway.embeddings import embed
@@ -17,7 +18,7 @@ from triton_runtime.gateway.failures import ApiError, refuse
 from triton_runtime.gateway.generation import Run, structure_of
 from triton_runtime.gateway.guard import CLEANUP
 from triton_runtime.gateway.replies import ChatShape, TextShape, respond
-from triton_runtime.gateway.requests import Chat, Completion, Embedding, Json
+from triton_runtime.gateway.requests import Chat, Completion, Embedding
 
 STARTED_AT = int(time.time())
 

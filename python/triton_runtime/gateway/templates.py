@@ -13,8 +13,10 @@ from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import stamp
+from triton_runtime.base.text import Json, read_object, read_text
 from triton_runtime.gateway.failures import ApiError, refuse
-from triton_runtime.gateway.requests import Json
 
 TOKENIZER_FILES = (
     "tokenizer_config.json",
@@ -77,12 +79,12 @@ class ChatTemplate:
 
 
 def _json(file: Path) -> Json:
-    return dict(json.loads(file.read_bytes())) if file.is_file() else {}
+    return read_object(file) if file.is_file() else {}
 
 
 def _sources(directory: Path, config: Json) -> dict[str, str]:
     if (own := directory / "chat_template.jinja").is_file():
-        return {"default": own.read_text("utf-8-sig")}
+        return {"default": read_text(own)}
     found = config.get("chat_template") or _json(directory / "chat_template.json").get(
         "chat_template"
     )
@@ -116,10 +118,10 @@ def _load(directory: Path, _stamps: object) -> ChatTemplate | None:
 
 def load(model: str, directory: Path | None) -> ChatTemplate:
     files = [directory / name for name in TOKENIZER_FILES] if directory else []
-    stamps = tuple(file.stat().st_ctime_ns for file in files if file.is_file())
+    stamps = tuple(stamp(file.stat()) for file in files if file.is_file())
     try:
         template = _load(directory, stamps) if directory else None
-    except (OSError, ValueError, KeyError, TypeError, jinja2.TemplateError) as error:
+    except (Error, OSError, ValueError, KeyError, TypeError, jinja2.TemplateError) as error:
         raise ApiError(500, f"The chat template of {model} is damaged: {error}") from None
     if template is None:
         advice = "Use /v1/completions, or set TRITON_OPENAI_TOKENIZER to a tokenizer that has one."

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from triton_runtime.base.text import Json
 from triton_runtime.gateway.failures import refuse
-from triton_runtime.gateway.requests import Chat, Json, Message, Tool
+from triton_runtime.gateway.requests import Chat, Message, Tool
 
 OPENING = "<tool_call>"
 # Hermes and Qwen tag each call. Mistral and Llama start with bare JSON, after a special token.

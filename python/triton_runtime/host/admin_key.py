@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import read_text, write_atomically
+from triton_runtime.base.files import write_atomically
+from triton_runtime.base.text import read_text
 from triton_runtime.settings import Access
 from triton_runtime.settings.kinds import KEY
 

@@ -1,7 +1,7 @@
 """From config.pbtxt to a model's `config`."""
 
 from triton_runtime.base.errors import closest
-from triton_runtime.base.files import MAX_TEXT_BYTES, encode_text
+from triton_runtime.base.text import BadFile, encode_text, read_small
 from triton_runtime.repository import encoding, syntax, template
 from triton_runtime.repository.binding import Binder
 from triton_runtime.repository.findings import Rewrite
@@ -15,17 +15,11 @@ def _read(model: Model) -> bytes | None:
     if backends and (model.path / template.TEMPLATE).exists():
         model.config_path = model.path / template.TEMPLATE
         return template.expand(model.path, backends)
-    path = model.config_path
-    if not path.exists():
-        return b""
-    if not path.is_file():
-        model.error(path, "it is not a regular file.", "Replace it with the config's text.")
-    elif path.stat().st_size > MAX_TEXT_BYTES:
-        cause = f"it is over the {MAX_TEXT_BYTES >> 20} MiB limit for a config."
-        model.error(path, cause, "Is it the right file?")
-    else:
-        return path.read_bytes()
-    return None
+    try:
+        return read_small(model.config_path) if model.config_path.exists() else b""
+    except BadFile as error:
+        model.error(error.path, error.cause, error.fix)
+        return None
 
 
 def read_config(model: Model) -> None:

@@ -4,9 +4,11 @@ import codecs
 import re
 from dataclasses import dataclass
 
+from triton_runtime.base.text import UTF16_MARKS, decode_text
 from triton_runtime.repository.schema import schema
 from triton_runtime.repository.syntax import MAX_DEPTH, STRING, Malformed
 
+SAVE = "Save it as UTF-8."
 # The lone surrogates are how Windows-1252's bytes for these characters decode.
 DOUBLE, SINGLE = "\u201c\u201d\u201e\udc93\udc94", "\u2018\u2019\udc91\udc92"
 SPACES = "\xa0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff\udca0"
@@ -29,25 +31,13 @@ class Cleaned:
     keeps_lines: bool = True
 
 
-def _wide_encoding(raw: bytes) -> str | None:
-    if raw.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "UTF-32"
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "UTF-16"
-    if re.match(rb"(?:[^\0]\0){2}", raw):
-        return "UTF-16-LE"
-    return "UTF-16-BE" if re.match(rb"(?:\0[^\0]){2}", raw) else None
-
-
 def _decode(raw: bytes) -> Cleaned:
-    if encoding := _wide_encoding(raw):
-        try:
-            text = raw.decode(encoding)
-        except UnicodeError:
-            raise Malformed(1, f"it is damaged {encoding} text.", "Save it as UTF-8.") from None
-        return Cleaned(text, [(1, f"it is saved as {encoding}.", "Save it as UTF-8.")])
-    # Triton accepts any bytes in a comment, so they must survive a repair.
-    text = raw.decode("utf-8-sig", "surrogateescape")
+    text = decode_text(raw)
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise Malformed(line, "it has a NUL character, as plain text never does.", SAVE)
+    if raw.startswith(UTF16_MARKS):
+        return Cleaned(text, [(1, "it is saved as UTF-16.", SAVE)])
     if raw.startswith(codecs.BOM_UTF8):
         return Cleaned(text, [(1, "it starts with a byte order mark (BOM).", "Save it without.")])
     return Cleaned(text, [])

@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from triton_runtime.base.files import replacing
+from triton_runtime.base.files import replacing, stamp
 
 WHOLE_SHAPE = -1
 
@@ -54,12 +54,11 @@ def _read(path: Path) -> Summary:
     return onnx_file.signature(graph), onnx_file.external_sizes(graph)
 
 
-def _stamps(path: Path) -> list[list[int]]:
+def _stamps(path: Path) -> list[str]:
     """Of the file, and of the code that reads it."""
     spec = importlib.util.find_spec("onnx")
     readers = (Path(__file__).with_name("onnx_file.py"), Path((spec and spec.origin) or __file__))
-    found = (file.stat() for file in (path, *readers))
-    return [[one.st_ino, one.st_size, one.st_mtime_ns, one.st_ctime_ns] for one in found]
+    return [stamp(file.stat()) for file in (path, *readers)]
 
 
 def summarize(path: Path, memory: Path | None) -> Summary:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from triton_runtime.base.errors import Problems, did_you_mean
-from triton_runtime.base.files import encode_text, read_text
+from triton_runtime.base.text import encode_text, read_text
 
 TEMPLATE = "config.pbtxt.template"
 TOKEN = re.compile(r"@[A-Za-z][A-Za-z0-9_]*@")

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from triton_runtime.base.errors import Error, describe
-from triton_runtime.client import Json
+from triton_runtime.base.text import Json
 from triton_runtime.director.ledger import Holder
 from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.member import Member

@@ -9,7 +9,7 @@ from starlette.responses import JSONResponse, Response
 
 from triton_runtime.base.errors import Error, did_you_mean
 from triton_runtime.base.files import visible_directories
-from triton_runtime.client import Json
+from triton_runtime.base.text import Json
 from triton_runtime.director.config import Placement, read_config
 from triton_runtime.director.ledger import MODEL, PROFILE, Holder
 from triton_runtime.director.router.change import Change

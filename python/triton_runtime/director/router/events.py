@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from starlette.responses import StreamingResponse
 
-from triton_runtime.client import Json
+from triton_runtime.base.text import Json
 
 MAX_UNREAD = 1000
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from typing import Any
 
-from triton_runtime.client import Json
+from triton_runtime.base.text import Json
 from triton_runtime.director.config import Config
 from triton_runtime.director.ledger import PROFILE, Ledger
 from triton_runtime.director.router.events import Events

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import read_text
+from triton_runtime.base.text import read_object
 from triton_runtime.models.store.shelf import Directory, File, Link, Tree
 from triton_runtime.settings import Engine
 
@@ -16,16 +16,6 @@ def is_weights_only(source: Path) -> bool:
     return (source / DEFAULTS).exists() and not any(source.glob("[0-9]*/model.json"))
 
 
-def _defaults(file: Path) -> dict[str, object]:
-    try:
-        defaults = json.loads(read_text(file))
-    except json.JSONDecodeError as error:
-        raise Error(f"{file}:{error.lineno}: {error.msg}. Write it as JSON.") from None
-    if not isinstance(defaults, dict):
-        raise Error(f"{file} is not a JSON object. Put the engine's arguments in braces.")
-    return defaults
-
-
 def servable(source: Path, tree: Tree, settings: Engine) -> Tree:
     from triton_runtime.models.recipes.configs import (
         VLLM_CONFIG,  # Slow, and few activations need it.
@@ -33,7 +23,7 @@ def servable(source: Path, tree: Tree, settings: Engine) -> Tree:
 
     if not (weights := source / "weights").is_dir():
         raise Error(f"{source} has {DEFAULTS} and no weights/. Add them, or write 1/model.json.")
-    arguments = _defaults(source / DEFAULTS) | {"model": "./weights"} | settings.arguments
+    arguments = read_object(source / DEFAULTS) | {"model": "./weights"} | settings.arguments
     if not isinstance(overrides := arguments.get(OVERRIDES) or {}, dict):
         raise Error(f"{OVERRIDES} for {source} is not a JSON object. Correct or remove it.")
     if settings.cap:

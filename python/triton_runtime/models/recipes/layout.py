@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from triton_runtime.base.errors import Error, did_you_mean
-from triton_runtime.base.files import MAX_TEXT_BYTES, read_text
+from triton_runtime.base.text import MAX_TEXT_BYTES, read_text
 from triton_runtime.models.recipes import configs
 from triton_runtime.models.sources.listing import Absent, Listing, SourceFile, parents
 from triton_runtime.models.store.origin import Origin, is_confined

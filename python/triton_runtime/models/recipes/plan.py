@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from triton_runtime.base.files import MAX_TEXT_BYTES, require_plain_name
+from triton_runtime.base.files import require_plain_name
+from triton_runtime.base.text import MAX_TEXT_BYTES
 from triton_runtime.models.recipes.layout import Layout, Tools, lay_out
 from triton_runtime.models.sources.listing import Absent, SourceFile
 from triton_runtime.models.store.origin import Origin

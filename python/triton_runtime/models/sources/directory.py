@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
+from triton_runtime.base.files import stamp
 from triton_runtime.models.sources.listing import BLOCK_BYTES, Absent, Listing, SourceFile
-from triton_runtime.models.store.digests import stamp
 from triton_runtime.models.store.manifest import walk
 from triton_runtime.models.store.origin import Origin
 from triton_runtime.settings import Network

@@ -12,8 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import write_atomically
-from triton_runtime.models.store.digests import Digests, stamp
+from triton_runtime.base.files import stamp, write_atomically
+from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.manifest import Content, Manifest
 
 

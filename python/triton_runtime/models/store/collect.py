@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+from triton_runtime.base.files import stamp
 from triton_runtime.models.store import in_use
-from triton_runtime.models.store.digests import stamp
 from triton_runtime.models.store.manifest import Manifest
 from triton_runtime.models.store.models import LEDGER, ModelStore
 from triton_runtime.models.store.records import Ledger

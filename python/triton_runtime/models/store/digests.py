@@ -1,7 +1,6 @@
 """Remembered hashes, so that a file is read or downloaded only when it has changed."""
 
 import hashlib
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
@@ -9,17 +8,12 @@ from pathlib import Path
 
 from triton_runtime.base import formats
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import locked
+from triton_runtime.base.files import locked, stamp
 
 
 def hash_file(path: Path) -> str:
     with path.open("rb", buffering=0) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def stamp(status: os.stat_result) -> str:
-    """It has no device number, because a remount may change that."""
-    return f"file:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
 class Digests:

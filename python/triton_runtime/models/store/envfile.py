@@ -10,7 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import encode_text, read_text, write_atomically
+from triton_runtime.base.files import write_atomically
+from triton_runtime.base.text import encode_text, read_text
 
 FORMAT = 1
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from triton_runtime.base.errors import Error
-from triton_runtime.models.store.digests import hash_file, stamp
+from triton_runtime.base.files import stamp
+from triton_runtime.models.store.digests import hash_file
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.records import Record
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import locked, names_in, replacing
+from triton_runtime.base.files import locked, names_in, replacing, stamp
 from triton_runtime.models.store.entries import Entries
 
 log = logging.getLogger(__name__)
@@ -48,12 +48,11 @@ class File:
 @dataclass(frozen=True)
 class Copy:
     source: Path
-    stamp: tuple[int, int, int]
+    stamp: str
 
     @classmethod
     def of(cls, source: Path) -> "Copy":
-        status = source.stat()
-        return cls(source.resolve(), (status.st_ino, status.st_size, status.st_mtime_ns))
+        return cls(source.resolve(), stamp(source.stat()))
 
     def create(self, path: Path) -> None:
         shutil.copy(self.source, path)

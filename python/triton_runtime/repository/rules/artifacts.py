@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from triton_runtime.base.errors import closest
-from triton_runtime.base.files import MAX_TEXT_BYTES
+from triton_runtime.base.text import MAX_TEXT_BYTES
 from triton_runtime.repository.findings import FillVersion
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.rules.backends import FORMATS, STOCK

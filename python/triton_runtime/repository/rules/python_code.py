@@ -4,7 +4,7 @@ import ast
 import warnings
 from pathlib import Path
 
-from triton_runtime.base.files import MAX_TEXT_BYTES
+from triton_runtime.base.text import MAX_TEXT_BYTES
 from triton_runtime.repository.model import Model
 
 CLASS = "TritonPythonModel"

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from triton_runtime.base.errors import Error, Problems
-from triton_runtime.base.files import read_text
+from triton_runtime.base.text import read_text
 from triton_runtime.settings import Listening, Server
 
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import encode_text, read_small, read_text
 from triton_runtime.base.process import Command, find_shell
+from triton_runtime.base.text import encode_text, read_small, read_text
 from triton_runtime.models.store import envfile
 from triton_runtime.models.store.selection import Selection
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from psutil import Process
 
 from triton_runtime.base.errors import Error
+from triton_runtime.base.files import stamp
 from triton_runtime.host import launch, processes
 from triton_runtime.host.invocation import Invocation
-from triton_runtime.models.store.digests import Digests, stamp
+from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.manifest import manifests_of, walk
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.selection import Selection

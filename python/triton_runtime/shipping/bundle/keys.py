@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import read_text
+from triton_runtime.base.text import read_text
 
 PUBLIC_BYTES, SECRET_BYTES = 32, 64
 MAKE_PUBLIC = "nix key convert-secret-to-public"

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import read_text, require_plain_name
+from triton_runtime.base.files import require_plain_name
+from triton_runtime.base.text import read_text
 from triton_runtime.host.installation import PROVENANCE
 from triton_runtime.models.store.manifest import Manifest
 from triton_runtime.models.store.provenance import Provenance

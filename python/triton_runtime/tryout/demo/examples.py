@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import read_text
-from triton_runtime.client import Client, Json, model_route
+from triton_runtime.base.text import Json, read_object
+from triton_runtime.client import Client, model_route
 from triton_runtime.client.models import SAMPLE_TEXT, ModelClient
 from triton_runtime.repository.model import Model
 
@@ -89,8 +89,8 @@ def try_model(client: Client, model: Model) -> Trial:
     name, path = model.name, model.path / "example.json"
     if not path.exists():
         return _guess(client, name)
+    example = read_object(path)
     try:
-        example = json.loads(read_text(path))
         if example["format"] != FORMAT:
             raise ValueError(f"format {example['format']} is unknown")
         return (_rank if "query" in example else _compare)(client, name, example)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from triton_runtime.client import Client, Json
+from triton_runtime.base.text import Json
+from triton_runtime.client import Client
 
 
 def chat_models(gateway: Client) -> list[str]:

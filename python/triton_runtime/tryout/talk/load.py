@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from triton_runtime.base.errors import Error
-from triton_runtime.client import Json
+from triton_runtime.base.text import Json
 
 PERCENTILES = (50, 95, 99)
 
