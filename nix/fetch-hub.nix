@@ -3,7 +3,7 @@
 file:
 let
   inherit (import ./lib.nix) readPins storeName;
-  pin = readPins file;
+  pin = readPins 1 file;
   revision =
     if builtins.match "[0-9a-f]{40}" pin.revision != null then
       pin.revision

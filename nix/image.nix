@@ -3,7 +3,7 @@
 { base, licenses, runJob }:
 let
   inherit (import ./lib.nix) readPins;
-  pin = readPins ./pins/server.json;
+  pin = readPins 1 ./pins/server.json;
   inherit (pin) home version;
   license = with licenses; [ asl20 bsd3 nvidiaContainer nvidiaCudaRedist ];
 

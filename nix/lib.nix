@@ -2,17 +2,17 @@
 rec {
   system = "x86_64-linux";
 
-  # path -> attributes. Reads a pin file of a format that we know.
+  # int -> path -> attributes. Reads a pin file, whose kind has this version of its format.
   readPins =
-    file:
+    version: file:
     let
       text = builtins.readFile file;
       pins = builtins.addErrorContext "while reading ${toString file}" (builtins.fromJSON text);
     in
-    if pins.format or null == 1 then
+    if pins.format or null == version then
       pins
     else
-      throw "${toString file} is not a pin file of format 1.";
+      throw "${toString file} is not a pin file of format ${toString version}.";
 
   # (a -> string) -> (a -> [a]) -> [a] -> [a]. The items and all that they lead to, once each.
   closure =

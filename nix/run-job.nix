@@ -51,7 +51,7 @@ let
     filter = path: _type: builtins.any (kept: path == "${toString root}/${kept}") withParents;
   };
 
-  pinned = (readPins ./pins/wheels.json).wheels;
+  pinned = (readPins 1 ./pins/wheels.json).wheels;
   toolWheel = name: "${fetchWheel { inherit (pinned.${name}) file sha256; }}";
 in
 derivation {

@@ -49,7 +49,7 @@ rec {
       wheels = builtins.mapAttrs (
         _name: pin:
         makeOverridable mkWheel (pin // { requires = map (name: wheels.${name}) pin.requires; })
-      ) (readPins file).wheels;
+      ) (readPins 1 file).wheels;
     in
     wheels;
 

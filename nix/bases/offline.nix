@@ -4,7 +4,7 @@ let
   inherit (import ../lib.nix) readPins;
   input = import ../input.nix;
 
-  seedPin = (readPins ../pins/conda.json).seed;
+  seedPin = (readPins 1 ../pins/conda.json).seed;
   seed = input "triton-base-seed" (seedPin // { kind = "seed"; });
 
   # A conda package as an SBOM lists it.

@@ -8,13 +8,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from triton_runtime.base import formats
 from triton_runtime.base.errors import Error
+from triton_runtime.base.formats import Format
 from triton_runtime.director.config import Config, Placement
 
 log = logging.getLogger(__name__)
 
 PROFILE, MODEL, ON_DEMAND = "profile", "model", "on-demand"
+FORMAT = Format(1)
 
 
 @dataclass(frozen=True, order=True)
@@ -38,7 +39,7 @@ class Ledger:
     def read(cls, config: Config) -> "Ledger":
         path = config.state / "loaded.json"
         try:
-            entries = formats.read(path)["holders"] if path.exists() else []
+            entries = FORMAT.read(path)["holders"] if path.exists() else []
             return cls(path, {Holder(e["kind"], e["name"]): dict(e["models"]) for e in entries})
         except (KeyError, TypeError, ValueError):
             raise Error(f"{path} is damaged. Remove it, and load your profiles again.") from None
@@ -54,7 +55,7 @@ class Ledger:
         holdings = {who: held for who, held in {**self.holdings, **changes}.items() if held}
         if holdings != self.holdings:
             entries = [{**vars(who), "models": held} for who, held in holdings.items()]
-            formats.write(self.path, {"holders": entries})
+            FORMAT.write(self.path, {"holders": entries})
             self.holdings = holdings
 
 

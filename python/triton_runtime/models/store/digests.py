@@ -6,9 +6,11 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from triton_runtime.base import formats
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import locked, stamp
+from triton_runtime.base.formats import Format
+
+FORMAT = Format(1)
 
 
 def hash_file(path: Path) -> str:
@@ -26,7 +28,7 @@ class Digests:
 
     def _read(self) -> dict[str, str]:
         try:
-            return dict(formats.read(self._path)["sha256"])
+            return dict(FORMAT.read(self._path)["sha256"])
         except (FileNotFoundError, Error, KeyError):
             return {}
 
@@ -77,5 +79,5 @@ class Digests:
             self._saved = {
                 key: found for key, found in (self._read() | self._changes).items() if found
             }
-            formats.write(self._path, {"sha256": self._saved})
+            FORMAT.write(self._path, {"sha256": self._saved})
         self._changes = {}

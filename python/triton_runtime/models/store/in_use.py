@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from triton_runtime.base import formats
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import replacing, try_lock
+from triton_runtime.base.formats import Format
 from triton_runtime.models.store.models import ModelStore
 
 log = logging.getLogger(__name__)
+
+LEASE_FORMAT = Format(1)
 
 
 def leased(store: ModelStore) -> set[str]:
@@ -23,7 +25,7 @@ def leased(store: ModelStore) -> set[str]:
             if try_lock(file.fileno()):
                 path.unlink()
             else:
-                hashes |= set(formats.read(path)["sha256"])
+                hashes |= set(LEASE_FORMAT.read(path)["sha256"])
     return hashes
 
 
@@ -38,7 +40,7 @@ def take_lease(store: ModelStore) -> dict[str, str]:
         if hashes := sorted(content.values()):
             leased(store)
             with replacing(store.internal / f"leases/{os.urandom(8).hex()}.json") as draft:
-                draft.write_bytes(formats.encode({"sha256": hashes}))
+                draft.write_bytes(LEASE_FORMAT.encode({"sha256": hashes}))
                 descriptor = os.open(draft, os.O_RDWR)
                 try_lock(descriptor)
                 os.set_inheritable(descriptor, True)

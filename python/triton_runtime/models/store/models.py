@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from triton_runtime.base import formats
 from triton_runtime.base.errors import Error, did_you_mean
 from triton_runtime.base.files import locked, require_plain_name
+from triton_runtime.base.formats import Format
 from triton_runtime.models.store.blobs import Blobs
 from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.entries import Entries
@@ -18,6 +18,7 @@ from triton_runtime.repository.steps import with_steps
 from triton_runtime.settings import Publishing
 
 LEDGER = "models.json"
+MANIFEST_FORMAT = Format(1)
 
 
 class ModelStore:
@@ -54,7 +55,9 @@ class ModelStore:
     def manifest(self, sha256: str) -> Manifest:
         path = self.manifests / f"{sha256}.json"
         with suppress(FileNotFoundError, KeyError, TypeError):
-            if (manifest := Manifest.from_entries(formats.read(path)["entries"])).sha256 == sha256:
+            if (
+                manifest := Manifest.from_entries(MANIFEST_FORMAT.read(path)["entries"])
+            ).sha256 == sha256:
                 return manifest
         raise Error(f"{path} is missing or damaged. Add the model again.")
 
@@ -62,7 +65,9 @@ class ModelStore:
         return (self.manifests / f"{sha256}.json").exists()
 
     def keep(self, manifest: Manifest) -> None:
-        formats.write(self.manifests / f"{manifest.sha256}.json", {"entries": manifest.entries()})
+        MANIFEST_FORMAT.write(
+            self.manifests / f"{manifest.sha256}.json", {"entries": manifest.entries()}
+        )
 
     def is_foreign(self, name: str, record: Record | None) -> bool:
         """Whether the repository has something of this name that we did not put there."""

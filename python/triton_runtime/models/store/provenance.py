@@ -3,10 +3,11 @@
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from triton_runtime.base import formats
+from triton_runtime.base.formats import Format
 from triton_runtime.models.store.records import now
 
 ORIGIN = ("source_identity", "requested_revision", "resolved_revision", "remote_manifest_sha")
+FORMAT = Format(1)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,11 +24,11 @@ class Provenance:
     versions: list[int]
 
     def encode(self) -> bytes:
-        return formats.encode(asdict(self) | {"recorded_at": now()})
+        return FORMAT.encode(asdict(self) | {"recorded_at": now()})
 
     def continuing(self, earlier: Path) -> "Provenance":
         """With the origin that another host recorded, if that was of the same content."""
-        fields = formats.read(earlier) if earlier.is_file() else None
+        fields = FORMAT.read(earlier) if earlier.is_file() else None
         if fields is None or fields["local_manifest_sha"] != self.local_manifest_sha:
             return self
         return replace(self, **{name: fields[name] for name in ORIGIN})

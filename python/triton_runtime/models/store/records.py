@@ -6,9 +6,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from triton_runtime.base import formats
 from triton_runtime.base.errors import Error
+from triton_runtime.base.formats import Format
 from triton_runtime.models.store.origin import Origin
+
+FORMAT = Format(1)
 
 
 def now() -> str:
@@ -80,7 +82,7 @@ class Ledger:
     @classmethod
     def read(cls, path: Path) -> "Ledger":
         try:
-            fields = formats.read(path)
+            fields = FORMAT.read(path)
             pending = {
                 name: Pending(_record(found["record"]), found["inode"])
                 for name, found in fields["pending"].items()
@@ -93,7 +95,7 @@ class Ledger:
             raise Error(f"{path} is damaged. Restore it, or remove it and add again.") from None
 
     def write(self, path: Path) -> None:
-        formats.write(path, asdict(self))
+        FORMAT.write(path, asdict(self))
 
     def arrived(self, repository: Path) -> dict[str, Record]:
         """The pending records that have come true."""

@@ -5,9 +5,9 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from triton_runtime.base import formats
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import require_plain_name, write_atomically
+from triton_runtime.base.formats import Format
 from triton_runtime.models.download.downloader import Downloader
 from triton_runtime.models.recipes.layout import Layout, Tools, require_real_file
 from triton_runtime.models.recipes.plan import plan
@@ -29,6 +29,8 @@ mkModel {{
   files = fetchHub ./pin.json;
 }}
 """
+
+FORMAT = Format(1)
 
 
 def _sources(layouts: Mapping[str, Layout]) -> dict[str, SourceFile]:
@@ -57,7 +59,7 @@ def _own_files(layouts: Mapping[str, Layout]) -> dict[str, bytes]:
 
 def _require_ours(package: Path) -> None:
     pin = package / "pin.json"
-    is_ours = "source" in formats.read(pin) if pin.exists() else not any(package.glob("[!.]*"))
+    is_ours = "source" in FORMAT.read(pin) if pin.exists() else not any(package.glob("[!.]*"))
     if not is_ours or Path(f"{package}.nix").exists():
         raise Error(
             f"{package.name} is a package that pin model did not write. Choose another name."
@@ -94,7 +96,7 @@ def pin_model(name: str, origin: Origin, packages: Path, network: Network) -> li
             for place, file in sources.items()
         }
     commit = layouts[name].listing.origin.commit
-    formats.write(
+    FORMAT.write(
         package / "pin.json",
         {"source": origin.url, "repo": origin.root, "revision": commit, "files": files},
     )

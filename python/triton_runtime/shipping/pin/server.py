@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from triton_runtime.base import formats
 from triton_runtime.base.errors import Error, Problems, did_you_mean
 from triton_runtime.base.files import require_plain_name, size_text
+from triton_runtime.base.formats import Format
 from triton_runtime.shipping.images import layers
 from triton_runtime.shipping.images.source import Source
 from triton_runtime.shipping.images.stored import Image
@@ -24,6 +24,7 @@ PIN = "nix/pins/server.json"
 STANDING = ("python", "tensorrt")
 
 Json = dict[str, Any]
+FORMAT = Format(1)
 
 
 def _pinned(file: File) -> Json:
@@ -114,7 +115,7 @@ def _own_packages(pin: Json) -> list[str]:
 
 def _pinned_packages(checkout: Path) -> list[str]:
     try:
-        return _own_packages(formats.read(checkout / PIN))
+        return _own_packages(FORMAT.read(checkout / PIN))
     except (Error, FileNotFoundError, KeyError):
         return []  # A damaged pin must not stop its own replacement.
 
@@ -147,7 +148,7 @@ def pin_server(
         log.info("taking %d files, %s, of Triton %s", len(wanted), size, pin["version"])
         layers.extract(image, wanted, cache)
     outdated = set(_pinned_packages(checkout)) - set(_own_packages(pin))
-    formats.write(checkout / PIN, pin)
+    FORMAT.write(checkout / PIN, pin)
     _remove_entries(checkout, outdated)
     log.info("its backends: %s", ", ".join(["triton-python-backend", *pin["backends"].values()]))
     entries = (add_flox_entry(checkout, package) for package in _own_packages(pin))
