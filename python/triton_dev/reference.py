@@ -6,7 +6,7 @@ from triton_runtime import settings
 INTRODUCTION = """\
 # Settings
 
-<!-- Written by scripts/reference from python/triton_runtime/settings.py. -->
+<!-- Written by scripts/reference from python/triton_runtime/settings/. -->
 
 Settings are environment variables. An empty one counts as unset, and words may be in any case.
 """

@@ -60,6 +60,8 @@ load common
   TRITON_MODEL_BACKEND=onnx run -0 triton-resolve-model
   TRITON_MODEL_BACKEND=pytorch run -1 triton-resolve-model
   [[ $output == *"is for the onnx backend, but TRITON_MODEL_BACKEND is pytorch"* ]]
+  TRITON_MODEL_BACKEND=onx run -1 triton-resolve-model
+  [[ $output == *"TRITON_MODEL_BACKEND is 'onx'. Use one of tensorflow, tensorrt, onnx,"* ]]
 }
 
 @test "resolve: shell text in a name stays text" {

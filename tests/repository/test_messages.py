@@ -66,7 +66,7 @@ def test_a_mismatch_shows_both_ends():
         ('platform: "tensorrt_plan"', "model.plan", "x"),
         ('backend: "pytorch"', "model.pt", "PK\x03\x04"),
         ('platform: "tensorflow_savedmodel"', "model.savedmodel/saved_model.pb", "x"),
-        ('backend: "vllm"', "model.json", "{}"),
+        ('backend: "vllm"', "model.json", '{"model": "org/llm"}'),
     ],
 )
 def test_each_backend_needs_its_artifact(backend, artifact, content):
@@ -78,7 +78,7 @@ def test_each_backend_needs_its_artifact(backend, artifact, content):
     assert findings({f"m/1/{artifact}": ""})[0].cause == "it is empty."
 
 
-@pytest.mark.parametrize("text", ["[]", "{", "\ufeff{}"])
+@pytest.mark.parametrize("text", ["[]", "{", "[" * 100_000], ids=["list", "cut", "deep"])
 def test_vllm_needs_a_json_object(text):
     (found,) = findings({"m/config.pbtxt": 'backend: "vllm"', "m/1/model.json": text}, Target())
     assert (found.is_error, "JSON" in found.cause) == (True, True)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error
 from triton_runtime.host.installation import Installation, backends_in
+from triton_runtime.repository.backends import backend_named
 from triton_runtime.repository.target import NEWEST, OLDEST, Target, Version, parse_version
 
 
@@ -31,8 +32,7 @@ def _backends(installation: Installation, root: Path | None) -> dict[str, bool]:
         parents = [installation.settings.backend_directory]
     found: dict[str, bool] = {}
     for name, backend in (entry for parent in parents for entry in backends_in(parent).items()):
-        is_compiled = name != "python" and any(backend.glob("libtriton_*.so"))
-        found.setdefault(name, not is_compiled)
+        found.setdefault(name, backend_named(name).is_python_based(backend))
     return found
 
 

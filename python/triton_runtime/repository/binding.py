@@ -7,12 +7,10 @@ from typing import Any
 from google.protobuf.descriptor import FieldDescriptor
 
 from triton_runtime.base.errors import closest
+from triton_runtime.repository.findings import FieldPath
 from triton_runtime.repository.schema import ADDED_IN
 from triton_runtime.repository.syntax import Block, Entry, Token
 from triton_runtime.repository.target import Version
-
-FieldPath = tuple[str | int, ...]
-"""Such as `("input", 0, "dims")`. A map's entries go by their keys."""
 
 BOOLEANS = {
     **dict.fromkeys(("true", "True", "t", "1"), True),

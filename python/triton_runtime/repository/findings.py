@@ -4,6 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+FieldPath = tuple[str | int, ...]
+"""Such as `("input", 0, "dims")`. A map's entries go by their keys."""
+
 
 @dataclass(frozen=True)
 class Rewrite:

@@ -4,8 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from triton_runtime.repository.binding import FieldPath
-from triton_runtime.repository.findings import FillVersion, Finding, Rewrite
+from triton_runtime.repository.findings import FieldPath, FillVersion, Finding, Rewrite
 from triton_runtime.repository.target import Target
 
 Place = FieldPath | Path
@@ -28,6 +27,7 @@ class Model:
     """Whether code that we don't run may add tensors, batching or decoupling to the config."""
     needs_auto_complete: bool = True
     """False only if it would load the same with --disable-auto-complete-config."""
+    runs_in_stub: bool = False
     stub_hang: Finding | None = None
     """Set if its path would hang the Python stub here, whatever stock Triton would do."""
     is_clutter: bool = False
@@ -57,9 +57,9 @@ class Model:
         return list(dict.fromkeys(step.model_name for step in self.steps if step.model_name))
 
     @property
-    def runs_in_stub(self) -> bool:
-        backend = self.config.backend if self.config else ""
-        return backend == "python" or (self.target.backends or {}).get(backend, False)
+    def served_path(self) -> Path:
+        """Where Triton will find it."""
+        return (self.target.destination or self.path.parent) / self.name
 
     @property
     def rewrite(self) -> Rewrite | None:

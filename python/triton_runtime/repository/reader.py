@@ -7,6 +7,7 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error, did_you_mean
 from triton_runtime.base.files import is_hidden
+from triton_runtime.repository.backends import ARTIFACTS, backend_of
 from triton_runtime.repository.config import read_config
 from triton_runtime.repository.findings import Finding
 from triton_runtime.repository.model import Model
@@ -15,8 +16,6 @@ from triton_runtime.repository.rules import (
     backends,
     ensemble_flow,
     ensemble_steps,
-    onnx_graph,
-    python_code,
     samples,
     scheduling,
     sequences,
@@ -54,17 +53,11 @@ class Repository:
         return [known[name] for name in found if name in known]
 
 
-def _check_artifact_against_config(model: Model) -> None:
-    backend = model.config.backend
+def _ask_backend(model: Model) -> None:
     is_declared = bool(model.config.input and model.config.output)
-    if backend == "python":
-        python_code.check(model)
-    elif backend == "onnxruntime" and model.artifacts:
-        onnx_graph.check(model)
-    else:
-        model.may_complete_itself = backend not in ("", "pytorch")
+    backend_of(model).check(model)
     # A compiled backend may add batching even to a full config.
-    is_known = backend == "" or (backend in ("python", "onnxruntime") and model.runs_in_stub)
+    is_known = model.runs_in_stub or not model.config.backend
     model.needs_auto_complete = model.may_complete_itself or not (is_declared and is_known)
 
 
@@ -87,13 +80,13 @@ def _apply_rules(model: Model) -> None:
     sequences.check(model)
     ensemble_flow.check(model)
     artifacts.check(model)
-    _check_artifact_against_config(model)
+    _ask_backend(model)
     tensors.check(model)
     samples.check(model)
 
 
 def _looks_like_model(path: Path) -> bool:
-    artifacts = (f"[0-9]*/{found.artifact}" for found in backends.FORMATS)
+    artifacts = (f"[0-9]*/{found.name}" for _, found in ARTIFACTS)
     return any(any(path.glob(pattern)) for pattern in ("config.pbtxt", *artifacts))
 
 

@@ -13,6 +13,7 @@ from triton_runtime.settings.kinds import (
     SHA256,
     TEXT,
     TRIMMED,
+    Kind,
     choice,
     integer,
     list_of,
@@ -68,7 +69,7 @@ class Validation:
 
     backend: str | None = setting(
         "TRITON_MODEL_BACKEND",
-        choice("tensorrt", "onnx", "pytorch", "tensorflow", "python", "vllm"),
+        Kind("a backend, such as onnx, python or vllm", lambda text: text.strip().lower()),
         None,
         "Accept `TRITON_MODEL` only with this backend's artifact",
     )

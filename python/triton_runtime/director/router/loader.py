@@ -9,12 +9,12 @@ from functools import partial
 from triton_runtime.base.errors import Error
 from triton_runtime.director.config import Placement
 from triton_runtime.director.ledger import MODEL, PROFILE, Holder
-from triton_runtime.director.needs import Needs
 from triton_runtime.director.router.change import Report
 from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.member import Member, in_thread
 from triton_runtime.director.router.placement import Planner, objections
 from triton_runtime.gateway.failures import ApiError
+from triton_runtime.repository.needs import Needs
 
 COMEBACK_SECONDS = 30
 

@@ -9,8 +9,9 @@ import psutil
 from triton_runtime.base.files import size_text
 from triton_runtime.director.catalog import read_models
 from triton_runtime.director.config import Config, Instance
-from triton_runtime.director.needs import Needs, needs_of
 from triton_runtime.host.gpus import MIB, Gpu
+from triton_runtime.repository.backends import backend_of
+from triton_runtime.repository.needs import Needs
 from triton_runtime.repository.target import Target
 
 Arrivals = Mapping[Instance, Mapping[str, Needs]]
@@ -91,4 +92,4 @@ class Planner:
     def needs(self, names: Sequence[str]) -> dict[str, Needs]:
         """With their steps, each before its ensemble. Raises Error if one cannot load."""
         models = read_models(self.config.repository, self.target, names)
-        return {model.name: needs_of(model) for model in models}
+        return {model.name: backend_of(model).needs(model) for model in models}

@@ -11,10 +11,10 @@ from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command, find_shell
 from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.manifest import Manifest, manifests_of
+from triton_runtime.repository.backend import Uninspectable
+from triton_runtime.repository.backends import BACKENDS, backend_of, label
 from triton_runtime.repository.model import Model
-from triton_runtime.repository.onnx_summary import is_ort_format
 from triton_runtime.repository.reader import Repository, read_repository
-from triton_runtime.repository.rules.backends import label
 from triton_runtime.repository.target import Target
 from triton_runtime.settings import Validation
 
@@ -41,18 +41,15 @@ class Judge:
     environment: Mapping[str, str]
     """For the probe."""
 
+    def __post_init__(self) -> None:
+        labels = [backend.label for backend in BACKENDS]
+        if (wanted := self.settings.backend) not in (None, *labels):
+            raise Error(f"TRITON_MODEL_BACKEND is {wanted!r}. Use one of {', '.join(labels)}.")
+
     def _cannot_check(self, reason: str) -> None:
         if self.settings.is_strict:
             raise Error(f"{reason} Unset TRITON_STRICT_DEEP_VALIDATION to accept it unchecked.")
         log.warning("%s It is accepted unchecked.", reason)
-
-    def _check_graph(self, file: Path) -> None:
-        from triton_runtime.models.add.onnx_checker import complaint
-
-        if is_ort_format(file):
-            self._cannot_check(f"{file} is in ONNX Runtime's format, which onnx cannot read.")
-        elif cause := complaint(file):
-            raise Error(f"{file}: {cause}. Export it again, or set TRITON_DEEP_VALIDATE=0.")
 
     def read(self, path: Path, name: str | None, destination: Path | None = None) -> Repository:
         """The named model or all of them. Faults that `triton-serve` can hide don't count."""
@@ -74,8 +71,11 @@ class Judge:
         for finding in (f for model in models for f in model.findings if f.path in model.artifacts):
             log.warning("%s", finding)
         for model in models:
-            for file in model.artifacts if label(model) == "onnx" else ():
-                self._check_graph(file)
+            for file in model.artifacts:
+                try:
+                    backend_of(model).inspect(file)
+                except Uninspectable as reason:
+                    self._cannot_check(str(reason))
         return repository
 
     def probe(self, model: Model) -> None:

@@ -12,12 +12,12 @@ from triton_runtime.base.text import MAX_TEXT_BYTES, read_text
 from triton_runtime.models.recipes import configs
 from triton_runtime.models.sources.listing import Absent, Listing, SourceFile, parents
 from triton_runtime.models.store.origin import Origin, is_confined
+from triton_runtime.repository.backends import ARTIFACTS
 from triton_runtime.repository.findings import names_text
-from triton_runtime.repository.rules.artifacts import LFS_POINTER
-from triton_runtime.repository.rules.backends import FORMATS
+from triton_runtime.repository.placeholders import LFS_POINTER
 
-ARTIFACTS = "|".join(re.escape(found.artifact) for found in FORMATS)
-MODEL_SIGN = re.compile(rf"(?:([^/]+)/)?(?:config\.pbtxt|\d+/(?:{ARTIFACTS})(?:/.*)?)")
+NAMES = "|".join(re.escape(artifact.name) for _, artifact in ARTIFACTS)
+MODEL_SIGN = re.compile(rf"(?:([^/]+)/)?(?:config\.pbtxt|\d+/(?:{NAMES})(?:/.*)?)")
 USUAL_GRAPHS = ("model.onnx", "onnx/model.onnx")
 GENERATES_TEXT = re.compile(r"ForCausalLM$|LMHeadModel$|ForConditionalGeneration$")
 LLM_SUPPORT_FILE = re.compile(

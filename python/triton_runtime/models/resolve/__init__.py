@@ -14,8 +14,8 @@ from triton_runtime.models.store import envfile
 from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.provenance import Provenance
 from triton_runtime.models.store.selection import Selection, select
+from triton_runtime.repository.backends import label
 from triton_runtime.repository.model import Model
-from triton_runtime.repository.rules.backends import label
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from triton_runtime.base.files import replacing
 from triton_runtime.base.process import Command
+from triton_runtime.repository.backends import label
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import Repository
-from triton_runtime.repository.rules.backends import label
 from triton_runtime.repository.rules.ensemble_flow import readers_of
 from triton_runtime.repository.rules.ensemble_steps import End, ends_of
 

@@ -1,36 +1,23 @@
-"""The file that each served version must have, and what can be told from its first bytes."""
+"""The file that each served version must have."""
 
-import json
 from pathlib import Path
 
 from triton_runtime.base.errors import closest
-from triton_runtime.base.text import MAX_TEXT_BYTES
+from triton_runtime.repository.backends import ARTIFACTS, backend_of
 from triton_runtime.repository.findings import FillVersion
 from triton_runtime.repository.model import Model
-from triton_runtime.repository.rules.backends import FORMATS, STOCK
-
-LFS_POINTER = b"version https://git-lfs"
-
-
-def _expected_name(model: Model) -> str:
-    config = model.config
-    return "model.json" if config.backend == "vllm" else str(config.default_model_filename)
+from triton_runtime.repository.placeholders import check_not_placeholder
 
 
 def repair_from_beside(model: Model, version: Path) -> tuple[str, FillVersion | None]:
     """Advice and a repair if the artifact is beside the config, and otherwise nothing."""
-    named = _expected_name(model) if model.config else ""
-    names = [named] if named else [found.artifact for found in FORMATS]
-    beside = [model.path / name for name in names if (model.path / name).exists()]
+    named = backend_of(model).artifact_name(model) if model.config else ""
+    known = [(backend_of(model), named)] if named else [(b, found.name) for b, found in ARTIFACTS]
+    beside = [(b, model.path / name) for b, name in known if (model.path / name).exists()]
     if not beside:
         return "", None
-    fix, files = f"Move {beside[0].name} into {version}/.", beside[:1]
-    if files[0].suffix == ".onnx" and files[0].is_file():
-        from triton_runtime.repository.onnx_file import external_files
-
-        files += [model.path / name for name in external_files(files[0])]
-    elif files[0].suffix == ".xml":
-        files.append(files[0].with_suffix(".bin"))
+    backend, artifact = beside[0]
+    fix, files = f"Move {artifact.name} into {version}/.", [artifact, *backend.companions(artifact)]
     # A moved link may point elsewhere, and a second artifact leaves us a choice.
     is_plain = all(f.parent == model.path and f.exists() and not f.is_symlink() for f in files)
     is_free = not any((version / file.name).exists() for file in files)
@@ -51,72 +38,24 @@ def _report_missing(model: Model, artifact: Path, version: Path) -> None:
         if len(model.versions) > 1:
             cause, repair = f"it is missing, and version {version.name} is served.", None
             fix = fix or f"Add it, remove {version.name}/, or change version_policy."
-    is_stock = model.config.backend in STOCK
+    is_stock = backend_of(model).is_stock
     certain = is_stock and not model.config.cc_model_filenames and not model.config.runtime
     model.error(artifact, cause, fix or "Add it.", certain=certain, repair=repair)
 
 
-def check_not_placeholder(model: Model, file: Path) -> bool:
-    """Whether it may be the real thing, rather than what a failed transfer leaves."""
-    with file.open("rb") as opened:
-        start = opened.read(64)
-    if start.startswith(LFS_POINTER):
-        model.error(file, "it is a Git LFS pointer, not the file itself.", "Run git lfs pull.")
-    elif not start:
-        model.error(file, "it is empty.", "Copy or export it again.")
-    elif start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
-        model.error(file, "it is a web page, not a model.", "Download the file itself.")
-    else:
-        return True
-    return False
-
-
-def _check_engine_arguments(model: Model, file: Path) -> None:
-    if file.stat().st_size > MAX_TEXT_BYTES:
-        return
-    try:
-        if not isinstance(json.loads(file.read_bytes().decode()), dict):
-            model.error(file, "it is not a JSON object.", 'Write {"model": ...}.')
-    except (ValueError, RecursionError) as error:
-        line = getattr(error, "lineno", None)
-        model.error(file, f"it is not JSON: {error}.", "Save it as plain UTF-8 JSON.", line=line)
-
-
-def _check_torch_format(model: Model, file: Path) -> None:
-    with file.open("rb") as opened:
-        if not opened.read(2).startswith((b"PK", b"\x80")):
-            model.warn(file, "it is neither a zip nor a pickle.", "Save it with torch.jit.save.")
-
-
-def _inner_file(model: Model, artifact: Path) -> Path:
-    """Two formats allow or need a directory."""
-    if model.config.platform == "tensorflow_savedmodel":
-        text_form = artifact / "saved_model.pbtxt"
-        return text_form if text_form.exists() else artifact / "saved_model.pb"
-    if model.config.backend == "onnxruntime" and artifact.is_dir():
-        return artifact / "model.onnx"
-    return artifact
-
-
 def check(model: Model) -> None:
-    name, backend = _expected_name(model), model.config.backend
-    if not name or not backend:
+    backend = backend_of(model)
+    if not (backend.name and (name := backend.artifact_name(model))):
         return
     for number in model.served:
         version = model.path / str(number)
-        artifact = _inner_file(model, version / name)
+        artifact = backend.main_file(model, version / name)
         if not artifact.exists():
             _report_missing(model, artifact, version)
-        elif backend not in STOCK or not model.target.opens_artifacts:
+        elif not (backend.is_stock and model.target.opens_artifacts):
             continue
         elif not artifact.is_file():
-            certain = backend in ("onnxruntime", "python", "pytorch", "tensorrt", "vllm")
-            model.error(
-                artifact, "it is not a regular file.", "Put the file there.", certain=certain
-            )
+            cause = "it is not a regular file."
+            model.error(artifact, cause, "Put the file there.", certain=backend.needs_regular_file)
         elif check_not_placeholder(model, artifact):
             model.artifacts.append(artifact)
-            if backend == "vllm":
-                _check_engine_arguments(model, artifact)
-            elif backend == "pytorch" and artifact.suffix != ".py":
-                _check_torch_format(model, artifact)

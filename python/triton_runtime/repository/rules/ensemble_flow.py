@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from triton_runtime.base.errors import did_you_mean
-from triton_runtime.repository.binding import FieldPath
-from triton_runtime.repository.findings import names_text
+from triton_runtime.repository.findings import FieldPath, names_text
 from triton_runtime.repository.model import Model
 
 SWAP_ADVICE = "The key is the step's tensor and the value the ensemble's: swap them."

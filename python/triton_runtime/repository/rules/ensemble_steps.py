@@ -7,8 +7,7 @@ from itertools import combinations
 from typing import Any
 
 from triton_runtime.base.errors import did_you_mean
-from triton_runtime.repository.binding import FieldPath
-from triton_runtime.repository.findings import names_text, shape_text
+from triton_runtime.repository.findings import FieldPath, names_text, shape_text
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.rules.ensemble_flow import (
     SWAP_ADVICE,

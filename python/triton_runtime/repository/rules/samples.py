@@ -5,8 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from triton_runtime.repository.binding import FieldPath
-from triton_runtime.repository.findings import shape_text
+from triton_runtime.repository.findings import FieldPath, shape_text
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.rules.tensors import dims_fit
 from triton_runtime.repository.schema import type_name

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from triton_runtime.repository.binding import FieldPath
+from triton_runtime.repository.findings import FieldPath
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.schema import enum_name
 
@@ -49,8 +49,6 @@ def _check_instances(model: Model) -> None:
             model.error((*at, "gpus"), "a GPU's number is negative.", "Count from 0.")
         elif (kind == "KIND_GPU" or group.gpus) and model.target.has_gpu is False:
             model.warn(at, "this group needs a GPU, and this host has none.", "Here, use KIND_CPU.")
-        if kind == "KIND_CPU" and model.config.backend == "tensorrt":
-            model.error((*at, "kind"), "TensorRT cannot run as KIND_CPU.", "Use KIND_GPU.")
         if group.profile and model.config.platform != "tensorrt_plan":
             model.error((*at, "profile"), "only TensorRT has profiles.", "Remove profile.")
         elif not all(re.match(r"\s*\+?[0-9]", profile) for profile in group.profile):

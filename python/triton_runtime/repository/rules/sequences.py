@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from triton_runtime.repository.binding import FieldPath
-from triton_runtime.repository.findings import shape_text
+from triton_runtime.repository.findings import FieldPath, shape_text
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.rules.samples import check_data_file
 from triton_runtime.repository.rules.scheduling import check_preferred_sizes

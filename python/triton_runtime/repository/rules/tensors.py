@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from triton_runtime.base.errors import did_you_mean
-from triton_runtime.repository.binding import FieldPath
 from triton_runtime.repository.config import config_advice
-from triton_runtime.repository.findings import names_text, shape_text
+from triton_runtime.repository.findings import FieldPath, names_text, shape_text
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.schema import enum_name, type_name
 
@@ -113,20 +112,23 @@ def _check_ragged(model: Model) -> None:
                     model.error(at, cause, choose_from(name, known), certain=certain)
 
 
-def _check_presence(model: Model) -> None:
+def undeclared(model: Model) -> tuple[str, str] | None:
+    """The start of a cause, and a fix, if the config has no inputs or no outputs."""
     config = model.config
     if (config.input and config.output) or not config.backend or not model.served:
-        return
+        return None
     lacking = " or ".join(side for side in ("input", "output") if not getattr(config, side))
     cause = f"it declares no {lacking}" if model.config_path.exists() else "it is missing"
-    fix = f"Declare the inputs and outputs in config.pbtxt.{config_advice(model)}"
-    if not model.may_complete_itself:
+    return cause, f"Declare the inputs and outputs in config.pbtxt.{config_advice(model)}"
+
+
+def _check_presence(model: Model) -> None:
+    if not model.may_complete_itself and (gap := undeclared(model)):
         # Triton takes a request's batch size from its inputs.
+        config, (cause, fix) = model.config, gap
         certain = not config.input and (config.max_batch_size > 0 or not config.output)
         cause += ", and nothing fills that in" + (", so it cannot answer." if certain else ".")
         model.error((), cause, fix, certain=certain)
-    elif config.backend == "python" and model.artifacts:
-        model.warn((), f"{cause}. That works only if auto_complete_config fills it in.", fix)
 
 
 def check(model: Model) -> None:

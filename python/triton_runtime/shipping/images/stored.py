@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO
 
 from triton_runtime.base.errors import Error
+from triton_runtime.base.text import Json
 
 MAX_JSON_BYTES = 4 * 2**20
 UNREADABLE = (tarfile.TarError, EOFError, zlib.error)
@@ -19,7 +20,6 @@ TAG = "org.opencontainers.image.ref.name"
 PLATFORM = ("linux", "amd64")
 KINDS = "Give a registry's reference, a docker save archive or an OCI layout."
 
-Json = dict[str, Any]
 Opener = Callable[[str], IO[bytes] | None]
 
 

@@ -4,11 +4,11 @@ import logging
 import posixpath
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from triton_runtime.base.errors import Error, Problems, did_you_mean
 from triton_runtime.base.files import require_plain_name, size_text
 from triton_runtime.base.formats import Format
+from triton_runtime.base.text import Json
 from triton_runtime.shipping.images import layers
 from triton_runtime.shipping.images.source import Source
 from triton_runtime.shipping.images.stored import Image
@@ -23,7 +23,6 @@ PIN = "nix/pins/server.json"
 # These two packages exist with no pin too.
 STANDING = ("python", "tensorrt")
 
-Json = dict[str, Any]
 FORMAT = Format(1)
 
 

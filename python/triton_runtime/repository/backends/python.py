@@ -1,11 +1,13 @@
-"""What can be told of a Python model without running it."""
+"""The Python backend, and what can be told of a model's code without running it."""
 
 import ast
 import warnings
 from pathlib import Path
 
 from triton_runtime.base.text import MAX_TEXT_BYTES
+from triton_runtime.repository.backend import Artifact, Backend
 from triton_runtime.repository.model import Model
+from triton_runtime.repository.rules.tensors import undeclared
 
 CLASS = "TritonPythonModel"
 # With any of these, a module can define names that its text doesn't show.
@@ -72,11 +74,35 @@ def _check_environment(model: Model) -> None:
         model.error(("parameters", "EXECUTION_ENV_PATH"), cause, fix, certain=certain)
 
 
-def check(model: Model) -> None:
-    name = model.config.default_model_filename
-    if not name.endswith(".py") or "." in name.removesuffix(".py"):
-        cause = f"the Python backend cannot import {name!r}."
-        model.error(("default_model_filename",), cause, "End it in .py, with no other dot.")
-    _check_environment(model)
-    verdicts = [_may_complete_config(model, file) for file in model.artifacts]
-    model.may_complete_itself = not verdicts or any(verdicts)
+class Python(Backend):
+    def is_python_based(self, installed: Path) -> bool:
+        return True  # Its library is what starts the stub.
+
+    def runs_in_stub(self, model: Model) -> bool:
+        return True
+
+    def check_installed(self, model: Model) -> None:
+        if (runtime := model.config.runtime) in ("", self.library):
+            super().check_installed(model)
+        else:
+            cause = f"the Python backend has no runtime {runtime!r}."
+            model.error(("runtime",), cause, "Remove it.")
+
+    def check(self, model: Model) -> None:
+        name = model.config.default_model_filename
+        if not name.endswith(".py") or "." in name.removesuffix(".py"):
+            cause = f"the Python backend cannot import {name!r}."
+            model.error(("default_model_filename",), cause, "End it in .py, with no other dot.")
+        if not (model.stub_hang or str(model.served_path).isascii()):
+            fix = "Rename it, or reach it through a link with a plain name."
+            model.error(model.path, "the Python backend cannot import from outside ASCII.", fix)
+        _check_environment(model)
+        verdicts = [_may_complete_config(model, file) for file in model.artifacts]
+        model.may_complete_itself = not verdicts or any(verdicts)
+        if any(verdicts) and (gap := undeclared(model)):
+            model.warn(
+                (), f"{gap[0]}. That works only if auto_complete_config fills it in.", gap[1]
+            )
+
+
+BACKEND = Python("python", [Artifact("model.py")], needs_regular_file=True, uses_stub="always")

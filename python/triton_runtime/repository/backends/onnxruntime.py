@@ -1,12 +1,12 @@
-"""An ONNX graph against its config, by the rules of NVIDIA's backend."""
+"""ONNX Runtime: a graph against its config, by the rules of NVIDIA's backend."""
 
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from triton_runtime.base.errors import did_you_mean
-from triton_runtime.repository.binding import FieldPath
-from triton_runtime.repository.findings import names_text, shape_text
+from triton_runtime.base.errors import Error, did_you_mean
+from triton_runtime.repository.backend import Artifact, Backend, Uninspectable
+from triton_runtime.repository.findings import FieldPath, names_text, shape_text
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.onnx_summary import (
     WHOLE_SHAPE,
@@ -16,7 +16,7 @@ from triton_runtime.repository.onnx_summary import (
     is_ort_format,
     summarize,
 )
-from triton_runtime.repository.rules.artifacts import check_not_placeholder
+from triton_runtime.repository.placeholders import check_not_placeholder
 from triton_runtime.repository.rules.sequences import control_type
 from triton_runtime.repository.rules.tensors import declared, inner_dims
 from triton_runtime.repository.schema import schema, type_name
@@ -179,10 +179,42 @@ def _check_optional(model: Model, at: FieldPath, tensor: Any, graph: Signature) 
         model.error(at, f"{title} is optional in a batching model.", "Set max_batch_size: 0.")
 
 
-def check(model: Model) -> None:
-    graphs = list(filter(None, (_read(model, file) for file in model.artifacts)))
-    model.may_complete_itself = not graphs and not (model.config.input and model.config.output)
-    if graphs:
-        _complete(model, graphs[-1])
-    for graph in graphs:
-        _compare(model, graph)
+class OnnxRuntime(Backend):
+    @property
+    def label(self) -> str:
+        return self.nickname
+
+    def main_file(self, model: Model, artifact: Path) -> Path:
+        return artifact / "model.onnx" if artifact.is_dir() else artifact
+
+    def companions(self, artifact: Path) -> list[Path]:
+        from triton_runtime.repository.onnx_file import external_files
+
+        names = external_files(artifact) if artifact.is_file() else ()
+        return [artifact.parent / name for name in names]
+
+    def check(self, model: Model) -> None:
+        graphs = list(filter(None, (_read(model, file) for file in model.artifacts)))
+        is_declared = model.artifacts and model.config.input and model.config.output
+        model.may_complete_itself = not (graphs or is_declared)
+        if graphs:
+            _complete(model, graphs[-1])
+        for graph in graphs:
+            _compare(model, graph)
+
+    def inspect(self, file: Path) -> None:
+        from triton_runtime.repository.onnx_checker import complaint
+
+        if is_ort_format(file):
+            raise Uninspectable(f"{file} is in ONNX Runtime's format, which onnx cannot read.")
+        if cause := complaint(file):
+            raise Error(f"{file}: {cause}. Export it again, or set TRITON_DEEP_VALIDATE=0.")
+
+
+BACKEND = OnnxRuntime(
+    "onnxruntime",
+    [Artifact("model.onnx", "onnxruntime_onnx")],
+    nickname="onnx",
+    needs_regular_file=True,
+    uses_stub="ours",
+)
