@@ -4,6 +4,8 @@ The engine is a child process with its own Python: vLLM needs numpy 2, which abo
 """
 
 import json
+import os
+from pathlib import Path
 from typing import Any
 
 import triton_python_backend_utils as triton
@@ -40,6 +42,7 @@ class TritonPythonModel:
             raise triton.TritonModelException("add model_transaction_policy { decoupled: true }.")
         is_one_gpu = arguments["model_instance_kind"] == "GPU"
         device = int(arguments["model_instance_device_id"]) if is_one_gpu else None
+        directory = Path(triton.get_model_dir()).parent.resolve()
         spec = EngineSpec.read(triton.get_model_dir(), device)
         name, version = arguments["model_name"], arguments["model_version"]
         reports = _is_on(config, "REPORT_CUSTOM_METRICS") and not spec.hides_statistics
@@ -50,6 +53,8 @@ class TritonPythonModel:
             Metrics(name, version) if reports else None,
             unloads_when_dead=_is_on(config, "ENABLE_VLLM_HEALTH_CHECK"),
         )
+        # Left open, to show the gateway and `models gc` which copy of the model is answering.
+        os.open(directory, os.O_RDONLY)
 
     def execute(self, requests: list[Any]) -> None:
         for request in requests:

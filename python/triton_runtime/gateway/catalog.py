@@ -1,6 +1,6 @@
 """What each loaded model can do, and where its tokenizer's files are."""
 
-import json
+import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,9 +9,11 @@ from typing import Any
 
 from triton_runtime.client.models import LLM_INPUTS
 from triton_runtime.gateway.failures import ApiError
-from triton_runtime.gateway.templates import TOKENIZER_FILES
 from triton_runtime.gateway.upstream import Upstream
+from triton_runtime.host.stubs import held_directory
+from triton_runtime.repository.backend import HubModel
 from triton_runtime.repository.schema import type_name
+from triton_runtime.repository.tokenizer import TOKENIZER_FILES, holds_tokenizer, tokenizers_of
 
 VECTORS = ("TYPE_FP16", "TYPE_FP32", "TYPE_FP64")
 
@@ -39,7 +41,7 @@ class Served:
         return (inputs[0], vectors[0]) if takes_text and vectors and not self.is_llm else None
 
 
-def _from_hub(repository: str, revision: str | None, may_download: bool) -> Path | None:
+def _from_hub(model: HubModel, may_download: bool = False) -> Path | None:
     """The engine has put its own model in the Hub's cache."""
     from huggingface_hub import constants, snapshot_download
 
@@ -47,7 +49,7 @@ def _from_hub(repository: str, revision: str | None, may_download: bool) -> Path
     for is_local in (True, False) if may_download else (True,):
         with suppress(OSError, ValueError):
             options = {"allow_patterns": list(TOKENIZER_FILES), "local_files_only": is_local}
-            return Path(snapshot_download(repository, revision=revision, **options))  # type: ignore
+            return Path(snapshot_download(model.name, revision=model.revision, **options))  # type: ignore
     return None
 
 
@@ -73,30 +75,26 @@ class Catalog:
         message = f"The model {name[:200]!r} is not loaded. These are: {known}."
         raise ApiError(404, message, "model", "model_not_found")
 
-    def _places(self, name: str) -> list[Path]:
-        """Its versions, newest first, and then its own directory."""
-        for root in (repository / name for repository in self.repositories):
-            if root.is_dir():
-                versions = (path for path in root.iterdir() if path.name.isdecimal())
-                return [*sorted(versions, key=lambda path: -int(path.name)), root]
-        return []
+    def _tokenizer_of(self, name: str, version: int, is_llm: bool) -> Path | None:
+        server = self.upstream.server(name) if is_llm else None
+        held = held_directory(server, name, str(version)) if server else None
+        published = (repository / name for repository in self.repositories)
+        root = held or next(filter(Path.is_dir, published), None)
+        for found in tokenizers_of(root, version) if root else ():
+            directory = _from_hub(found) if isinstance(found, HubModel) else found
+            if directory and holds_tokenizer(directory):
+                return directory.resolve()
+        return None
 
-    def tokenizer_directory(self, model: Served) -> Path | None:
+    async def tokenizer_directory(self, model: Served) -> Path | None:
+        """That of the version which is answering, or else of one of its steps."""
         if model.is_llm and self.tokenizer and self.chosen in (None, model.name):
-            own = Path(self.tokenizer)
-            return own if own.is_dir() else _from_hub(self.tokenizer, None, may_download=True)
-        steps = [step.model_name for step in model.config.ensemble_scheduling.step]
-        for place in (place for name in (model.name, *steps) for place in self._places(name)):
-            candidates = [place / "tokenizer", place]
-            with suppress(OSError, ValueError, KeyError, TypeError, AttributeError):
-                engine = json.loads((place / "model.json").read_bytes())
-                name = engine.get("tokenizer") or engine["model"]
-                revision = engine.get("tokenizer_revision") or engine.get("revision")
-                found = (
-                    place / name if (place / name).is_dir() else _from_hub(name, revision, False)
-                )
-                candidates = [*filter(None, [found]), *candidates]
-            for directory in candidates:
-                if any((directory / file).is_file() for file in TOKENIZER_FILES):
-                    return directory.resolve()
+            if (own := Path(self.tokenizer)).is_dir():
+                return own
+            return await asyncio.to_thread(_from_hub, HubModel(self.tokenizer), may_download=True)
+        steps = model.config.ensemble_scheduling.step
+        for name, asked in [(model.name, -1), *((s.model_name, s.model_version) for s in steps)]:
+            version = await self.upstream.version(name) if asked == -1 else asked
+            if found := await asyncio.to_thread(self._tokenizer_of, name, version, model.is_llm):
+                return found
         return None

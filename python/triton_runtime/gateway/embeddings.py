@@ -30,9 +30,8 @@ def _tokenizer(file: Path, _stamp: str) -> Any:
     return tokenizer.compile()
 
 
-def _count_tokens(catalog: Catalog, model: Served, texts: Sequence[str]) -> int:
+def _count_tokens(directory: Path | None, texts: Sequence[str]) -> int:
     """0 for a model with no tokenizer.json."""
-    directory = catalog.tokenizer_directory(model)
     if directory is None or not (file := directory / "tokenizer.json").is_file():
         return 0
     valid = [text.encode(errors="replace").decode() for text in texts]
@@ -90,8 +89,10 @@ async def embed(catalog: Catalog, request: Embedding, cleanup: ExitStack) -> Jso
             results += await asyncio.gather(*calls)
         vectors, tokens = [vector for vector, _ in results], sum(count for _, count in results)
     else:
-        vectors = await _from_model(catalog, model, texts)
-        tokens = await asyncio.to_thread(_count_tokens, catalog, model, texts)
+        vectors, tokenizer = await asyncio.gather(
+            _from_model(catalog, model, texts), catalog.tokenizer_directory(model)
+        )
+        tokens = await asyncio.to_thread(_count_tokens, tokenizer, texts)
     if request.dimensions not in (None, len(vectors[0])):
         raise refuse("dimensions", f"{model.name} gives only {len(vectors[0])}.")
     data = [

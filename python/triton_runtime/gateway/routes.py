@@ -3,6 +3,7 @@
 import asyncio
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
@@ -56,6 +57,11 @@ def _listed(model: Served) -> Json:
     }
 
 
+def _prompt(model: Served, tokenizer: Path | None, chat: Chat) -> str:
+    template = templates.load(model.name, tokenizer)
+    return template.render(*tools.conversation(chat, template.with_tools is not None))
+
+
 @dataclass(frozen=True)
 class Routes:
     catalog: Catalog
@@ -66,21 +72,18 @@ class Routes:
             raise refuse("model", f"{name} does not generate text.")
         return model
 
-    def _prompt(self, model: Served, chat: Chat) -> str:
-        template = templates.load(model.name, self.catalog.tokenizer_directory(model))
-        return template.render(*tools.conversation(chat, template.with_tools is not None))
-
     async def chat(self, body: Chat, request: Request) -> Response:
         model, structure = await self._llm(body.model), structure_of(body)
         if body.top_logprobs is not None and not body.logprobs:
             raise refuse("top_logprobs", "it needs logprobs to be true.")
         if (forced := tools.forcing_schema(body)) and structure:
             raise refuse("response_format", "it cannot be used with a forced tool call.")
+        tokenizer = await self.catalog.tokenizer_directory(model)
         run = Run(
             self.catalog.upstream,
             model,
             body,
-            [await asyncio.to_thread(self._prompt, model, body)],
+            [await asyncio.to_thread(_prompt, model, tokenizer, body)],
             body.max_completion_tokens or body.max_tokens or self.default_max_tokens,
             (body.top_logprobs or 0) if body.logprobs else None,
             {"json": forced} if forced else structure,

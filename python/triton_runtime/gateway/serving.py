@@ -9,7 +9,6 @@ from starlette.types import ASGIApp
 
 from triton_runtime import client
 from triton_runtime.base.errors import Error
-from triton_runtime.client.http import authority
 from triton_runtime.gateway.catalog import Catalog
 from triton_runtime.gateway.guard import Guard
 from triton_runtime.gateway.routes import Routes
@@ -64,9 +63,7 @@ async def _serve(
 ) -> None:
     endpoints = {endpoint.protocol: endpoint for endpoint in invocation.endpoints}
     own, grpc = endpoint_of(listening, "openai"), endpoints["grpc"]
-    upstream = Triton(
-        authority(grpc.host, grpc.port), dict(invocation.restrictions("grpc").values())
-    )
+    upstream = Triton(grpc, dict(invocation.restrictions("grpc").values()))
     catalog = Catalog(upstream, invocation.repositories, settings.tokenizer, model)
     routes = Routes(catalog, settings.default_max_tokens).application()
 

@@ -17,13 +17,7 @@ from triton_runtime.base.errors import Error
 from triton_runtime.base.files import stamp
 from triton_runtime.base.text import Json, read_object, read_text
 from triton_runtime.gateway.failures import ApiError, refuse
-
-TOKENIZER_FILES = (
-    "tokenizer_config.json",
-    "chat_template.jinja",
-    "chat_template.json",
-    "tokenizer.json",
-)
+from triton_runtime.repository.tokenizer import TOKENIZER_FILES
 
 
 class _Generation(Extension):

@@ -7,10 +7,15 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, Protocol
 
 import grpc
+from psutil import Process
 
 from triton_runtime.base.protocol import messages
 from triton_runtime.client.grpc import OPTIONS, SERVICE, key_metadata
+from triton_runtime.client.http import authority
 from triton_runtime.gateway.failures import ApiError
+from triton_runtime.host.launch import find_server
+from triton_runtime.host.ports import Endpoint
+from triton_runtime.host.processes import is_alive
 from triton_runtime.serving.live.health import first_line
 
 Inputs = Mapping[str, str | bool | Sequence[str]]
@@ -86,6 +91,12 @@ class Upstream(Protocol):
 
     async def loaded(self) -> list[str]: ...
     async def config(self, model: str) -> Any: ...
+    async def version(self, model: str) -> int:
+        """The one that answers a request which names none."""
+
+    def server(self, model: str) -> Process | None:
+        """A Triton that has the model, if we can see its process. This may block."""
+
     async def infer(
         self, model: str, inputs: Inputs, shape: Sequence[int], output: str
     ) -> Outputs: ...
@@ -95,8 +106,10 @@ class Upstream(Protocol):
 class Triton:
     """Make it inside the event loop."""
 
-    def __init__(self, address: str, keys: Mapping[str, str]) -> None:
-        self._channel = grpc.aio.insecure_channel(address, CHANNEL)
+    def __init__(self, endpoint: Endpoint, keys: Mapping[str, str]) -> None:
+        self._endpoint = endpoint
+        self._process: Process | None = None
+        self._channel = grpc.aio.insecure_channel(authority(endpoint.host, endpoint.port), CHANNEL)
         self._keys = key_metadata(keys)
         self._service = messages("service_pb2")
 
@@ -116,6 +129,15 @@ class Triton:
         return (
             await self._call("ModelConfig", self._service.ModelConfigRequest(name=model))
         ).config
+
+    async def version(self, model: str) -> int:
+        metadata = await self._call("ModelMetadata", self._service.ModelMetadataRequest(name=model))
+        return max(map(int, metadata.versions), default=1)
+
+    def server(self, model: str) -> Process | None:
+        if not (self._process and is_alive(self._process)):
+            self._process = find_server(self._endpoint)
+        return self._process
 
     async def infer(self, model: str, inputs: Inputs, shape: Sequence[int], output: str) -> Outputs:
         return _outputs(await self._call("ModelInfer", _request(model, inputs, shape, [output])))

@@ -53,6 +53,19 @@ def serving(stubs: list[Stub], model: str, version: str) -> list[Stub]:
     ]
 
 
+def held_directory(server: Process, model: str, version: str) -> Path | None:
+    """The model's directory as it was loaded, if its backend keeps that open as our vLLM one does.
+
+    The repository may lead to other content by now. While Triton reloads, the newer stub wins.
+    """
+    own = serving(stubs_of(server), model, version)
+    for stub in sorted(own, key=lambda stub: -(processes.start_ticks(stub.process.pid) or 0)):
+        for link in processes.open_links(stub.process):
+            if Path(link).is_absolute() and processes.seen(Path(link, version).is_dir, False):
+                return Path(link)
+    return None
+
+
 def _is_unused(region: Path) -> bool:
     """The kernel grants this lease only if nobody has the file open, in any container."""
     descriptor = os.open(region, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)

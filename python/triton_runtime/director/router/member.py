@@ -14,7 +14,7 @@ from psutil import Process
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import in_background
 from triton_runtime.client import ASKING_SECONDS, Client
-from triton_runtime.client.http import TimedOut, Unanswered, authority
+from triton_runtime.client.http import TimedOut, Unanswered
 from triton_runtime.director.config import Instance
 from triton_runtime.gateway.upstream import Triton
 from triton_runtime.host import launch, processes, stubs
@@ -42,7 +42,7 @@ class Member:
         self.instance, self.name, self._mark = instance, instance.name, mark
         self.http, grpc, self.metrics = instance.endpoints
         self.client = Client(self.http.host, self.http.port, ASKING_SECONDS)
-        self.grpc = Triton(authority(grpc.host, grpc.port), {})
+        self.grpc = Triton(grpc, {})
         self.server: Process | None = None
         self.problem: str | None = "it has not been asked yet"
         self.models: list[Health] = []

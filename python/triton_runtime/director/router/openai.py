@@ -5,13 +5,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+from psutil import Process
 from starlette.types import ASGIApp
 
 from triton_runtime.director.router.traffic import Traffic
 from triton_runtime.gateway.catalog import Catalog, Served
 from triton_runtime.gateway.guard import Guard
 from triton_runtime.gateway.routes import Routes
-from triton_runtime.gateway.upstream import Inputs, Outputs
+from triton_runtime.gateway.upstream import Inputs, Outputs, Triton
 from triton_runtime.settings import Gateway
 
 
@@ -22,10 +23,19 @@ class Instances:
     async def loaded(self) -> list[str]:
         return sorted({name for member in self.traffic.fleet for name in member.ready})
 
-    async def config(self, model: str) -> Any:
-        """Any instance knows it, so it takes no turn from the requests."""
+    async def _any(self, model: str) -> Triton:
+        """Each instance that has the model knows it, so this takes no turn from the requests."""
         having = self.traffic.having(model) or [await self.traffic.choose(model, may_load=False)]
-        return await having[0].grpc.config(model)
+        return having[0].grpc
+
+    async def config(self, model: str) -> Any:
+        return await (await self._any(model)).config(model)
+
+    async def version(self, model: str) -> int:
+        return await (await self._any(model)).version(model)
+
+    def server(self, model: str) -> Process | None:
+        return next((member.server for member in self.traffic.having(model)), None)
 
     async def infer(self, model: str, inputs: Inputs, shape: Sequence[int], output: str) -> Outputs:
         member = await self.traffic.choose(model)

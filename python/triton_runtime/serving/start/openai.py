@@ -1,24 +1,23 @@
 """The command line of NVIDIA's OpenAI frontend, which runs Triton inside itself."""
 
-import json
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 
-from triton_runtime.base.errors import Error, Problems
-from triton_runtime.base.text import read_text
+from triton_runtime.base.errors import Problems
+from triton_runtime.repository.backend import HubModel
+from triton_runtime.repository.reader import read_repository
+from triton_runtime.repository.target import NEWEST, Target
+from triton_runtime.repository.tokenizer import tokenizers_of
 from triton_runtime.settings import Listening, Server
 
 
-def _tokenizer(model: Path) -> str | None:
-    """That of the newest version's engine, or else the model's own directory of that name."""
-    engines = (file for file in model.glob("*/model.json") if file.parent.name.isdecimal())
-    if engine := max(engines, key=lambda file: int(file.parent.name), default=None):
-        with suppress(Error, ValueError, KeyError, TypeError):
-            name = json.loads(read_text(engine))["model"]
-            return str(engine.parent / name if (engine.parent / name).exists() else name)
-    return str(model / "tokenizer") if (model / "tokenizer").is_dir() else None
+def _tokenizer(repository: Path, name: str) -> str | None:
+    """That of the version which will answer."""
+    target = Target(NEWEST, opens_artifacts=False)
+    model = read_repository(repository, target, [name]).models.get(name)
+    found = next(tokenizers_of(model.path, max(model.served, default=1)), None) if model else None
+    return found.name if isinstance(found, HubModel) else str(found) if found else None
 
 
 def frontend_arguments(
@@ -42,7 +41,7 @@ def frontend_arguments(
     yield from (str(python), str(listening.openai_main), f"--model-repository={repository}")
     yield f"--openai-port={listening.openai_port}"
     yield f"--host={listening.host}"
-    if tokenizer := tokenizer or (model and _tokenizer(repository / model)):
+    if tokenizer := tokenizer or (model and _tokenizer(repository, model)):
         yield f"--tokenizer={tokenizer}"
     if settings.log_verbose:
         yield f"--tritonserver-log-verbose-level={settings.log_verbose}"
