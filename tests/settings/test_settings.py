@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from support import CHECKOUT
@@ -102,3 +104,16 @@ def test_the_variables_of_other_programs_get_no_warning():
 def test_the_reference_page_is_current():
     page = (CHECKOUT / "docs/settings.md").read_text()
     assert page == settings_page(), "run scripts/reference"
+
+
+def test_the_docs_name_only_files_that_exist():
+    pages = [CHECKOUT / "README.md", *(CHECKOUT / "docs").glob("*.md")]
+    named = {
+        path
+        for page in pages
+        for path in re.findall(
+            r"(?<![\w/.-])(?:python/triton_|tests/)[\w/.-]*[\w/]", page.read_text()
+        )
+    }
+    assert "python/triton_runtime/settings/" in named
+    assert [path for path in named if not (CHECKOUT / path).exists()] == []

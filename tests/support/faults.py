@@ -4,6 +4,7 @@ import ctypes
 import errno
 import hashlib
 import sys
+from dataclasses import replace
 
 from support.samples import noise
 
@@ -37,3 +38,11 @@ def without_exchange():
             return -1
 
     ctypes.CDLL = Libc
+
+
+def with_a_better_config():
+    """As a later release would have."""
+    from triton_runtime.models.recipes import plan, vllm
+
+    vllm.CONFIG += b"# better\n"
+    plan.RECIPES = [replace(vllm.RECIPE, id=replace(vllm.RECIPE.id, version=2))]

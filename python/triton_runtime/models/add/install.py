@@ -57,7 +57,11 @@ class Installer:
             layouts = plan(request.name, request.origin, tools, self._wants_step)
             for name in layouts.keys() - self._stored.keys():
                 require_room(store, name, None, store.settings.strategy)
-            manifests = self._download(layouts)
+            kept = {name: own for name in layouts if (own := self._kept(name, layouts[name]))}
+            manifests = self._download({n: one for n, one in layouts.items() if n not in kept})
+            for name, generation in kept.items():
+                layouts[name] = replace(layouts[name], recipe=generation.recipe)
+                manifests[name] = replace(store.manifest(generation.sha256), steps={})
             stale = {name for name in layouts if not self._is_published(name, manifests[name])}
             if stale:
                 accepted = self._accept_built(judge, layouts, manifests, stale)
@@ -79,6 +83,16 @@ class Installer:
         if not is_wanted:
             log.info("%s: using the step that the repository has", name)
         return is_wanted
+
+    def _kept(self, name: str, layout: Layout) -> Generation | None:
+        """What another recipe made of the same files. Only `models add` makes that again."""
+        if self._request.is_add or (record := self._stored.get(name)) is None:
+            return None
+        stored = record.current
+        is_remade = (
+            stored.listing_sha256 == layout.listing.sha256 and stored.recipe != layout.recipe
+        )
+        return stored if is_remade and self._store.is_whole(name, record) else None
 
     def _download(self, layouts: Mapping[str, Layout]) -> dict[str, Manifest]:
         downloader, blobs = self._downloader, self._store.blobs
@@ -159,7 +173,8 @@ class Installer:
         )
         if old and not request.is_add and old.origin.same_place(origin):
             record = replace(record, brought_by=old.brought_by)
-        return record.with_generation(Generation(sha256, origin, layout.listing.sha256, now()))
+        generation = Generation(sha256, origin, layout.listing.sha256, now(), layout.recipe)
+        return record.with_generation(generation)
 
     def _publish(self, layouts: Mapping[str, Layout], accepted: Accepted, stale: set[str]) -> None:
         store, changes = self._store, {}

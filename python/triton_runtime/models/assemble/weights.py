@@ -17,9 +17,7 @@ def is_weights_only(source: Path) -> bool:
 
 
 def servable(source: Path, tree: Tree, settings: Engine) -> Tree:
-    from triton_runtime.models.recipes.configs import (
-        VLLM_CONFIG,  # Slow, and few activations need it.
-    )
+    from triton_runtime.models.recipes.vllm import CONFIG  # Slow, and few activations need it.
 
     if not (weights := source / "weights").is_dir():
         raise Error(f"{source} has {DEFAULTS} and no weights/. Add them, or write 1/model.json.")
@@ -32,4 +30,4 @@ def servable(source: Path, tree: Tree, settings: Engine) -> Tree:
     # Beside the version, Triton would warn that the weights are no version.
     rest = {path: entry for path, entry in tree.items() if path.partition("/")[0] != "weights"}
     version: Tree = {"1": Directory(), "1/model.json": engine, "1/weights": Link(weights.resolve())}
-    return {"config.pbtxt": File(VLLM_CONFIG), **rest, **version}
+    return {"config.pbtxt": File(CONFIG), **rest, **version}

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from triton_runtime.base.files import require_plain_name
 from triton_runtime.base.text import MAX_TEXT_BYTES
-from triton_runtime.models.recipes.layout import Layout, Tools, lay_out
+from triton_runtime.models.recipes import RECIPES, lay_out, triton
+from triton_runtime.models.recipes.layout import Layout, Tools
 from triton_runtime.models.sources.listing import Absent, SourceFile
 from triton_runtime.models.store.origin import Origin
 from triton_runtime.repository.config import read_config
@@ -54,7 +55,7 @@ def plan(
 ) -> dict[str, Layout]:
     """By name, with steps before what uses them. A step that the source lacks is left out."""
     tools = replace(tools, list_files=cache(tools.list_files))
-    layouts = {name: lay_out(name, tools.list_files(origin), tools)}
+    layouts = {name: lay_out(name, tools.list_files(origin), tools, RECIPES)}
 
     def steps_of(model: str) -> Iterator[str]:
         layouts[model], steps = _repaired(model, layouts[model], tools)
@@ -65,7 +66,7 @@ def plan(
             if step not in layouts and wants_step(step, place):
                 try:
                     own = listing if has_steps else tools.list_files(place)
-                    layouts[step] = lay_out(step, own, tools, may_convert=False)
+                    layouts[step] = lay_out(step, own, tools, [triton.RECIPE])
                 except Absent as error:
                     log.debug("no step %s: %s", step, error)
                 else:

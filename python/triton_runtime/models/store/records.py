@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.formats import Format
+from triton_runtime.base.text import Json
 from triton_runtime.models.store.origin import Origin
 
 FORMAT = Format(1)
@@ -15,6 +15,12 @@ FORMAT = Format(1)
 
 def now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+@dataclass(frozen=True)
+class RecipeId:
+    name: str
+    version: int
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,8 @@ class Generation:
     """With the commit that its revision stood for."""
     listing_sha256: str
     published_at: str
+    recipe: RecipeId | None = None
+    """None if the release that stored it kept no record of that."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +61,13 @@ class Record:
         return replace(self, generations=(*self.generations, new))
 
 
-def _record(fields: dict[str, Any]) -> Record:
-    generations = tuple(
-        Generation(**found | {"origin": Origin(**found["origin"])})
-        for found in fields["generations"]
-    )
+def _record(fields: Json, recipes: Json) -> Record:
+    def generation(found: Json) -> Generation:
+        recipe = recipes.get(found["sha256"])
+        own: Json = {"origin": Origin(**found["origin"]), "recipe": recipe and RecipeId(**recipe)}
+        return Generation(**found | own)
+
+    generations = tuple(map(generation, fields["generations"]))
     return replace(Record(**fields), origin=Origin(**fields["origin"]), generations=generations)
 
 
@@ -83,11 +93,15 @@ class Ledger:
     def read(cls, path: Path) -> "Ledger":
         try:
             fields = FORMAT.read(path)
+            recipes = fields.get("recipes", {})
             pending = {
-                name: Pending(_record(found["record"]), found["inode"])
+                name: Pending(_record(found["record"], recipes.get(name, {})), found["inode"])
                 for name, found in fields["pending"].items()
             }
-            records = {name: _record(found) for name, found in fields["records"].items()}
+            records = {
+                name: _record(found, recipes.get(name, {}))
+                for name, found in fields["records"].items()
+            }
             return cls(fields["repository"], records, pending)
         except (FileNotFoundError, NotADirectoryError):
             return cls("", {}, {})
@@ -95,7 +109,14 @@ class Ledger:
             raise Error(f"{path} is damaged. Restore it, or remove it and add again.") from None
 
     def write(self, path: Path) -> None:
-        FORMAT.write(path, asdict(self))
+        """Recipes have a key of their own, since a release from before them refuses a new field."""
+        fields: Json = asdict(self) | {"recipes": {}}
+        pending = ((name, found["record"]) for name, found in fields["pending"].items())
+        for name, record in (*fields["records"].items(), *pending):
+            for generation in record["generations"]:
+                if recipe := generation.pop("recipe"):
+                    fields["recipes"].setdefault(name, {})[generation["sha256"]] = recipe
+        FORMAT.write(path, fields)
 
     def arrived(self, repository: Path) -> dict[str, Record]:
         """The pending records that have come true."""

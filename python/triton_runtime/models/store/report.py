@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,7 @@ def summary(store: ModelStore, name: str, record: Record) -> dict[str, Any]:
         "source": current.origin.source,
         "url": current.origin.url,
         "commit": current.origin.commit,
+        "recipe": current.recipe and asdict(current.recipe),
         "published_at": current.published_at,
         "earlier": [generation.sha256 for generation in reversed(record.generations[:-1])],
     }

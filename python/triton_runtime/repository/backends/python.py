@@ -100,9 +100,8 @@ class Python(Backend):
         verdicts = [_may_complete_config(model, file) for file in model.artifacts]
         model.may_complete_itself = not verdicts or any(verdicts)
         if any(verdicts) and (gap := undeclared(model)):
-            model.warn(
-                (), f"{gap[0]}. That works only if auto_complete_config fills it in.", gap[1]
-            )
+            cause, fix = gap
+            model.warn((), f"{cause}. That works only if auto_complete_config fills it in.", fix)
 
 
 BACKEND = Python("python", [Artifact("model.py")], needs_regular_file=True, uses_stub="always")

@@ -1,24 +1,23 @@
-"""The files that we write for a model which is not in Triton's layout.
-
-They count towards its content hash, so a change to their text breaks users' pins.
-"""
+"""An ONNX graph, with its external data and a config that follows from it."""
 
 import logging
 from collections.abc import Collection
-from pathlib import Path
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from triton_runtime.base.errors import Error
-from triton_runtime.repository.findings import shape_text
+from triton_runtime.models.recipes.layout import Layout, Recipe, Tools, require_real_file
+from triton_runtime.models.sources.listing import Absent, Listing, SourceFile
+from triton_runtime.models.store.origin import is_confined
+from triton_runtime.models.store.records import RecipeId
+from triton_runtime.repository.findings import names_text, shape_text
 from triton_runtime.repository.onnx_summary import Damaged
 from triton_runtime.repository.schema import schema
 
 log = logging.getLogger(__name__)
 
-VLLM_CONFIG = b'backend: "vllm"\ninstance_group { kind: KIND_MODEL count: 1 }\n'
-VLLM_WEIGHTS = "weights"
-VLLM_ARGUMENTS = b'{"model": "./weights"}\n'
-
+USUAL_GRAPHS = ("model.onnx", "onnx/model.onnx")
 MAX_BATCH_SIZE = 4096
 # Only the author knows that a first dimension is a batch, so the backend checks our guess.
 JOINING = (
@@ -37,7 +36,7 @@ def _seems_to_batch(graph: Any, required: Collection[str]) -> bool:
     return len(names) == 1 and "" not in names and has_rows and not is_reused
 
 
-def describe_onnx(path: Path, title: str) -> tuple[bytes, list[str]]:
+def _describe(path: Path, title: str) -> tuple[bytes, list[str]]:
     """The config of a graph, and the names of its external data."""
     from google.protobuf.text_encoding import CEscape
 
@@ -67,3 +66,40 @@ def describe_onnx(path: Path, title: str) -> tuple[bytes, list[str]]:
             log.warning("%s It is left out.", cause)
     lines += ["instance_group { count: 1 }", *(JOINING if batches else ())]
     return "\n".join([*lines, ""]).encode(), list(onnx_file.external_sizes(graph))
+
+
+def _with_graph(listing: Listing, path: str, tools: Tools) -> Layout:
+    graph, origin = listing.files[path], listing.origin
+    config, data = _describe(require_real_file(tools.download(graph), graph.name), graph.name)
+    if not listing.is_one_file:
+        origin = replace(origin, path=f"{origin.path}/{path}".lstrip("/"))
+    files: dict[str, SourceFile | bytes] = {"config.pbtxt": config, "1/model.onnx": graph}
+    for location in (name.removeprefix("./") for name in data):
+        if not is_confined(location) or location == "model.onnx":
+            raise Error(
+                f"{graph.name} keeps data in {location!r}. Export it with the data beside it."
+            )
+        found = listing.files.get(str(PurePosixPath(path).parent / location))
+        try:
+            files[f"1/{location}"] = (
+                found
+                or tools.list_files(origin.beside(location)).files[PurePosixPath(location).name]
+            )
+        except (Absent, KeyError):
+            raise Error(f"{graph.name} needs {location} beside it. Put it there.") from None
+    return Layout(listing, files)
+
+
+def _lay_out(_name: str, listing: Listing, tools: Tools) -> Layout | None:
+    graphs = sorted(path for path in listing.files if path.lower().endswith(".onnx"))
+    if chosen := [path for path in USUAL_GRAPHS if path in graphs] or graphs[: len(graphs) == 1]:
+        return _with_graph(listing, chosen[0], tools)
+    if not graphs:
+        return None
+    url = listing.origin.url
+    raise Error(
+        f"{url} has several ONNX files: {names_text(graphs)}. Name one, as in {url}/{graphs[0]}."
+    )
+
+
+RECIPE = Recipe(RecipeId("onnx", 1), "ONNX file", _lay_out)
