@@ -2,15 +2,18 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from ipaddress import ip_address
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
 
 from triton_runtime.base.errors import Error, did_you_mean
 from triton_runtime.base.files import require_plain_name
+from triton_runtime.base.text import Json
 from triton_runtime.director.toml_file import Key, Table, TomlFile, shown
 from triton_runtime.host.ports import Endpoint
 from triton_runtime.settings.director import DEFAULT_ADDRESS
@@ -26,62 +29,51 @@ PROTOCOLS = ("http", "grpc", "metrics")
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
 
 
-@dataclass(frozen=True)
-class Option:
-    default: Any
-    allowed: str
-    accepts: Callable[[Any], object]
-
-
-def _is_integer(value: object, low: int, high: int) -> bool:
-    return type(value) is int and low <= value <= high
-
-
-def _seconds(default: int) -> Option:
-    return Option(
-        default,
-        "a number of seconds above 0, with no quotes",
-        lambda value: type(value) in (int, float) and 0 < value < 10**9,
-    )
-
-
-def _address(text: object) -> Endpoint | None:
-    found = re.fullmatch(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})", str(text).strip())
+def _address(text: str) -> Endpoint:
+    found = re.fullmatch(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})", text.strip())
     if not (found and 0 < int(found[3]) < 2**16):
-        return None
-    host = found[1] or found[2]
-    try:
-        return Endpoint.at(
-            "http", str(ip_address(host.replace("localhost", "127.0.0.1"))), int(found[3])
-        )
-    except ValueError:
-        return None
+        raise ValueError(text)
+    host = (found[1] or found[2]).replace("localhost", "127.0.0.1")
+    return Endpoint.at("http", str(ip_address(host)), int(found[3]))
 
 
-OPTIONS = {
-    "format": Option(FORMAT, f"{FORMAT}, or upgrade triton-runtime", lambda v: v == FORMAT),
-    "repository": Option(
-        "models",
-        "the path of a local directory, in quotes",
-        lambda value: isinstance(value, str) and value and not re.search(r"://|\0", value),
-    ),
-    "listen": Option(
-        DEFAULT_ADDRESS, f'an IP address and a port, as in "{DEFAULT_ADDRESS}"', _address
-    ),
-    "load_on_demand": Option(False, "true or false", lambda value: isinstance(value, bool)),
-    "idle_seconds": _seconds(600),
-    "load_seconds": _seconds(1800),
-    "max_body_mib": Option(2048, "a number from 1", lambda value: _is_integer(value, 1, 2**30)),
-}
-GPUS = Option(
-    None,
-    "a list of distinct GPU numbers, as in [0] or [0, 1], or [] for the CPU",
-    lambda value: (
-        isinstance(value, list)
-        and all(_is_integer(gpu, 0, 1023) for gpu in value)
-        and len(set(value)) == len(value)
-    ),
-)
+def _distinct(gpus: list[int]) -> list[int]:
+    if len(set(gpus)) < len(gpus):
+        raise ValueError(gpus)
+    return gpus
+
+
+Seconds = Annotated[
+    float, Field(gt=0, lt=10**9, description="a number of seconds above 0, with no quotes")
+]
+
+
+class _Root(Table):
+    format: Literal[1] = Field(1, description=f"{FORMAT}, or upgrade triton-runtime")
+    repository: Annotated[str, Field(pattern=re.compile(r"(?s)\A(?!.*(://|\0)).+"))] = Field(
+        "models", description="the path of a local directory, in quotes"
+    )
+    listen: Annotated[str, AfterValidator(lambda text: _address(text) and text)] = Field(
+        DEFAULT_ADDRESS, description=f'an IP address and a port, as in "{DEFAULT_ADDRESS}"'
+    )
+    load_on_demand: bool = Field(False, description="true or false")
+    idle_seconds: Seconds = 600
+    load_seconds: Seconds = 1800
+    max_body_mib: int = Field(2048, ge=1, le=2**30, description="a number from 1")
+    instances: Json = Field({}, description="a table for each, [instances.NAME]")
+    profiles: Json = Field({}, description="a table for each, [profiles.NAME]")
+
+
+class _InstanceTable(Table):
+    gpus: Annotated[list[Annotated[int, Field(ge=0, le=1023)]], AfterValidator(_distinct)] = Field(
+        description="a list of distinct GPU numbers, as in [0] or [0, 1], or [] for the CPU"
+    )
+    port: int = Field(0, ge=1, le=65533, description="a number from 1 to 65533, with no quotes")
+
+
+class _ProfileTable(Table, extra="allow"):
+    others = 'a list of models, as in ["a"]'
+    __pydantic_extra__: dict[str, list[str]]
 
 
 @dataclass(frozen=True)
@@ -148,38 +140,12 @@ class Config:
         return f"{self.file.parent.resolve()}:{instance.name}"
 
 
-def _value(file: TomlFile, table: Table, key: Key, option: Option) -> Any:
-    """The default after a fault, so that the rest of the file is still checked."""
-    value = table.get(key[-1], option.default)
-    if value is None or not option.accepts(value):
-        file.fault(
-            key, f"it is {'missing' if value is None else shown(value)}. Use {option.allowed}."
-        )
-        return option.default
-    return value
-
-
-def _named_tables(file: TomlFile, section: str) -> Table:
-    tables = file.table((section,), file.root.get(section, {}))
-    for name in tables:
-        if not NAME.fullmatch(name):
-            file.fault((section, name), "rename it with up to 64 of A-Z a-z 0-9 _ . and -.")
-    return tables
-
-
-def _instances(file: TomlFile, listen: Endpoint) -> dict[str, Instance]:
+def _instances(file: TomlFile, tables: Json, listen: Endpoint) -> dict[str, Instance]:
     instances, owners = {}, {listen.port: "listen"}
-    for position, (name, value) in enumerate(_named_tables(file, "instances").items()):
-        key = ("instances", name)
-        table = file.table(key, value, ("gpus", "port"))
-        ports = Option(
-            FIRST_PORT + PORT_STEP * position,
-            "a number from 1 to 65533, with no quotes",
-            lambda port: _is_integer(port, 1, 2**16 - len(PROTOCOLS)),
-        )
-        gpus = _value(file, table, (*key, "gpus"), GPUS) if table is value else ()
-        port = _value(file, table, (*key, "port"), ports)
-        instances[name] = Instance(name, tuple(gpus or ()), port)
+    for position, (name, value) in enumerate(tables.items()):
+        table = file.table(key := ("instances", name), value, _InstanceTable)
+        port = table.port or FIRST_PORT + PORT_STEP * position
+        instances[name] = Instance(name, tuple(getattr(table, "gpus", ())), port)
         own = range(port, port + len(PROTOCOLS))
         if taken := next((number for number in own if number in owners), None):
             cause = f"it takes ports {port} to {own[-1]}, and {owners[taken]} has {taken}."
@@ -194,12 +160,10 @@ def _profile(
     file: TomlFile, key: Key, value: object, instances: Mapping[str, Instance]
 ) -> Placement:
     placement = {}
-    for name, models in file.table(key, value).items():
+    for name, models in file.table(key, value, _ProfileTable):
         if name not in instances:
             fix = did_you_mean(name, instances) or f" Add [instances.{name}], or use another."
             file.fault((*key, name), f"there is no such instance.{fix}")
-        elif not (isinstance(models, list) and all(isinstance(model, str) for model in models)):
-            file.fault((*key, name), f'it is {shown(models)}. Use a list of models, as in ["a"].')
         elif models:
             placement[name] = list(dict.fromkeys(models))
             for model in models:
@@ -218,18 +182,19 @@ def read_config(path: Path) -> Config:
     if not path.exists():
         raise Error(f"{path} does not exist. triton-runtime director init DIR writes one.")
     file = TomlFile(path)
-    file.table((), file.root, [*OPTIONS, "instances", "profiles"])
-    values = {name: _value(file, file.root, (name,), option) for name, option in OPTIONS.items()}
-    del values["format"]
-    values["listen"] = _address(values["listen"])
-    values["repository"] = path.parent / os.path.expanduser(values["repository"])  # noqa: PTH111
-    if not values["repository"].is_dir():
-        cause = f"{values['repository']} is not a directory."
+    root = file.table((), file.root, _Root)
+    repository = path.parent / os.path.expanduser(root.repository)  # noqa: PTH111
+    if not repository.is_dir():
+        cause = f"{repository} is not a directory."
         file.fault(("repository",), f"{cause} Create it, or correct the path.")
-    instances = _instances(file, values["listen"])
+    for section, tables in (("instances", root.instances), ("profiles", root.profiles)):
+        for name in (name for name in tables if not NAME.fullmatch(name)):
+            file.fault((section, name), "rename it with up to 64 of A-Z a-z 0-9 _ . and -.")
+    instances = _instances(file, root.instances, listen := _address(root.listen))
     profiles = {
         name: _profile(file, ("profiles", name), value, instances)
-        for name, value in _named_tables(file, "profiles").items()
+        for name, value in root.profiles.items()
     }
     file.problems.raise_any()
-    return Config(file, instances=instances, profiles=profiles, **values)
+    limits = root.model_dump(exclude={"format", "repository", "listen", "instances", "profiles"})
+    return Config(file, repository, listen, instances, profiles, **limits)

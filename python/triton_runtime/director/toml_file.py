@@ -2,17 +2,17 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import ClassVar, TypeVar
 
 import tomllib
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from triton_runtime.base.errors import Error, Problems, did_you_mean
-from triton_runtime.base.text import read_text
+from triton_runtime.base.text import Json, read_text
 
 Key = tuple[str, ...]
-Table = dict[str, Any]
 
 MAX_CHARACTERS = 2**17
 HINTS = (
@@ -25,7 +25,18 @@ HINTS = (
 )
 
 
-def _keys(table: Table, above: Key = ()) -> Iterator[Key]:
+class Table(BaseModel):
+    """A field's description says what it allows."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+    others: ClassVar[str] = ""
+    """What is allowed in a table whose keys the user chooses."""
+
+
+Schema = TypeVar("Schema", bound=Table)
+
+
+def _keys(table: Json, above: Key = ()) -> Iterator[Key]:
     for name, value in table.items():
         yield (*above, name)
         if isinstance(value, dict):
@@ -95,13 +106,22 @@ class TomlFile:
     def fault(self, key: Key, message: str) -> None:
         self.problems.add(self.line_about(key, message))
 
-    def table(self, key: Key, value: object, known: Collection[str] | None = None) -> Table:
-        """Empty if it is no table. Keys that are not `known` are faults."""
+    def table(self, key: Key, value: object, schema: type[Schema]) -> Schema:
+        """Records its faults. Those fields get their defaults, so that the rest is still checked."""
         if not isinstance(value, dict):
             self.fault(key, f"it is {shown(value)}. Write it as a table, [{'.'.join(key)}].")
-            return {}
-        for name in value:
-            if known is not None and name not in known:
+            return schema.model_construct()
+        try:
+            return schema.model_validate(value)
+        except ValidationError as error:
+            faulty = dict.fromkeys(str(fault["loc"][0]) for fault in error.errors())
+        for name in faulty:
+            if name in schema.model_fields or schema.others:
+                allowed = schema.others or schema.model_fields[name].description
+                found = shown(value[name]) if name in value else "missing"
+                self.fault((*key, name), f"it is {found}. Use {allowed}.")
+            else:
+                known = schema.model_fields
                 fix = did_you_mean(name, known) or f" Use {', '.join(known)}."
                 self.fault((*key, name), f"this key is unknown here.{fix}")
-        return value
+        return schema.model_construct(None, **{k: v for k, v in value.items() if k not in faulty})

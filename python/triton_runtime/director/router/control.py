@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
+from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
@@ -21,12 +22,17 @@ from triton_runtime.serving.live import health
 
 MAX_BODY_BYTES = 2**16
 UPLOAD = "The config and file: parameters upload code, and are refused. Use the repository."
-PARAMETERS = {"instance": str, "check_memory": bool, "unload_dependents": bool}
+
+
+class _Parameters(BaseModel, strict=True):
+    instance: str | None = None
+    check_memory: bool = True
+    unload_dependents: bool = False
 
 
 async def _fields(request: Request) -> Json:
     try:
-        text = await (await Body(request.receive, MAX_BODY_BYTES).begin(request.scope)).whole()
+        text = await Body(request.scope, request.receive, MAX_BODY_BYTES).whole()
         if isinstance(fields := json.loads(text.strip() or "{}"), dict):
             return fields
     except ApiError as error:
@@ -36,18 +42,22 @@ async def _fields(request: Request) -> Json:
     raise ApiError(400, "The body is not a JSON object.")
 
 
-async def _parameters(request: Request, *known: str) -> Json:
+async def _parameters(request: Request, *known: str) -> _Parameters:
     """None of the body ever reaches an instance."""
     given = (await _fields(request)).get("parameters", {})
     if not isinstance(given, dict):
         raise ApiError(400, "parameters is not a JSON object.")
     if any(name == "config" or name.startswith("file:") for name in given):
         raise ApiError(403, UPLOAD)
-    for name, value in given.items():
-        if name not in known or not isinstance(value, PARAMETERS[name]):
-            takes = ", ".join(f"{one} ({PARAMETERS[one].__name__})" for one in known) or "none"
-            raise ApiError(400, f"The parameter {name[:200]!r} is wrong. This takes {takes}.")
-    return given
+    try:
+        parameters = _Parameters.model_validate(given)
+    except ValidationError as error:
+        name, cause = error.errors()[0]["loc"][0], error.errors()[0]["msg"]
+        raise ApiError(400, f"The parameter {name!r} is wrong. {cause}.") from None
+    if stray := [name for name in given if name not in known]:
+        takes = ", ".join(known) or "none"
+        raise ApiError(400, f"The parameter {stray[0][:200]!r} is wrong. This takes {takes}.")
+    return parameters
 
 
 def _require_among(kind: str, name: str, known: Collection[str]) -> None:
@@ -83,7 +93,7 @@ class Control:
         return JSONResponse({"name": name, "models": self._profile(name)})
 
     async def load_profile(self, request: Request, name: str) -> Response:
-        checks = (await _parameters(request, "check_memory")).get("check_memory", True)
+        checks = (await _parameters(request, "check_memory")).check_memory
         placement, changes = self._profile(name), self.traffic.changes
         return await self._answer(request, lambda: changes.load_profile(name, placement, checks))
 
@@ -96,13 +106,13 @@ class Control:
     async def change_model(self, request: Request, name: str, action: str) -> Response:
         extra = "check_memory" if action == "load" else "unload_dependents"
         given, changes = await _parameters(request, "instance", extra), self.traffic.changes
-        if (instance := given.get("instance")) is not None:
+        if (instance := given.instance) is not None:
             _require_among("instance", instance, self.fleet.members)
         if (holder := Holder(MODEL, name)) not in self.fleet.ledger.holdings:
             self.traffic.require_known(name)
         if action == "unload":
             return await self._answer(request, lambda: changes.unload_model(name, instance))
-        checks = given.get("check_memory", True)
+        checks = given.check_memory
         return await self._answer(request, lambda: changes.load_model(holder, instance, checks))
 
     async def index(self, request: Request) -> Response:
