@@ -2,10 +2,11 @@
 
 import asyncio
 import hmac
-from collections.abc import Awaitable
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import ExitStack, suppress
 
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from triton_runtime.gateway.failures import ApiError
@@ -42,6 +43,49 @@ async def unless_left(answer: Awaitable[None], receive: Receive) -> None:
         answering.result()
 
 
+class Body:
+    """A request's. One that arrived whole is sent whole, which costs much less."""
+
+    def __init__(self, scope: Scope, receive: Receive, limit: int) -> None:
+        self.receive, self._limit = receive, limit
+        self._first, self._size = b"", 0
+        self.has_more = True
+        self.fault: Exception | None = None
+        self._require_within_limit(int(dict(scope["headers"]).get(b"content-length", 0)))
+
+    def _require_within_limit(self, size: int) -> None:
+        if size > self._limit:
+            raise ApiError(413, f"The body is over the limit of {self._limit} bytes. Send less.")
+
+    async def _next(self) -> bytes:
+        message = await self.receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        self.has_more, self._size = message["more_body"], self._size + len(message["body"])
+        self._require_within_limit(self._size)
+        return bytes(message["body"])
+
+    async def begin(self) -> "Body":
+        while self.has_more and not self._first:
+            self._first = await self._next()
+        return self
+
+    async def _pieces(self) -> AsyncIterator[bytes]:
+        yield self._first
+        try:
+            while self.has_more:
+                yield await self._next()
+        except (ApiError, ClientDisconnect) as error:
+            self.fault = error  # aiohttp reports it as a fault of the connection.
+            raise
+
+    def content(self) -> bytes | AsyncIterator[bytes]:
+        return self._pieces() if self.has_more else self._first
+
+    async def whole(self) -> bytes:
+        return b"".join([piece async for piece in self._pieces()])
+
+
 class Guard:
     def __init__(self, app: ASGIApp, settings: Gateway, key: str | None) -> None:
         self._app, self._settings, self._key = app, settings, key
@@ -53,19 +97,6 @@ class Guard:
         if scope["method"] == "POST" and self._active >= self._settings.max_requests:
             message = f"The limit of {self._settings.max_requests} requests at once is reached."
             raise ApiError(429, f"{message} Try again soon.", code="rate_limit_exceeded")
-
-    async def _body(self, scope: Scope, receive: Receive) -> bytes | None:
-        """None if the client left."""
-        limit, body = self._settings.max_body_bytes, bytearray()
-        stated = int(Headers(scope=scope).get("content-length", 0))
-        while max(stated, len(body)) <= limit:
-            message = await receive()
-            if message["type"] == "http.disconnect":
-                return None
-            body += message.get("body", b"")
-            if not message.get("more_body") and len(body) <= limit:
-                return bytes(body)
-        raise ApiError(413, f"The body is over the limit of {limit} bytes. Send less at once.")
 
     async def _run(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
         inbox: asyncio.Queue[Message] = asyncio.Queue()
@@ -82,7 +113,8 @@ class Guard:
         try:
             self._admit(scope)
             self._active += (weight := scope["method"] == "POST")
-            if (body := await self._body(scope, receive)) is not None:
+            with suppress(ClientDisconnect):
+                body = await Body(scope, receive, self._settings.max_body_bytes).whole()
                 await self._run(scope, body, receive, send)
         except ApiError as error:
             await error.response()(scope, receive, send)

@@ -1,13 +1,10 @@
 """Passing a request to a Triton and its answer back, a piece at a time."""
 
-from collections.abc import AsyncIterator
-
 import aiohttp
-from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Scope, Send
+from starlette.types import Scope, Send
 
 from triton_runtime.gateway.failures import ApiError
-from triton_runtime.gateway.guard import unless_left
+from triton_runtime.gateway.guard import Body, unless_left
 
 HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
 WITHHELD = HOP_BY_HOP | {b"admin-key", b"authorization", b"expect", b"host"}
@@ -15,49 +12,6 @@ WITHHELD = HOP_BY_HOP | {b"admin-key", b"authorization", b"expect", b"host"}
 
 class Unreachable(ApiError):
     """Triton never got the request, so another may take it."""
-
-
-class Body:
-    """A request's. One that arrived whole is sent whole, which costs much less."""
-
-    def __init__(self, receive: Receive, limit: int) -> None:
-        self.receive, self._limit = receive, limit
-        self._first, self._size = b"", 0
-        self.has_more = True
-        self.fault: Exception | None = None
-
-    def _require_within_limit(self, size: int) -> None:
-        if size > self._limit:
-            raise ApiError(413, f"The body is over the limit of {self._limit} bytes. Send less.")
-
-    async def _next(self) -> bytes:
-        message = await self.receive()
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        self.has_more, self._size = message["more_body"], self._size + len(message["body"])
-        self._require_within_limit(self._size)
-        return bytes(message["body"])
-
-    async def begin(self, scope: Scope) -> "Body":
-        self._require_within_limit(int(dict(scope["headers"]).get(b"content-length", 0)))
-        while self.has_more and not self._first:
-            self._first = await self._next()
-        return self
-
-    async def _pieces(self) -> AsyncIterator[bytes]:
-        yield self._first
-        try:
-            while self.has_more:
-                yield await self._next()
-        except (ApiError, ClientDisconnect) as error:
-            self.fault = error  # aiohttp reports it as a fault of the connection.
-            raise
-
-    def content(self) -> bytes | AsyncIterator[bytes]:
-        return self._pieces() if self.has_more else self._first
-
-    async def whole(self) -> bytes:
-        return b"".join([piece async for piece in self._pieces()])
 
 
 async def _relay(reply: aiohttp.ClientResponse, send: Send) -> None:

@@ -17,7 +17,7 @@ from triton_runtime.director.router.change import Change
 from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.traffic import Traffic
 from triton_runtime.gateway.failures import ApiError
-from triton_runtime.gateway.proxy import Body
+from triton_runtime.gateway.guard import Body
 from triton_runtime.serving.live import health
 
 MAX_BODY_BYTES = 2**16

@@ -16,8 +16,8 @@ from triton_runtime.director.router.control import Control
 from triton_runtime.director.router.member import Member, in_thread
 from triton_runtime.director.router.traffic import Traffic
 from triton_runtime.gateway.failures import ApiError
-from triton_runtime.gateway.guard import has_key, require_api_key
-from triton_runtime.gateway.proxy import Body, Unreachable, forward
+from triton_runtime.gateway.guard import Body, has_key, require_api_key
+from triton_runtime.gateway.proxy import Unreachable, forward
 from triton_runtime.host.admin_key import HEADER
 
 Handler = Callable[..., Awaitable[Response]]
@@ -111,7 +111,7 @@ class Routes:
         self._admit(scope, USERS)
         model, may_load = found["model"], found["action"] not in ("ready", "stats")
         route = f"/v2/models/{quote(model, safe='')}{found['rest']}"
-        body = await Body(receive, self._fleet.config.max_body_mib << 20).begin(scope)
+        body = await Body(scope, receive, self._fleet.config.max_body_mib << 20).begin()
         for others in reversed(range(len(self._fleet.members))):
             member = await self._traffic.choose(model, found["version"], may_load)
             try:
