@@ -107,7 +107,7 @@ class TomlFile:
         self.problems.add(self.line_about(key, message))
 
     def table(self, key: Key, value: object, schema: type[Schema]) -> Schema:
-        """Records its faults. Those fields get their defaults, so that the rest is still checked."""
+        """Records its faults. Those fields get their defaults, so the rest is still checked."""
         if not isinstance(value, dict):
             self.fault(key, f"it is {shown(value)}. Write it as a table, [{'.'.join(key)}].")
             return schema.model_construct()

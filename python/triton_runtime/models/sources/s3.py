@@ -16,7 +16,7 @@ from triton_runtime.settings import Network
 
 MD5_ETAG = re.compile(r'"?(?!0{32})([0-9a-fA-F]{32})(?:-([1-9]\d{0,4}))?"?')
 FOLDER_MARK = re.compile(r"/$|_\$folder\$$")
-WITH_CHECKSUMS = {"x-amz-checksum-mode": "ENABLED"}
+WITH_CHECKSUMS = {"ChecksumMode": "ENABLED"}
 
 Stated = tuple[str, bytes, int]
 """An algorithm, a digest, and the number of parts that it is over, or 0."""
@@ -52,24 +52,24 @@ class _Object(SourceFile):
         identity = f"s3:{bucket.name}:{etag}:{size}{place}"
         return cls(f"s3://{bucket.name}/{key}", size, identity, None, bucket, key, etag)
 
-    def _open(self, headers: Mapping[str, str], query: str = "") -> Any:
-        return self.bucket.open(self.object_key, {"If-Match": self.etag or "*", **headers}, query)
+    def _open(self, **options: object) -> Any:
+        return self.bucket.open(self.object_key, IfMatch=self.etag or "*", **options)
 
     def read(self, start: int, end: int) -> Iterator[bytes]:
         wanted = self.range_header(start, end)
-        with self._open({"Range": wanted} if wanted else WITH_CHECKSUMS) as reply:
-            self.require_range(start, end, reply.headers.get("Content-Range"))
+        with self._open(**{"Range": wanted} if wanted else WITH_CHECKSUMS) as (headers, stream):
+            self.require_range(start, end, headers.get("content-range"))
             if not wanted:
-                self._stated = list(_stated_checksums(reply.headers, self.etag))
+                self._stated = list(_stated_checksums(headers, self.etag))
             # `read` would wait for a whole block, so a trickle could outlast any time limit.
-            while block := reply.read1(BLOCK_BYTES):
+            while block := stream.read1(BLOCK_BYTES):
                 yield block
 
     def _part_size(self, number: int) -> int:
         """0 if the server won't say. SeaweedFS answers a HEAD with the whole, so this is a GET."""
         try:
-            with self._open({}, f"?partNumber={number}") as reply:
-                return int(reply.headers.get("Content-Length", 0))
+            with self._open(PartNumber=number) as (headers, _):
+                return int(headers.get("content-length", 0))
         except Transient:
             raise
         except Error:
@@ -85,8 +85,8 @@ class _Object(SourceFile):
 
     def checksum(self) -> Checksum | None:
         if self._stated is None:
-            with self._open(WITH_CHECKSUMS) as reply:
-                self._stated = list(_stated_checksums(reply.headers, self.etag))
+            with self._open(**WITH_CHECKSUMS) as (headers, _):
+                self._stated = list(_stated_checksums(headers, self.etag))
         for algorithm, expected, count in self._stated:
             parts = self._parts(count) if count else []
             if not parts or sum(parts) == self.size:
