@@ -19,7 +19,7 @@ from support.llms import VLLM_CONFIG, LlmHost
 from support.nix import build, last_path
 from triton_dev.cpu_vllm import VARIABLES
 from triton_runtime.base.errors import Error
-from triton_runtime.client import Client
+from triton_runtime.client.http import Client
 
 PYTHON = os.environ["CPU_VLLM_PYTHON"]
 CAP = 200

@@ -9,7 +9,7 @@ from support import CHECKOUT, run, wait_for, write_tree
 from support.hosts import alive
 from support.llms import LlmHost, llm
 from triton_runtime.base.errors import Error
-from triton_runtime.client import Client, model_route
+from triton_runtime.client.http import Client, model_route
 
 EVERYTHING = (
     "finish_reason",

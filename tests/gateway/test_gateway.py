@@ -13,7 +13,7 @@ from support import run, wait_for, write_tree
 from support.hosts import alive
 from support.llms import LlmHost, llm
 from triton_runtime.base.errors import Error
-from triton_runtime.client import Client
+from triton_runtime.client.http import Client
 
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
 CALL = '{"name": "weather", "arguments": {"city": "Oslo"}}'

@@ -9,7 +9,7 @@ import pytest
 from support import echo, host_environment, run, serving, wait_for, write_tree
 from support.commands import contents
 from support.samples import ensemble, model, onnx_files, under
-from triton_runtime.client import model_route
+from triton_runtime.client.http import model_route
 
 MINILM = "hf://Xenova/all-MiniLM-L6-v2"
 

@@ -9,8 +9,8 @@ import pytest
 
 from support import python_model, run, write_tree
 from support.hosts import ISOLATED
-from triton_runtime.client import Restricted
 from triton_runtime.client.grpc import GrpcClient
+from triton_runtime.client.http import Restricted
 
 CLOSED = "shared-memory,model-repository,logging,trace:admin-key=***"
 

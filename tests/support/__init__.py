@@ -8,7 +8,7 @@ from pathlib import Path
 
 from triton_runtime import settings
 from triton_runtime.base.process import Command
-from triton_runtime.client import Client
+from triton_runtime.client.http import Client
 from triton_runtime.host.installation import Installation
 from triton_runtime.host.ports import free_ports
 

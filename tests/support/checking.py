@@ -13,7 +13,7 @@ from tritonclient.utils import InferenceServerException, triton_to_np_dtype
 
 from support import user_environment, wait_for
 from triton_runtime.base.process import Command
-from triton_runtime.client import Client
+from triton_runtime.client.http import Client
 from triton_runtime.host.ports import free_ports
 from triton_runtime.repository.check import report
 from triton_runtime.repository.target import Target

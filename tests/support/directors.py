@@ -11,7 +11,7 @@ import psutil
 from support import wait_for, write_tree
 from support.hosts import alive
 from support.llms import LlmHost
-from triton_runtime.client import Client
+from triton_runtime.client.http import Client
 from triton_runtime.host import processes
 from triton_runtime.host.ports import Endpoint
 

@@ -9,7 +9,7 @@ import psutil
 
 from support import echo, run, user_environment, wait_for, write_tree
 from triton_runtime.base.errors import Error
-from triton_runtime.client import Client
+from triton_runtime.client.http import Client
 from triton_runtime.host import processes
 from triton_runtime.host.ports import free_ports
 

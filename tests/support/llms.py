@@ -7,7 +7,7 @@ import openai
 
 from support import CHECKOUT, write_tree
 from support.hosts import Host
-from triton_runtime.client import model_route
+from triton_runtime.client.http import model_route
 from triton_runtime.host.ports import free_ports
 
 VLLM_CONFIG = 'backend: "vllm" instance_group { kind: KIND_MODEL count: 1 }\n'

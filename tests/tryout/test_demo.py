@@ -14,7 +14,7 @@ from support import (
     wait_for,
     write_tree,
 )
-from triton_runtime.client import Client
+from triton_runtime.client.http import Client
 
 
 def demo_once(triton_env, root, models, status):

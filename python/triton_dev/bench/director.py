@@ -12,7 +12,7 @@ from triton_dev.bench.measure import MIB, Result, children_of, peak_mib
 from triton_dev.bench.traffic import Post, requests_a_second, wait_for
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command
-from triton_runtime.client import Client
+from triton_runtime.client.http import Client
 
 ROUNDS, SECONDS, CONCURRENCY = 31, 1, 8
 ROUTER_PORT, INSTANCE_PORT = 27990, 28000

@@ -20,7 +20,7 @@ from triton_dev.nix import Store
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command
 from triton_runtime.base.text import Json
-from triton_runtime.client import Client, answers
+from triton_runtime.client.http import Client, answers
 from triton_runtime.host.ports import free_ports
 
 MODEL, ROUTE = "smollm2", "/v1/chat/completions"

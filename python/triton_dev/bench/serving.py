@@ -17,7 +17,7 @@ from triton_dev import environments, pins
 from triton_dev.bench.measure import ROUNDS, Result, children_of, resident_mib
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Child, Command
-from triton_runtime.client import Client
+from triton_runtime.client.http import Client
 from triton_runtime.host.ports import free_ports
 
 HERE = Path(__file__).parent

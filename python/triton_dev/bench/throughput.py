@@ -16,7 +16,7 @@ from triton_dev.bench.serving import HERE, Servers
 from triton_dev.bench.traffic import Post, requests_a_second, wait_for
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Child, Command
-from triton_runtime.client import Client
+from triton_runtime.client.http import Client
 from triton_runtime.host.ports import free_ports
 
 OURS, DIRECT, MLSERVER = "triton-runtime", "onnxruntime", "MLServer"

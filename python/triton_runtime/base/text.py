@@ -1,8 +1,9 @@
-"""Reading what people save."""
+"""Reading what people save, and laying out what they read."""
 
 import codecs
 import json
 import stat
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -59,3 +60,8 @@ def read_object(path: Path) -> Json:
     if not isinstance(found, dict):
         raise BadFile(path, "it is not a JSON object.", 'Write it as {"name": value}.')
     return found
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

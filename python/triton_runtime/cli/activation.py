@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from triton_runtime import settings
-from triton_runtime.cli.edge import find_installation, log, running, warn_of_misspellings
+from triton_runtime.cli.edge import find_installation, load, log, running, warn_of_misspellings
 
 
 def backends() -> Path:
@@ -21,11 +21,11 @@ def backends() -> Path:
     return directory
 
 
-def models(chosen: str | None = None) -> Path:
+def models() -> Path:
     from triton_runtime.models.assemble.models import assemble_models
 
-    chosen = chosen or settings.load(settings.ModelChoice, os.environ).model
-    return assemble_models(find_installation(), settings.load(settings.Engine, os.environ), chosen)
+    chosen = load(settings.ModelChoice).model
+    return assemble_models(find_installation(), load(settings.Engine), chosen)
 
 
 def _run(assemble: Callable[[], Path], command: str) -> None:

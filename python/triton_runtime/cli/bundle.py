@@ -3,8 +3,7 @@
 import json
 import os
 import re
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,16 +12,16 @@ import click
 
 from triton_runtime.base.files import require_plain_name
 from triton_runtime.base.process import on_stop
-from triton_runtime.cli.context import HELP_FLAGS, Command, environment_for, json_flag
-from triton_runtime.cli.edge import find_installation, log
+from triton_runtime.cli.context import PATH, CommandGroup, environment_for, json_flag, say
+from triton_runtime.cli.edge import find_installation
 from triton_runtime.cli.resolve import prepare_search
 
 if TYPE_CHECKING:
+    from triton_runtime.models.store.manifest import Manifest
+    from triton_runtime.models.store.provenance import Provenance
     from triton_runtime.shipping.bundle.nix import Nix
-    from triton_runtime.shipping.bundle.release import Model
-    from triton_runtime.shipping.bundle.seal import Manifest
+    from triton_runtime.shipping.bundle.seal import Seal
 
-PATH = click.Path(path_type=Path)
 MIN_PART_BYTES = 2**16
 trust_option = click.option(
     "--trust", type=PATH, metavar="PUBLIC", required=True, help="The one key to accept."
@@ -55,33 +54,24 @@ def _nix() -> Iterator["Nix"]:
         yield nix
 
 
-def _resolved(names: Sequence[str]) -> list["Model"]:
-    """Each as `triton-resolve-model` finds it, with its steps."""
-    from triton_runtime.shipping.bundle.release import Model
+def _resolved(name: str) -> "tuple[dict[str, Manifest], Provenance]":
+    from triton_runtime.models.resolve import find_model  # It is slow to import.
 
-    models: dict[str, Model] = {}
-    for name in names:
-        from triton_runtime.models.resolve import find_model  # It is slow to import.
-
-        require_plain_name(name, f"the model {name!r}")
-        accepted, origin = find_model(prepare_search(environment_for(name)), name)
-        for part, manifest in accepted.manifests.items():
-            if part == name or part not in models:
-                models[part] = Model(part, manifest, origin, is_step=part != name)
-    return list(models.values())
+    require_plain_name(name, f"the model {name!r}")
+    return find_model(prepare_search(environment_for(name)), name)
 
 
-def _report(manifest: "Manifest", as_json: bool, line: str | Path, **more: str) -> None:
+def _report(manifest: "Seal", as_json: bool, line: str | Path, **more: str) -> None:
     fields = {name: getattr(manifest, name) for name in ("release", "roots", "models", "base")}
-    click.echo(json.dumps(fields | more, indent=2) if as_json else os.fsencode(line))
+    say(json.dumps(fields | more, indent=2) if as_json else line)
 
 
-@click.group(context_settings=HELP_FLAGS)
+@click.group(cls=CommandGroup)
 def bundle() -> None:
     """Carry packages and models across an air gap."""
 
 
-@bundle.command(cls=Command)
+@bundle.command()
 @click.argument("file", type=PATH)
 @click.argument("paths", type=PATH, nargs=-1, required=True, metavar="PATH...")
 @click.option("--key", type=PATH, metavar="SECRET", required=True, help="From `nix key`.")
@@ -97,17 +87,18 @@ def create(
     split: int | None,
 ) -> None:
     """Sign and pack store paths with all that they need, and print the files written."""
-    from triton_runtime.shipping.bundle import create, keys, parts
+    from triton_runtime.shipping.bundle import create, keys, parts, release
     from triton_runtime.shipping.bundle.nix import store_path
 
     secret, roots = keys.read_secret(key), list(dict.fromkeys(map(store_path, paths)))
     parts.require_unused(file)
     with _nix() as nix:
-        for part in create.create(nix, file, roots, _resolved(names), secret, since, split):
-            click.echo(os.fsencode(part))
+        models = release.models_of(map(_resolved, names))
+        for part in create.create(nix, file, roots, models, secret, since, split):
+            say(part)
 
 
-@bundle.command(cls=Command)
+@bundle.command()
 @click.argument("file", type=PATH)
 @trust_option
 @json_flag
@@ -122,7 +113,7 @@ def verify(file: Path, trust: Path, as_json: bool) -> None:
     _report(manifest, as_json, f"{file} is whole, and signed by {key.name}.{update}")
 
 
-@bundle.command(cls=Command)
+@bundle.command()
 @click.argument("file", type=PATH)
 @trust_option
 @click.option("--store", type=PATH, metavar="DIR", help="Use a Nix store under DIR.")
@@ -138,18 +129,12 @@ def install(
     if "?" in str(root):
         raise click.BadParameter("Nix cannot use a path with a ? in it.", param_hint="--store")
     profile = (profile or (root or Path("/")) / install.PROFILE).absolute()
-    is_upgrade = profile.is_symlink()
     with _nix() as nix:
         manifest = install.install(install.Host(nix, root, profile), file, key)
-    if is_upgrade:
-        where = ["--store", str(root)] * bool(root) + ["--profile", str(profile)]
-        log.info(
-            "Restart the server to use it. To go back: nix-env %s --rollback", shlex.join(where)
-        )
     _report(manifest, as_json, profile, profile=str(profile))
 
 
-@bundle.command(cls=Command)
+@bundle.command()
 @click.argument("path", type=PATH)
 @click.argument("file", type=PATH)
 @click.option("--tag", default="latest", show_default=True, callback=_tag, help="Its tag.")

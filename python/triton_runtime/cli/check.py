@@ -1,13 +1,12 @@
 """`triton-runtime check`."""
 
-import json
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from triton_runtime.cli.context import Command
+from triton_runtime.cli.context import Command, show
 from triton_runtime.cli.edge import find_installation
 from triton_runtime.repository.target import OLDEST, Version, parse_version
 
@@ -70,10 +69,7 @@ def check(
     repository = report.check(repo, target, model)
     if fix and repair(repository, installation.data / "originals"):
         repository = report.check(repo, target, model)
-    if as_json:
-        click.echo(json.dumps(report.as_json(repository, target), indent=2))
-    else:
-        click.echo("\n".join(report.as_text(repository)).encode(errors="backslashreplace"))
+    show(as_json, report.as_json(repository, target), "\n".join(report.as_text(repository)))
     if graph:
         draw(repository, graph, dot)
     raise SystemExit(0 if report.passes(repository) else 1)

@@ -1,22 +1,24 @@
 """The class of our click commands, and what several of them look up."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from triton_runtime import settings
 from triton_runtime.cli import edge
-from triton_runtime.cli.edge import find_installation
-from triton_runtime.settings.director import DEFAULT_ADDRESS
+from triton_runtime.cli.edge import find_installation, load
 
 if TYPE_CHECKING:
-    from triton_runtime.client import Client
+    from triton_runtime.client.http import Client
     from triton_runtime.models.add.accept import Judge
     from triton_runtime.models.store.models import ModelStore
 
 HELP_FLAGS = {"help_option_names": ["-h", "--help"]}
+PATH = click.Path(path_type=Path)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
@@ -49,40 +51,49 @@ class StartingCommand(Command):
             raise refusal from None
 
 
+class CommandGroup(click.Group):
+    command_class = Command
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, context_settings=HELP_FLAGS, **options)
+
+
+def say(text: object, err: bool = False) -> None:
+    """A path comes out as it is on disk."""
+    click.echo(os.fsencode(str(text)), err=err)
+
+
+def show(as_json: bool, fields: object, text: str) -> None:
+    shown = json.dumps(fields, indent=2, default=str) if as_json else text
+    click.echo(shown.encode(errors="backslashreplace"))
+
+
 def find_store(environment: Mapping[str, str] = os.environ) -> "ModelStore":
     from triton_runtime.models.store.selection import open_store
 
-    choice = settings.load(settings.ModelChoice, environment)
-    publishing = settings.load(settings.Publishing, environment)
+    choice = load(settings.ModelChoice, environment)
+    publishing = load(settings.Publishing, environment)
     return open_store(choice, find_installation(environment), publishing)
 
 
 def environment_for(model: str) -> dict[str, str]:
     """With `model` chosen, and without the settings that describe another TRITON_MODEL."""
-    chosen = settings.load(settings.ModelChoice, os.environ).model
+    chosen = load(settings.ModelChoice).model
     dropped = () if chosen in (None, model) else ("ID", "REVISION", "BACKEND", "SHA256")
     blank = {f"TRITON_MODEL_{name}": "" for name in dropped}
     return {**os.environ, **blank, "TRITON_MODEL": model}
 
 
 def director_client(seconds: float = 60) -> "Client":
-    """With the keys that the settings give."""
-    from triton_runtime.client import Client
-    from triton_runtime.host import admin_key
+    from triton_runtime.client import to_director
 
-    access = settings.load(settings.Access, os.environ)
-    keys = {"Content-Type": "application/json"}
-    if key := access.key or (access.key_file and admin_key.read(access.key_file)):
-        keys[admin_key.HEADER] = key
-    if key := settings.load(settings.Listening, os.environ).openai_key:
-        keys["Authorization"] = f"Bearer {key}"
-    url = settings.load(settings.Director, os.environ).url
-    return Client.at(url or f"http://{DEFAULT_ADDRESS}", seconds, keys)
+    url = load(settings.Director).url
+    return to_director(url, load(settings.Listening), load(settings.Access), seconds)
 
 
 def find_judge(environment: Mapping[str, str] = os.environ) -> "Judge":
     from triton_runtime.host.target import remembering
     from triton_runtime.models.add.accept import Judge
 
-    validation = settings.load(settings.Validation, environment)
+    validation = load(settings.Validation, environment)
     return Judge(validation, remembering(find_installation()), environment)

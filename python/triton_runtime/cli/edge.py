@@ -14,6 +14,7 @@ from typing import Any
 from triton_runtime import settings
 from triton_runtime.base.errors import Error, describe
 from triton_runtime.host.installation import Installation
+from triton_runtime.settings.declare import Group
 from triton_runtime.settings.spelling import misspellings
 
 log = logging.getLogger("triton_runtime")
@@ -57,6 +58,10 @@ def running(
         exit_code = error.exit_code if isinstance(error, Error) else 1
         report(describe(error) if isinstance(error, Error | OSError) else unexpected, exit_code)
         sys.exit(exit_code)
+
+
+def load(group: type[Group], environment: Mapping[str, str] = os.environ) -> Group:
+    return settings.load(group, environment)
 
 
 def warn_of_misspellings(environment: Mapping[str, str]) -> None:

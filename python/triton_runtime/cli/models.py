@@ -1,48 +1,38 @@
 """`triton-runtime models`."""
 
-import json
-import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from triton_runtime import settings
 from triton_runtime.base.files import size_text
 from triton_runtime.cli.context import (
-    HELP_FLAGS,
-    Command,
+    CommandGroup,
     environment_for,
     find_judge,
     find_store,
     json_flag,
+    show,
 )
-from triton_runtime.cli.edge import log
+from triton_runtime.cli.edge import load, log
 
 if TYPE_CHECKING:
     from triton_runtime.models.store.models import ModelStore
-
-
-def _echo(text: str) -> None:
-    click.echo(text.encode(errors="backslashreplace"))
-
-
-def _echo_json(value: Any) -> None:
-    click.echo(json.dumps(value, indent=2, default=str))
 
 
 def _echo_model(store: "ModelStore", name: str, as_json: bool) -> None:
     from triton_runtime.models.store.report import summary
 
     found = summary(store, name, store.records()[name])
-    _echo_json(found) if as_json else click.echo(found["sha256"])
+    show(as_json, found, found["sha256"])
 
 
-@click.group(context_settings=HELP_FLAGS)
+@click.group(cls=CommandGroup)
 def models() -> None:
     """Fetch, verify and roll back the models in TRITON_MODEL_REPOSITORY."""
 
 
-@models.command(cls=Command)
+@models.command()
 @click.argument("name")
 @click.argument("source")
 @json_flag
@@ -57,34 +47,27 @@ def add(name: str, source: str, as_json: bool) -> None:
 
     store, judge = find_store(), find_judge(environment_for(name))
     request = Request(name, Origin.parse(source), is_add=True)
-    network = settings.load(settings.Network, os.environ)
+    network = load(settings.Network)
     with store.working_on(name) as scratch:
         Installer(request, store, scratch, network).install(judge)
         _echo_model(store, name, as_json)
 
 
-@models.command("list", cls=Command)
+@models.command("list")
 @json_flag
 def list_models(as_json: bool) -> None:
     """Show the models that the store has published."""
-    from triton_runtime.models.store.report import summary
+    from triton_runtime.models.store.report import as_table, summary
 
     store = find_store()
     found = [summary(store, name, record) for name, record in sorted(store.records().items())]
-    if as_json:
-        _echo_json({"repository": store.repository, "models": found})
-    elif not found:
-        log.info("the model store has published nothing in %s.", store.repository)
+    if found or as_json:
+        show(as_json, {"repository": store.repository, "models": found}, as_table(found))
     else:
-        rows = [("NAME", "STATE", "HASH", "SIZE", "SOURCE")]
-        rows += [
-            (m["name"], m["state"], m["sha256"][:12], size_text(m["size"]), m["url"]) for m in found
-        ]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        _echo("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+        log.info("the model store has published nothing in %s.", store.repository)
 
 
-@models.command(cls=Command)
+@models.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 @json_flag
 def verify(names: tuple[str, ...], as_json: bool) -> None:
@@ -92,22 +75,12 @@ def verify(names: tuple[str, ...], as_json: bool) -> None:
     from triton_runtime.models.store import report
 
     checked, damage = report.verify(find_store(), names)
-    if as_json:
-        _echo_json({"ok": not damage, "models": checked, "damage": list(map(vars, damage))})
-    else:
-        lines = [f"{found.path}: {found.problem}" for found in damage]
-        verdict = (
-            f"{len(damage)} damaged. Resolve or add again to repair" if damage else "no damage"
-        )
-        _echo(
-            "\n".join(
-                [*lines, f"Verified {len(checked)} model{'s' * (len(checked) != 1)}: {verdict}."]
-            )
-        )
+    fields = {"ok": not damage, "models": checked, "damage": list(map(vars, damage))}
+    show(as_json, fields, report.verdict(checked, damage))
     raise SystemExit(bool(damage))
 
 
-@models.command(cls=Command)
+@models.command()
 @click.argument("name")
 @json_flag
 def rollback(name: str, as_json: bool) -> None:
@@ -118,7 +91,7 @@ def rollback(name: str, as_json: bool) -> None:
     _echo_model(store, name, as_json)
 
 
-@models.command(cls=Command)
+@models.command()
 @click.argument("name")
 def release(name: str) -> None:
     """End a rollback's hold, so that the next resolve updates the model."""
@@ -127,7 +100,7 @@ def release(name: str) -> None:
     history.release(find_store(), name)
 
 
-@models.command(cls=Command)
+@models.command()
 @click.argument("name")
 def remove(name: str) -> None:
     """Take a model out of the repository, and forget its history."""
@@ -136,7 +109,7 @@ def remove(name: str) -> None:
     history.remove(find_store(), name)
 
 
-@models.command(cls=Command)
+@models.command()
 @click.option(
     "--keep",
     type=click.IntRange(0),
@@ -152,7 +125,5 @@ def gc(keep: int, dry_run: bool, as_json: bool) -> None:
     from triton_runtime.models.store.collect import collect
 
     size = collect(find_store(), keep, dry_run)
-    if as_json:
-        _echo_json({"freed_bytes": size, "dry_run": dry_run})
-    else:
-        click.echo(f"{'Would free' if dry_run else 'Freed'} {size_text(size)}.")
+    text = f"{'Would free' if dry_run else 'Freed'} {size_text(size)}."
+    show(as_json, {"freed_bytes": size, "dry_run": dry_run}, text)

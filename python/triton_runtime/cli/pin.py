@@ -8,28 +8,28 @@ import click
 
 from triton_runtime import settings
 from triton_runtime.base.process import on_stop
-from triton_runtime.cli.context import HELP_FLAGS, Command
-from triton_runtime.cli.edge import find_installation, log
+from triton_runtime.cli.context import PATH, CommandGroup, say
+from triton_runtime.cli.edge import find_installation, load, log
 
 
 def _report(written: list[Path], package: str) -> None:
-    click.echo(os.fsencode(written[0]))
+    say(written[0])
     paths = shlex.join(map(str, written))
     log.info("Flakes and Flox ignore untracked files, so run: git add %s", paths)
     log.info("Then build it: scripts/build %s", package)
 
 
-@click.group(context_settings=HELP_FLAGS)
+@click.group(cls=CommandGroup)
 def pin() -> None:
     """Write hash pins for Nix."""
 
 
-@pin.command(cls=Command)
+@pin.command()
 @click.argument("name")
 @click.argument("source")
 @click.option(
     "--directory",
-    type=click.Path(path_type=Path),
+    type=PATH,
     default="pkgs",
     show_default=True,
     help="Where the packages are.",
@@ -42,18 +42,16 @@ def model(name: str, source: str, directory: Path) -> None:
     from triton_runtime.models.store.origin import Origin
     from triton_runtime.shipping.pin.model import pin_model
 
-    network = settings.load(settings.Network, os.environ)
+    network = load(settings.Network)
     written = pin_model(name, Origin.parse(source), directory, network)
     _report(written, written[0].name)
 
 
-@pin.command(cls=Command)
+@pin.command()
 @click.argument("source", required=False)
 @click.option("--default", "is_default", is_flag=True, help="Go back to the server in the wheel.")
 @click.option("--skip", multiple=True, metavar="BACKEND", help="Leave out a backend.")
-@click.option(
-    "--checkout", type=click.Path(path_type=Path), default=".", help="If it is not this directory."
-)
+@click.option("--checkout", type=PATH, default=".", help="If it is not this directory.")
 def server(source: str | None, is_default: bool, skip: tuple[str, ...], checkout: Path) -> None:
     """Take the server and its compiled backends from one of NVIDIA's images.
 
@@ -68,7 +66,7 @@ def server(source: str | None, is_default: bool, skip: tuple[str, ...], checkout
         unpin_server(checkout)
         log.info("The server is the default one again. Build it: scripts/build triton-env")
         return
-    settings.load(settings.Images, os.environ)
+    load(settings.Images)
     on_stop()
     cache = file_cache(find_installation().user_cache)
     _report(pin_server(Source.parse(source), checkout, cache, skip, os.environ), "triton-env")

@@ -4,19 +4,16 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 import click
 
 from triton_runtime import settings
 from triton_runtime.base import process
 from triton_runtime.base.errors import Error
-from triton_runtime.cli.context import StartingCommand
-from triton_runtime.cli.edge import find_installation
-from triton_runtime.host.installation import Installation
+from triton_runtime.cli.context import StartingCommand, say
+from triton_runtime.cli.edge import find_installation, load
 
 GROUPS = (settings.Listening, settings.Preflight, settings.Gpus)
-JSON_AND_COMMAND = "TRITON_PREFLIGHT_JSON keeps stdout for itself. Unset it to run a command."
 
 
 def _print_json(report: Mapping[str, object]) -> None:
@@ -31,15 +28,6 @@ class _PreflightCommand(StartingCommand):
         with suppress(KeyError):
             if declared.kind.parse(declared.text_in(os.environ) or ""):
                 _print_json({"status": "error", "exit_code": exit_code, "error": "\n".join(lines)})
-
-
-def _backends(installation: Installation) -> Path:
-    """Only a pip install has no Python backend until it is assembled."""
-    from triton_runtime.models.assemble.backends import backends_to_serve
-
-    if installation.wheel or installation.settings.backend_directory:
-        return backends_to_serve(installation) or installation.packages / "backends"
-    return installation.packages / "backends"
 
 
 @click.command(
@@ -62,31 +50,23 @@ def preflight(command: tuple[str, ...]) -> None:
       5  A port is still taken after stopping Triton
       6  Triton has some ports, and something else has others
     """
-    from triton_runtime.host import driver
-    from triton_runtime.host.ports import endpoints_of
-    from triton_runtime.host.target import find_target
-    from triton_runtime.serving.preflight import Checks, stub
+    from triton_runtime.serving.preflight import JSON_AND_COMMAND, Checks
 
     settings.check_all(GROUPS, os.environ)
-    options = settings.load(settings.Preflight, os.environ)
-    gpus, installation = settings.load(settings.Gpus, os.environ), find_installation()
+    options, gpus = load(settings.Preflight), load(settings.Gpus)
     if command and options.as_json:
         raise Error(JSON_AND_COMMAND)
     # Found now, so that a typo stops no server.
     program = command and process.find_program(command[0], os.environ, "the command")
 
-    endpoints = endpoints_of(settings.load(settings.Listening, os.environ))
-    backends = _backends(installation)
-    trial = stub.begin_trial(backends, find_target(installation).version, options, os.environ)
-    needs = stub.StubNeeds(trial) if stub.is_installed(backends) else None
-    libraries = driver.find_libraries(gpus.library_path)
-    checks = Checks(options, gpus, endpoints, libraries, needs, os.environ)
+    listening = load(settings.Listening)
+    checks = Checks.of_host(options, gpus, listening, find_installation(), os.environ)
     report = checks.run()
     if options.as_json:
         _print_json(report)
     if program:
         downstream = process.Command([program, *command[1:]])
         if options.print_command:
-            click.echo(os.fsencode(str(downstream)), err=True)
+            say(downstream, err=True)
         if checks.lets_command_run(report):
             downstream.replace_this_process()

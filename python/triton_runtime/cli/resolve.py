@@ -8,8 +8,13 @@ import click
 
 from triton_runtime import settings
 from triton_runtime.cli import activation
-from triton_runtime.cli.context import Command, find_judge, find_store
-from triton_runtime.cli.edge import find_installation
+from triton_runtime.cli.context import (
+    Command,
+    find_judge,
+    find_store,
+    say,
+)
+from triton_runtime.cli.edge import find_installation, load
 
 if TYPE_CHECKING:
     from triton_runtime.models.resolve.search import Search
@@ -26,7 +31,7 @@ RESOLVING = (
 @click.command("setup-backends", cls=Command)
 def setup_backends() -> None:
     """Assemble the backend directory and print its path."""
-    click.echo(os.fsencode(activation.backends()))
+    say(activation.backends())
 
 
 def prepare_search(environment: Mapping[str, str]) -> "Search":
@@ -34,20 +39,19 @@ def prepare_search(environment: Mapping[str, str]) -> "Search":
     from triton_runtime.models.resolve.updater import Updater
 
     settings.check_all(RESOLVING, environment)
-    choice, installation = settings.load(settings.ModelChoice, environment), find_installation()
-    network, store = settings.load(settings.Network, environment), find_store()
-    uses_assembly = choice.repository is None or "flox" in choice.sources
-    if uses_assembly and installation.settings.flox_cache is None:
-        activation.models(choice.model)  # Outside Flox no hook has done it.
+    choice, installation = load(settings.ModelChoice, environment), find_installation()
+    network, store = load(settings.Network, environment), find_store()
     judge = find_judge(environment)
     updater = Updater(store, judge, network, choice.sources)
-    return Search(choice, installation, store, judge, updater)
+    search = Search(choice, installation, store, judge, updater)
+    search.assemble(load(settings.Engine))
+    return search
 
 
 @click.command("setup-models", cls=Command)
 def setup_models() -> None:
     """Assemble the model repository and print its path."""
-    click.echo(os.fsencode(activation.models()))
+    say(activation.models())
 
 
 @click.command("resolve-model", cls=Command, reads=RESOLVING)
@@ -55,4 +59,4 @@ def resolve_model() -> None:
     """Find TRITON_MODEL and print the path of its env file."""
     from triton_runtime.models.resolve import resolve
 
-    click.echo(os.fsencode(resolve(prepare_search(os.environ))))
+    say(resolve(prepare_search(os.environ)))

@@ -10,10 +10,15 @@ from typing import TYPE_CHECKING
 import click
 
 from triton_runtime import settings
-from triton_runtime.base.errors import Error, Problems
-from triton_runtime.cli.context import Command, StartingCommand, find_store
-from triton_runtime.cli.edge import find_installation, warn_of_misspellings
-from triton_runtime.cli.preflight import JSON_AND_COMMAND
+from triton_runtime.base.errors import Problems
+from triton_runtime.cli.context import (
+    Command,
+    StartingCommand,
+    find_store,
+    say,
+)
+from triton_runtime.cli.edge import find_installation, load, warn_of_misspellings
+from triton_runtime.host.installation import own_command
 
 if TYPE_CHECKING:
     from triton_runtime.serving.start.plan import Request
@@ -30,8 +35,8 @@ def resolved_environment() -> Mapping[str, str]:
     from triton_runtime.models.store.selection import select
     from triton_runtime.serving.start.resolution import read_resolution
 
-    selection = select(settings.load(settings.ModelChoice, os.environ), find_installation())
-    is_trusted = settings.load(settings.Starting, os.environ).trusts_env_file
+    selection = select(load(settings.ModelChoice), find_installation())
+    is_trusted = load(settings.Starting).trusts_env_file
     environment = read_resolution(selection, os.environ, is_trusted)
     warn_of_misspellings({k: v for k, v in environment.items() if k not in os.environ})
     return environment
@@ -41,19 +46,10 @@ def resolved_environment() -> Mapping[str, str]:
 @click.argument("command", nargs=-1, required=True)
 def with_driver(command: tuple[str, ...]) -> None:
     """Run a packaged program, such as trtexec, where it can see the host's NVIDIA driver."""
-    from triton_runtime.base import process
-    from triton_runtime.host import driver
-    from triton_runtime.serving.start.command import server_environment
+    from triton_runtime.serving.start.command import with_driver
 
-    installation = find_installation()
-    libraries = driver.find_libraries(settings.load(settings.Gpus, os.environ).library_path)
-    if not libraries:
-        raise Error("this host has no NVIDIA driver. Run this on the one that will serve.")
-    search = {"PATH": f"{installation.packages}/bin:{os.environ.get('PATH', os.defpath)}"}
-    program = process.find_program(command[0], search, "the program")
-    exposed = driver.expose(libraries, installation.cache())
-    environment = server_environment(os.environ, None, exposed)
-    process.Command([program, *command[1:]], environment).replace_this_process()
+    prepared = with_driver(command, find_installation(), load(settings.Gpus), os.environ)
+    prepared.replace_this_process()
 
 
 def serving_request(
@@ -65,15 +61,15 @@ def serving_request(
 
     installation = find_installation(environment)
     return Request(
-        listening=settings.load(settings.Listening, environment),
-        access=settings.load(settings.Access, environment),
-        server=settings.load(settings.Server, environment),
-        starting=settings.load(settings.Starting, environment),
-        preflight=settings.load(settings.Preflight, environment),
-        gpus=settings.load(settings.Gpus, environment),
-        gateway=settings.load(settings.Gateway, environment),
+        listening=load(settings.Listening, environment),
+        access=load(settings.Access, environment),
+        server=load(settings.Server, environment),
+        starting=load(settings.Starting, environment),
+        preflight=load(settings.Preflight, environment),
+        gpus=load(settings.Gpus, environment),
+        gateway=load(settings.Gateway, environment),
         installation=installation,
-        selection=select(settings.load(settings.ModelChoice, environment), installation),
+        selection=select(load(settings.ModelChoice, environment), installation),
         backends=backends_to_serve(installation),
         store=find_store(environment).root,
         environment=environment,
@@ -83,8 +79,7 @@ def serving_request(
 
 
 def _ourselves() -> list[str]:
-    launcher = Path(sys.argv[0]).resolve().with_name("triton-runtime")
-    return [str(launcher)] if launcher.is_file() else [sys.executable, "-m", "triton_runtime"]
+    return own_command(Path(sys.argv[0]).resolve())
 
 
 @click.command("serve", cls=StartingCommand, reads=GROUPS)
@@ -105,16 +100,12 @@ def serve(dry_run: bool, print_cmd: bool, extra: tuple[str, ...]) -> None:
         settings.check_all(GROUPS, environment)
     problems.raise_any()
 
-    starting = settings.load(settings.Starting, environment)
-    preflight = settings.load(settings.Preflight, environment)
-    if starting.preflight and preflight.as_json and not dry_run:
-        raise Error(JSON_AND_COMMAND)
     request = serving_request(environment, extra, dry_run)
-    plan = make_plan(request)
+    plan, starting = make_plan(request), request.starting
     if starting.log_config:
         log_summary(request, plan)
-    if dry_run or print_cmd or (preflight.print_command and not starting.preflight_program):
-        click.echo(os.fsencode(str(plan.command)), err=not dry_run)
+    if dry_run or print_cmd or (request.preflight.print_command and not starting.preflight_program):
+        say(plan.command, err=not dry_run)
     if not dry_run:
         start(request, plan, find_store(environment), _ourselves())
 
@@ -126,10 +117,10 @@ def supervise(arguments: tuple[str, ...]) -> None:
     from triton_runtime.host.ports import endpoint_of
     from triton_runtime.serving.supervisor import Supervisor
 
-    listening = settings.load(settings.Listening, os.environ)
+    listening = load(settings.Listening)
     fronting = [*_ourselves(), "gateway", "--", *arguments]
     front = (fronting, endpoint_of(listening, "openai")) if listening.has_gateway else None
-    Supervisor(arguments, settings.load(settings.Starting, os.environ), os.environ, front).run()
+    Supervisor(arguments, load(settings.Starting), os.environ, front).run()
 
 
 @click.command("gateway", cls=Command, hidden=True)
@@ -139,9 +130,5 @@ def gateway(arguments: tuple[str, ...]) -> None:
     from triton_runtime.gateway.serving import run
     from triton_runtime.host.invocation import Invocation
 
-    run(
-        Invocation(arguments),
-        settings.load(settings.Listening, os.environ),
-        settings.load(settings.Gateway, os.environ),
-        settings.load(settings.ModelChoice, os.environ).model,
-    )
+    model = load(settings.ModelChoice).model
+    run(Invocation(arguments), load(settings.Listening), load(settings.Gateway), model)

@@ -1,6 +1,5 @@
 """`triton-runtime status`."""
 
-import json
 import os
 import sys
 from collections.abc import Mapping
@@ -10,8 +9,8 @@ import click
 
 from triton_runtime import settings
 from triton_runtime.base.errors import Error
-from triton_runtime.cli.context import Command, find_store, json_flag
-from triton_runtime.cli.edge import find_installation
+from triton_runtime.cli.context import Command, find_store, json_flag, show
+from triton_runtime.cli.edge import find_installation, load
 from triton_runtime.cli.serve import resolved_environment
 
 GROUPS = (settings.ModelChoice, settings.Listening, settings.Access, settings.Server)
@@ -31,12 +30,12 @@ def status(as_json: bool, live: bool) -> None:
         environment = resolved_environment()
     settings.check_all(GROUPS, environment)
     found = Inquiry(
-        settings.load(settings.Listening, environment),
-        settings.load(settings.Access, environment),
-        settings.load(settings.Server, environment),
-        select(settings.load(settings.ModelChoice, environment), find_installation(environment)),
+        load(settings.Listening, environment),
+        load(settings.Access, environment),
+        load(settings.Server, environment),
+        select(load(settings.ModelChoice, environment), find_installation(environment)),
         find_store(environment),
     ).run()
-    click.echo(json.dumps(as_fields(found), indent=2) if as_json else as_text(found))
+    show(as_json, as_fields(found), as_text(found))
     if not (found.is_alive if live else found.is_healthy):
         sys.exit(1)

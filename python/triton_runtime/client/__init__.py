@@ -1,24 +1,19 @@
 """Talking to Triton. Asking about models and loading them works over HTTP or gRPC."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Protocol
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json
-from triton_runtime.client.http import ASKING_SECONDS, Client, Restricted, answers, model_route
+from triton_runtime.client.http import ASKING_SECONDS, Client
+from triton_runtime.host import admin_key
 from triton_runtime.host.invocation import RESTRICTION_FLAGS, Invocation
-from triton_runtime.host.ports import Endpoint
+from triton_runtime.host.ports import Endpoint, endpoint_of
+from triton_runtime.settings import Access, Listening
+from triton_runtime.settings.director import DEFAULT_ADDRESS
 
-__all__ = [
-    "ASKING_SECONDS",
-    "Client",
-    "Control",
-    "Restricted",
-    "answers",
-    "connect",
-    "control_endpoint",
-    "model_route",
-]
+JSON_BODY = {"Content-Type": "application/json"}
 
 
 class Control(Protocol):
@@ -53,3 +48,22 @@ def connect(
     from triton_runtime.client.grpc import GrpcClient
 
     return GrpcClient(endpoint.host, endpoint.port, ASKING_SECONDS, headers)
+
+
+def _bearer(listening: Listening) -> dict[str, str]:
+    return {"Authorization": f"Bearer {listening.openai_key}"} if listening.openai_key else {}
+
+
+def to_server(
+    protocol: str, listening: Listening, access: Access, store: Path, seconds: float
+) -> Client:
+    """A client of the server that these settings describe, with its keys."""
+    keys = _bearer(listening) if protocol == "openai" else admin_key.headers(access, store)
+    endpoint = endpoint_of(listening, protocol)
+    return Client(endpoint.host, endpoint.port, seconds, JSON_BODY | keys)
+
+
+def to_director(url: str | None, listening: Listening, access: Access, seconds: float) -> Client:
+    key = access.key or (access.key_file and admin_key.read(access.key_file))
+    keys = JSON_BODY | _bearer(listening) | ({admin_key.HEADER: key} if key else {})
+    return Client.at(url or f"http://{DEFAULT_ADDRESS}", seconds, keys)

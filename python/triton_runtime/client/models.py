@@ -9,7 +9,7 @@ from typing import Any
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json
-from triton_runtime.client import Client, model_route
+from triton_runtime.client.http import Client, model_route
 
 LLM_INPUTS = {"text_input", "sampling_parameters"}
 SAMPLE_TEXT = "The capital of France is"

@@ -16,6 +16,7 @@ from triton_runtime.base.files import require_plain_name
 from triton_runtime.base.text import Json
 from triton_runtime.director.toml_file import Key, Table, TomlFile, shown
 from triton_runtime.host.ports import Endpoint
+from triton_runtime.models.store import envfile
 from triton_runtime.settings.director import DEFAULT_ADDRESS
 
 Placement = Mapping[str, Sequence[str]]
@@ -126,9 +127,9 @@ class Config:
     def logs(self) -> Path:
         return self.file.parent / "logs"
 
-    @property
-    def defaults_file(self) -> Path:
-        return self.file.parent / DEFAULTS_FILE
+    def defaults(self) -> dict[str, str]:
+        """The variables that the router and every instance get."""
+        return envfile.read(file) if (file := self.file.parent / DEFAULTS_FILE).exists() else {}
 
     def instance(self, name: str) -> Instance:
         if name not in self.instances:

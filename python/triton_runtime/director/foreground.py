@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from triton_runtime.base.process import Command, on_stop
-from triton_runtime.client import Client
+from triton_runtime.client.http import Client
 from triton_runtime.director import host_checks
 from triton_runtime.director.config import Config
 from triton_runtime.serving.supervisor import START_SECONDS
@@ -39,6 +39,7 @@ def _stop(stages: Sequence[Sequence[Companion]]) -> None:
 
 def run(config: Config, ourselves: Sequence[str], environment: Mapping[str, str]) -> None:
     """Until a signal, after which the router and then the instances finish their requests."""
+    environment = {name: text for name, text in environment.items() if name != "NOTIFY_SOCKET"}
     host_checks.hold_lock(config, "director")
     for instance in config.instances.values():
         os.close(host_checks.take_over(config, instance))

@@ -2,15 +2,17 @@
 
 import logging
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from triton_runtime.base.errors import Error, Problems, did_you_mean
 from triton_runtime.base.files import open_lock, try_lock, visible_directories
 from triton_runtime.director.config import Config, Instance
+from triton_runtime.director.ledger import Ledger
 from triton_runtime.director.toml_file import Key
 from triton_runtime.host import launch, processes, stubs
-from triton_runtime.host.gpus import Gpu
+from triton_runtime.host.gpus.read import gpu_reader
 from triton_runtime.host.ports import Endpoint
+from triton_runtime.settings import Gpus
 
 log = logging.getLogger(__name__)
 
@@ -59,9 +61,14 @@ def require_ports(config: Config, instances: Iterable[Instance], has_router: boo
     problems.raise_any()
 
 
-def require_gpus(config: Config, instances: Iterable[Instance], gpus: Sequence[Gpu]) -> None:
+def require_gpus(
+    config: Config, instances: Iterable[Instance], settings: Gpus, environment: Mapping[str, str]
+) -> None:
+    if settings.skip or not (using := [instance for instance in instances if instance.gpus]):
+        return
+    gpus = gpu_reader(settings, environment)()
     problems, present = Problems(), [gpu.index for gpu in gpus if not gpu.fault]
-    for instance in instances:
+    for instance in using:
         if absent := [index for index in instance.gpus if index not in present]:
             fix = f"Choose from {present}" if present else "Use [] for the CPU"
             cause = f"this host has no working GPU {absent[0]}. {fix}."
@@ -69,8 +76,9 @@ def require_gpus(config: Config, instances: Iterable[Instance], gpus: Sequence[G
     problems.raise_any()
 
 
-def warn_of_absent_models(config: Config) -> None:
-    """No error, since the catalog may grow, and one lost model must not stop the others."""
+def review(config: Config) -> None:
+    """An absent model is no error: the catalog may grow, and one must not stop the others."""
+    Ledger.read(config)
     present = [model.name for model in visible_directories(config.repository)]
     for profile, placement in config.profiles.items():
         for instance, models in placement.items():

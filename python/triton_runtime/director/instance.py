@@ -3,22 +3,21 @@
 import logging
 import os
 from collections.abc import Mapping
+from functools import partial
 
 from triton_runtime.base.process import STDERR, STDOUT
+from triton_runtime.director import host_checks
 from triton_runtime.director.config import PROTOCOLS, Config, Instance
+from triton_runtime.director.ledger import wanted_on
 from triton_runtime.host.launch import DIRECTOR_VARIABLE
-from triton_runtime.models.store import envfile
+from triton_runtime.serving.start.plan import Request, make_plan
+from triton_runtime.serving.supervisor import Supervisor
 
 # The router's keys would end up on Triton's command line, and a ready URL is some other server's.
 WITHHELD = ("TRITON_ADMIN_KEY", "TRITON_OPENAI_", "TRITON_SERVE_READY_URL")
 
 
-def with_defaults(config: Config, environment: Mapping[str, str]) -> dict[str, str]:
-    file = config.defaults_file
-    return {**environment, **(envfile.read(file) if file.exists() else {})}
-
-
-def environment_for(
+def serving_environment(
     config: Config, instance: Instance, environment: Mapping[str, str]
 ) -> dict[str, str]:
     """The settings with which `triton-serve` would start it."""
@@ -40,7 +39,7 @@ def environment_for(
     }
 
 
-def divert_output(config: Config, instance: Instance) -> None:
+def _divert_output(config: Config, instance: Instance) -> None:
     """Everything goes to its log file. Our own lines also stay on stderr, with its name."""
     config.logs.mkdir(exist_ok=True)
     package, console = logging.getLogger("triton_runtime"), os.fdopen(os.dup(STDERR), "w")
@@ -50,3 +49,14 @@ def divert_output(config: Config, instance: Instance) -> None:
         for descriptor in (STDOUT, STDERR):
             os.dup2(file.fileno(), descriptor)
     package.addHandler(handler)
+
+
+def run(config: Config, instance: Instance, request: Request) -> None:
+    """`request` is from its `serving_environment`."""
+    host_checks.take_over(config, instance)
+    host_checks.require_ports(config, [instance], has_router=False)
+    host_checks.require_gpus(config, [instance], request.gpus, request.environment)
+    command, wanted = make_plan(request).command, partial(wanted_on, config, instance.name)
+    _divert_output(config, instance)
+    arguments = list(map(str, command.arguments))
+    Supervisor(arguments, request.starting, command.environment or {}, wanted=wanted).run()

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json
-from triton_runtime.client import Client
+from triton_runtime.client.http import Client
 
 log = logging.getLogger(__name__)
 

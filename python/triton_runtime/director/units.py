@@ -1,5 +1,6 @@
 """`director units`: the same processes as systemd services."""
 
+import logging
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from triton_runtime.base.errors import Error
 from triton_runtime.base.files import write_atomically
 from triton_runtime.base.text import encode_text
 from triton_runtime.director.config import Config
+
+log = logging.getLogger(__name__)
 
 HEADER = "# Written by triton-runtime director units. Keep changes in a drop-in: systemctl edit.\n"
 ROUTER, TEMPLATE = "triton-director.service", "triton@.service"
@@ -117,6 +120,8 @@ class Units:
         """Units that we wrote for instances that have since gone are removed."""
         if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]*", self.user):
             raise Error(f"{self.user!r} is not a user's name. Choose one with --user.")
+        if self.user == "root":
+            log.warning("the services would run as root. Choose another user with --user.")
         texts = self.texts()
         existing = {path: path.read_bytes() for path in directory.glob("triton*.service")}
         ours = [path for path, content in existing.items() if content.startswith(HEADER.encode())]

@@ -9,6 +9,7 @@ from starlette.types import ASGIApp
 
 from triton_runtime import client
 from triton_runtime.base.errors import Error
+from triton_runtime.client.http import ASKING_SECONDS, Client
 from triton_runtime.gateway.catalog import Catalog
 from triton_runtime.gateway.guard import Guard
 from triton_runtime.gateway.routes import Routes
@@ -35,7 +36,7 @@ def _require_health(endpoint: Endpoint, invocation: Invocation) -> None:
 def _read_metrics(endpoint: Endpoint | None) -> str:
     if endpoint is None:
         raise Error("Triton's metrics are off. Set TRITON_ALLOW_METRICS=true.")
-    return client.Client(endpoint.host, endpoint.port, client.ASKING_SECONDS).text("/metrics")
+    return Client(endpoint.host, endpoint.port, ASKING_SECONDS).text("/metrics")
 
 
 def http_server(application: ASGIApp, endpoint: Endpoint, drain_seconds: int) -> uvicorn.Server:

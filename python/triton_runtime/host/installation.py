@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,6 +39,12 @@ def install_prefix(command: Path) -> Path:
         target = os.path.normpath(link.parent.resolve() / link.readlink())
         command = Path(target) / command.relative_to(link)
     return first.parent.parent
+
+
+def own_command(running: Path) -> list[str]:
+    """How to start `triton-runtime`, given the path of whichever of our commands is running."""
+    launcher = running.with_name("triton-runtime")
+    return [str(launcher)] if launcher.is_file() else [sys.executable, "-m", "triton_runtime"]
 
 
 def backends_in(parent: Path) -> dict[str, Path]:

@@ -2,26 +2,30 @@
 
 import asyncio
 import gc
+import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import aiohttp
 import uvloop
 
+from triton_runtime.director import host_checks
 from triton_runtime.director.config import Config
 from triton_runtime.director.ledger import Ledger
 from triton_runtime.director.router.changes import Changes
 from triton_runtime.director.router.events import Events
 from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.openai import openai_application
-from triton_runtime.director.router.placement import Planner
 from triton_runtime.director.router.routes import Routes
 from triton_runtime.director.router.traffic import Traffic
 from triton_runtime.gateway.serving import http_server
+from triton_runtime.host import admin_key
 from triton_runtime.host.gpus import Gpu
 from triton_runtime.repository.target import Target
 from triton_runtime.serving.supervisor.systemd import notify
-from triton_runtime.settings import Gateway
+from triton_runtime.settings import Access, Gateway
+
+log = logging.getLogger(__name__)
 
 DRAIN_SECONDS = 30
 
@@ -29,15 +33,22 @@ DRAIN_SECONDS = 30
 @dataclass(frozen=True)
 class Router:
     config: Config
-    ledger: Ledger
     target: Target
     read_gpus: Callable[[], Sequence[Gpu]]
     gateway: Gateway
-    admin_key: str | None
+    access: Access
     api_key: str | None
     notify_socket: str | None
 
-    async def _serve(self) -> None:
+    def _admin_key(self) -> str | None:
+        access, is_private = self.access, self.config.listen.address.is_loopback
+        if access.key or (is_private and not access.key_file):
+            return access.key
+        file = admin_key.key_file(access, self.config.state)
+        log.info("the control routes need the header %s, from %s", admin_key.HEADER, file)
+        return admin_key.read_or_create(file)
+
+    async def _serve(self, ledger: Ledger, key: str | None) -> None:
         session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -46,11 +57,11 @@ class Router:
             skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
         )
         events = Events()
-        fleet = Fleet(self.config, self.ledger, events, self.read_gpus)
-        changes = Changes(fleet, Planner(self.config, self.target))
+        fleet = Fleet(self.config, ledger, events, self.read_gpus)
+        changes = Changes(fleet, replace(self.target, has_gpu=None))
         traffic = Traffic(fleet, changes)
         openai = openai_application(traffic, self.gateway, self.api_key)
-        routes = Routes(traffic, session, openai, self.admin_key, self.api_key)
+        routes = Routes(traffic, session, openai, key, self.api_key)
         server = http_server(routes, self.config.listen, DRAIN_SECONDS)
 
         async def announce() -> None:
@@ -71,4 +82,6 @@ class Router:
                 task.cancel()
 
     def run(self) -> None:
-        uvloop.run(self._serve())
+        host_checks.hold_lock(self.config, "router")
+        host_checks.require_ports(self.config, [], has_router=True)
+        uvloop.run(self._serve(Ledger.read(self.config), self._admin_key()))

@@ -9,15 +9,15 @@ from triton_runtime.director.ledger import MODEL, ON_DEMAND, PROFILE, Holder
 from triton_runtime.director.router.change import Change, Report, Runner
 from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.loader import Loader
-from triton_runtime.director.router.member import Member, in_thread
-from triton_runtime.director.router.placement import Planner
+from triton_runtime.director.router.member import Member
 from triton_runtime.gateway.failures import ApiError
+from triton_runtime.repository.target import Target
 
 
 class Changes:
-    def __init__(self, fleet: Fleet, planner: Planner) -> None:
-        self._fleet, self._ledger, self._planner = fleet, fleet.ledger, planner
-        self._loader, self._begin = Loader(fleet, planner), Runner(fleet).begin
+    def __init__(self, fleet: Fleet, target: Target) -> None:
+        self._fleet, self._ledger = fleet, fleet.ledger
+        self._loader, self._begin = Loader(fleet, target), Runner(fleet).begin
 
     def load_profile(self, name: str, placement: Placement, checks_memory: bool) -> Change:
         holder = Holder(PROFILE, name)
@@ -42,7 +42,7 @@ class Changes:
 
     async def _choose(self, model: str, checks_memory: bool) -> list[Member]:
         """Where it is, or else where it fits: a profile's choice, narrow and empty first."""
-        needs = await in_thread(partial(self._planner.needs, [model]))
+        needs = await self._loader.needs([model])
         await self._fleet.refresh()
         if having := [member for member in self._fleet if model in self._fleet.occupants(member)]:
             return having

@@ -4,24 +4,35 @@ import asyncio
 import itertools
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
 
 from triton_runtime.base.errors import Error
+from triton_runtime.director.catalog import read_models
 from triton_runtime.director.config import Placement
 from triton_runtime.director.ledger import MODEL, PROFILE, Holder
 from triton_runtime.director.router.change import Report
 from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.member import Member, in_thread
-from triton_runtime.director.router.placement import Planner, objections
+from triton_runtime.director.router.placement import objections
 from triton_runtime.gateway.failures import ApiError
+from triton_runtime.repository.backends import backend_of
 from triton_runtime.repository.needs import Needs
+from triton_runtime.repository.target import Target
 
 COMEBACK_SECONDS = 30
 
 
 class Loader:
-    def __init__(self, fleet: Fleet, planner: Planner) -> None:
-        self._fleet, self._ledger, self._planner = fleet, fleet.ledger, planner
+    def __init__(self, fleet: Fleet, target: Target) -> None:
+        self._fleet, self._ledger, self._target = fleet, fleet.ledger, target
+
+    async def needs(self, names: Sequence[str]) -> dict[str, Needs]:
+        """With their steps, each before its ensemble. Raises Error if one cannot load."""
+
+        def read() -> dict[str, Needs]:
+            models = read_models(self._fleet.config.repository, self._target, names)
+            return {model.name: backend_of(model).needs(model) for model in models}
+
+        return await in_thread(read)
 
     @asynccontextmanager
     async def locking(self, names: Iterable[str]) -> AsyncIterator[None]:
@@ -100,10 +111,7 @@ class Loader:
     async def load(
         self, holder: Holder, placement: Placement, report: Report, checks_memory: bool
     ) -> None:
-        plan = {
-            self._fleet.members[name]: await in_thread(partial(self._planner.needs, models))
-            for name, models in placement.items()
-        }
+        plan = {self._fleet.members[name]: await self.needs(placement[name]) for name in placement}
         async with self.locking([*placement, *self._ledger.holdings.get(holder, ())]):
             for member in plan:
                 if not await member.until(member.is_up, COMEBACK_SECONDS):

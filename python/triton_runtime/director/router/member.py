@@ -13,8 +13,7 @@ from psutil import Process
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import in_background
-from triton_runtime.client import ASKING_SECONDS, Client
-from triton_runtime.client.http import TimedOut, Unanswered
+from triton_runtime.client.http import ASKING_SECONDS, Client, TimedOut, Unanswered
 from triton_runtime.director.config import Instance
 from triton_runtime.gateway.upstream import Triton
 from triton_runtime.host import launch, processes, stubs

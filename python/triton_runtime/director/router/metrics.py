@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from triton_runtime.base.errors import Error
-from triton_runtime.client import ASKING_SECONDS, Client
+from triton_runtime.client.http import ASKING_SECONDS, Client
 from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.member import Member, in_thread
 

@@ -2,17 +2,13 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import psutil
 
 from triton_runtime.base.files import size_text
-from triton_runtime.director.catalog import read_models
-from triton_runtime.director.config import Config, Instance
+from triton_runtime.director.config import Instance
 from triton_runtime.host.gpus import MIB, Gpu
-from triton_runtime.repository.backends import backend_of
 from triton_runtime.repository.needs import Needs
-from triton_runtime.repository.target import Target
 
 Arrivals = Mapping[Instance, Mapping[str, Needs]]
 """The models that each instance would gain."""
@@ -82,14 +78,3 @@ def objections(
     if not found and gpus is not None:
         found += _shortages(arrivals, {gpu.index: gpu for gpu in gpus})
     return list(dict.fromkeys(found))
-
-
-@dataclass(frozen=True)
-class Planner:
-    config: Config
-    target: Target
-
-    def needs(self, names: Sequence[str]) -> dict[str, Needs]:
-        """With their steps, each before its ensemble. Raises Error if one cannot load."""
-        models = read_models(self.config.repository, self.target, names)
-        return {model.name: backend_of(model).needs(model) for model in models}

@@ -1,12 +1,13 @@
 """Asking the first source that answers."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.host.driver import NVML
+from triton_runtime.host.driver import NVML, find_libraries
 from triton_runtime.host.gpus import Gpu, smi
+from triton_runtime.settings import Gpus
 
 
 class NoAnswer(Error):
@@ -31,8 +32,14 @@ def read_gpus(driver: Mapping[str, Path], environment: Mapping[str, str]) -> tup
     raise NoAnswer("; ".join(failures)) if failures else Error("there is no NVML and no nvidia-smi")
 
 
-def gpus_or_none(driver: Mapping[str, Path], environment: Mapping[str, str]) -> list[Gpu]:
-    try:
-        return read_gpus(driver, environment)[1]
-    except Error:
-        return []
+def gpu_reader(settings: Gpus, environment: Mapping[str, str]) -> Callable[[], list[Gpu]]:
+    """It finds the driver once, and takes any failure for a host with no GPU."""
+    driver = find_libraries(settings.library_path)
+
+    def read() -> list[Gpu]:
+        try:
+            return read_gpus(driver, environment)[1]
+        except Error:
+            return []
+
+    return read

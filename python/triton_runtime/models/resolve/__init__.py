@@ -8,10 +8,10 @@ from pathlib import Path
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import locked, write_atomically
 from triton_runtime.host.installation import PROVENANCE
-from triton_runtime.models.add.accept import Accepted
 from triton_runtime.models.resolve.search import Found, Search
 from triton_runtime.models.store import envfile
 from triton_runtime.models.store.digests import Digests
+from triton_runtime.models.store.manifest import Manifest
 from triton_runtime.models.store.provenance import Provenance
 from triton_runtime.models.store.selection import Selection, select
 from triton_runtime.repository.backends import label
@@ -80,12 +80,12 @@ def _find(search: Search, selection: Selection, name: str) -> Found:
     return search.find(name, Digests(selection.state_file(".digests.json")))
 
 
-def find_model(search: Search, name: str) -> tuple[Accepted, Provenance]:
+def find_model(search: Search, name: str) -> tuple[dict[str, Manifest], Provenance]:
     """What `resolve` would choose, without making it what the next server serves."""
     with _selected(search) as selection:
         found = _find(search, selection, name)
     assert found.accepted
-    return found.accepted, _provenance(search, name, found, [found.accepted.model])
+    return found.accepted.manifests, _provenance(search, name, found, [found.accepted.model])
 
 
 def resolve(search: Search) -> Path:

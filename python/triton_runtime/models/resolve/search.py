@@ -7,13 +7,14 @@ from pathlib import Path
 from triton_runtime.base.errors import Error, describe
 from triton_runtime.host.installation import Installation
 from triton_runtime.models.add.accept import Accepted, Judge
+from triton_runtime.models.assemble.models import assemble_models
 from triton_runtime.models.resolve import origins
 from triton_runtime.models.resolve.updater import Updater
 from triton_runtime.models.sources import flox
 from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.records import Generation, Record
-from triton_runtime.settings import ModelChoice
+from triton_runtime.settings import Engine, ModelChoice
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,12 @@ class Search:
     store: ModelStore
     judge: Judge
     updater: Updater
+
+    def assemble(self, engine: Engine) -> None:
+        """Outside Flox, no hook has done it."""
+        is_needed = self.choice.repository is None or "flox" in self.choice.sources
+        if is_needed and self.installation.settings.flox_cache is None:
+            assemble_models(self.installation, engine, self.choice.model)
 
     def find(self, name: str, digests: Digests) -> Found:
         """The first source with a valid copy."""

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import stamp
+from triton_runtime.base.files import size_text, stamp
+from triton_runtime.base.text import Json, table
 from triton_runtime.models.store.digests import hash_file
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.records import Record
@@ -38,6 +39,13 @@ def summary(store: ModelStore, name: str, record: Record) -> dict[str, Any]:
         "published_at": current.published_at,
         "earlier": [generation.sha256 for generation in reversed(record.generations[:-1])],
     }
+
+
+def as_table(found: Iterable[Json]) -> str:
+    rows = [
+        (m["name"], m["state"], m["sha256"][:12], size_text(m["size"]), m["url"]) for m in found
+    ]
+    return table([("NAME", "STATE", "HASH", "SIZE", "SOURCE"), *rows])
 
 
 @dataclass(frozen=True)
@@ -96,3 +104,9 @@ def verify(store: ModelStore, names: Sequence[str]) -> tuple[list[str], list[Dam
             with suppress(OSError):
                 store.digests.save()
             return sorted(chosen), damage
+
+
+def verdict(checked: Sequence[str], damage: Sequence[Damage]) -> str:
+    outcome = f"{len(damage)} damaged. Resolve or add again to repair" if damage else "no damage"
+    last = f"Verified {len(checked)} model{'s' * (len(checked) != 1)}: {outcome}."
+    return "\n".join([*(f"{found.path}: {found.problem}" for found in damage), last])

@@ -5,18 +5,22 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from triton_runtime.base.text import Json
 from triton_runtime.host import stubs
-from triton_runtime.host.ports import Endpoint
+from triton_runtime.host.driver import find_libraries
+from triton_runtime.host.installation import Installation
+from triton_runtime.host.ports import Endpoint, endpoints_of
+from triton_runtime.host.target import find_target
+from triton_runtime.models.assemble.backends import backends_to_serve
 from triton_runtime.serving.preflight import gpu, lock, stub
 from triton_runtime.serving.preflight.reclaim import Occupants, find_occupants, reclaim
 from triton_runtime.serving.preflight.stub import StubNeeds
-from triton_runtime.settings import Gpus, Preflight
+from triton_runtime.settings import Gpus, Listening, Preflight
 
 log = logging.getLogger(__name__)
 
-Report = dict[str, Any]
+JSON_AND_COMMAND = "TRITON_PREFLIGHT_JSON keeps stdout for itself. Unset it to run a command."
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,24 @@ class Checks:
     """None if no model will run in the stub."""
     environment: Mapping[str, str]
 
+    @classmethod
+    def of_host(
+        cls,
+        settings: Preflight,
+        gpus: Gpus,
+        listening: Listening,
+        installation: Installation,
+        environment: Mapping[str, str],
+    ) -> "Checks":
+        """For a server whose command line we don't know."""
+        endpoints, backends = endpoints_of(listening), installation.packages / "backends"
+        # Only a pip install has no Python backend until it is assembled.
+        if installation.wheel or installation.settings.backend_directory:
+            backends = backends_to_serve(installation) or backends
+        trial = stub.begin_trial(backends, find_target(installation).version, settings, environment)
+        needs = StubNeeds(trial) if stub.is_installed(backends) else None
+        return cls(settings, gpus, endpoints, find_libraries(gpus.library_path), needs, environment)
+
     @property
     def _may_signal(self) -> bool:
         return not (self.settings.dry_run or self.settings.check_only)
@@ -37,7 +59,7 @@ class Checks:
         reclaim(occupants, self.endpoints, self.settings)
         return occupants.pids
 
-    def _clear_the_way(self, stopped: list[int]) -> Report:
+    def _clear_the_way(self, stopped: list[int]) -> Json:
         """With the lock held."""
         if self._may_signal:
             if occupants := find_occupants(self.endpoints, self.settings):
@@ -53,7 +75,7 @@ class Checks:
         done = {"action": "stopped", "dry_run": False, "pids": stopped}
         return {"status": "ok", **(done if stopped else {"action": "noop"}), "ports": ports, **gpus}
 
-    def run(self) -> Report:
+    def run(self) -> Json:
         """With the `lifetime` scope, this process and any that it becomes keep the lock."""
         path = lock.path_for(self.settings, self.endpoints)
         descriptor = lock.open_lock(path)
@@ -74,5 +96,5 @@ class Checks:
             os.close(descriptor)
         return report
 
-    def lets_command_run(self, report: Report) -> bool:
+    def lets_command_run(self, report: Json) -> bool:
         return not (self.settings.check_only or report["action"] == "would_stop")

@@ -1,14 +1,16 @@
 """The command line and environment that start Triton."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from triton_runtime.base.errors import Problems
-from triton_runtime.host.installation import STUB
+from triton_runtime.base.errors import Error, Problems
+from triton_runtime.base.process import Command, find_program
+from triton_runtime.host import driver
+from triton_runtime.host.installation import STUB, Installation
 from triton_runtime.host.ports import endpoint_of
 from triton_runtime.repository.rules.backends import SHELL_TROUBLE
-from triton_runtime.settings import Listening, Server
+from triton_runtime.settings import Gpus, Listening, Server
 
 QUIET = {
     **dict.fromkeys(
@@ -81,13 +83,25 @@ def server_arguments(
 
 
 def server_environment(
-    environment: Mapping[str, str], backends: Path | None, driver: Path | None
+    environment: Mapping[str, str], backends: Path | None, exposed: Path | None
 ) -> dict[str, str]:
     variables = QUIET | dict(environment)
     if backends:
         # Triton looks for bash on PATH, and a bare host may have only the one that we bring.
         variables["PATH"] = f"{variables.get('PATH') or os.defpath}:{backends}/python/stub-env/bin"
-    if driver:
-        directories = (variables.get("LD_LIBRARY_PATH"), str(driver))
+    if exposed:
+        directories = (variables.get("LD_LIBRARY_PATH"), str(exposed))
         variables["LD_LIBRARY_PATH"] = ":".join(filter(None, directories))
     return variables
+
+
+def with_driver(
+    command: Sequence[str], installation: Installation, gpus: Gpus, environment: Mapping[str, str]
+) -> Command:
+    """A packaged program, with what the server would get."""
+    if not (libraries := driver.find_libraries(gpus.library_path)):
+        raise Error("this host has no NVIDIA driver. Run this on the one that will serve.")
+    search = {"PATH": f"{installation.packages}/bin:{environment.get('PATH', os.defpath)}"}
+    program = find_program(command[0], search, "the program")
+    exposed = driver.expose(libraries, installation.cache())
+    return Command([program, *command[1:]], server_environment(environment, None, exposed))

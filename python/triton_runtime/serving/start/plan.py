@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
-from triton_runtime.base.errors import Problems
+from triton_runtime.base.errors import Error, Problems
 from triton_runtime.base.process import Command
 from triton_runtime.host import driver, stubs
 from triton_runtime.host.installation import Installation
@@ -16,7 +16,7 @@ from triton_runtime.host.target import find_target
 from triton_runtime.models.store.selection import Selection
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import Repository
-from triton_runtime.serving.preflight import stub
+from triton_runtime.serving.preflight import JSON_AND_COMMAND, stub
 from triton_runtime.serving.start.access import access_flags
 from triton_runtime.serving.start.command import server_arguments, server_environment
 from triton_runtime.serving.start.openai import frontend_arguments
@@ -171,6 +171,8 @@ def _frontend(request: Request) -> tuple[list[str], list[Endpoint], None]:
 
 
 def make_plan(request: Request) -> Plan:
+    if request.starting.preflight and request.preflight.as_json and not request.is_dry_run:
+        raise Error(JSON_AND_COMMAND)
     _require_directories(request)
     describe = _frontend if request.runs_nvidias_frontend else _triton
     arguments, endpoints, needs = describe(request)

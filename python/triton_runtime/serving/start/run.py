@@ -38,12 +38,13 @@ def log_summary(request: Request, plan: Plan) -> None:
 
 def _readiness(request: Request, plan: Plan) -> "Readiness":
     from triton_runtime import client
+    from triton_runtime.client.http import Client, answers
     from triton_runtime.serving.live.readiness import Readiness
 
     if request.listening.allow_openai:
         endpoint = plan.endpoints[-1]
-        url = client.Client(endpoint.host, endpoint.port).url("/health/ready")
-        return Readiness(partial(client.answers, url), endpoint, request.starting)
+        url = Client(endpoint.host, endpoint.port).url("/health/ready")
+        return Readiness(partial(answers, url), endpoint, request.starting)
     invocation = Invocation(list(map(str, plan.command.arguments)))
     endpoint = client.control_endpoint(invocation.endpoints)
     return Readiness(client.connect(endpoint, invocation).is_ready, endpoint, request.starting)

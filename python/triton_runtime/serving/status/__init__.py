@@ -7,6 +7,7 @@ from psutil import Process
 
 from triton_runtime import client
 from triton_runtime.base.errors import Error
+from triton_runtime.client.http import Restricted
 from triton_runtime.host import admin_key, launch, processes
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.ports import endpoints_of
@@ -86,7 +87,7 @@ class Inquiry:
         try:
             server = replace(server, version=control.version())
             models = health.survey(control, process)
-        except client.Restricted:
+        except Restricted:
             problem = "it wants a key. Set TRITON_ADMIN_KEY or TRITON_ADMIN_KEY_FILE"
             return Status(replace(server, problem=problem), [])
         except Error as error:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from triton_runtime.base.text import table
 from triton_runtime.serving.live.health import READY
 
 SHORT_HASH = 12
@@ -75,6 +76,4 @@ def _row(model: ModelStatus) -> tuple[str, ...]:
 
 def as_text(status: Status) -> str:
     rows = [("MODEL", "VERSION", "CONTENT", "HEALTH"), *map(_row, status.models)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    table = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    return "\n".join([_heading(status.server), *(table if status.models else ())])
+    return _heading(status.server) + (f"\n{table(rows)}" if status.models else "")

@@ -87,7 +87,7 @@ def create(
         narinfo, content = _entries_of(nix, path, made.get(path))
         entries |= {narinfo.member.name: narinfo, content.member.name: content}
         carried[path] = content.member.name
-    manifest = seal.Manifest(
+    manifest = seal.Seal(
         release=whole.info.path,
         roots=list(map(str, roots)),
         models=hashes,

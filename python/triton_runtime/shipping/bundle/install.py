@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,7 +19,7 @@ log = logging.getLogger(__name__)
 PROFILE = "nix/var/nix/profiles/triton"
 
 
-def _check(reader: Reader, manifest: seal.Manifest, kept: set[str], scratch: Path) -> None:
+def _check(reader: Reader, manifest: seal.Seal, kept: set[str], scratch: Path) -> None:
     """Read every byte, and unpack the `kept` members."""
     for member in manifest.files:
         if member.name in kept:
@@ -30,7 +31,7 @@ def _check(reader: Reader, manifest: seal.Manifest, kept: set[str], scratch: Pat
     reader.finish()
 
 
-def verify(nix: Nix, file: Path, key: Key) -> seal.Manifest:
+def verify(nix: Nix, file: Path, key: Key) -> seal.Seal:
     manifest = seal.read(nix, reader := Reader(file), key)
     _check(reader, manifest, set(), nix.scratch)
     return manifest
@@ -67,13 +68,17 @@ class Host:
 
     def switch(self, release: str) -> None:
         self.profile.parent.mkdir(parents=True, exist_ok=True)
-        if self.profile.is_symlink():
+        if is_upgrade := self.profile.is_symlink():
             current = str((self.profile.parent / self.profile.readlink()).readlink())
             if current == release:
                 return
             # After a rollback, this makes it the newest again, and so the next one's target.
             self.run("nix-env", "--profile", self.profile, "--set", current)
         self.run("nix-env", "--profile", self.profile, "--set", release)
+        if is_upgrade:
+            where = ["--store", str(self.root)] * bool(self.root) + ["--profile", str(self.profile)]
+            advice = f"To go back: nix-env {shlex.join(where)} --rollback"
+            log.info("Restart the server to use it. %s", advice)
 
 
 def _require_profile(profile: Path) -> None:
@@ -84,7 +89,7 @@ def _require_profile(profile: Path) -> None:
         raise Error(f"this user cannot write {profile}. Run as root, or give --profile or --store.")
 
 
-def install(host: Host, file: Path, key: Key) -> seal.Manifest:
+def install(host: Host, file: Path, key: Key) -> seal.Seal:
     """Nothing changes until the whole bundle has passed."""
     _require_profile(host.profile)
     manifest = seal.read(host.nix, reader := Reader(file), key)

@@ -3,7 +3,7 @@
 Models become store paths too, so that one switch of the profile changes everything or nothing.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -34,6 +34,17 @@ class Model:
     @property
     def directory(self) -> Path:
         return Path(self.provenance.resolved_repository, self.name)
+
+
+def models_of(resolved: Iterable[tuple[Mapping[str, Manifest], Provenance]]) -> list[Model]:
+    """From each model's manifests, which end with its own. One that was asked for is no step."""
+    models: dict[str, Model] = {}
+    for manifests, provenance in resolved:
+        *steps, name = manifests
+        for part, manifest in manifests.items():
+            if part == name or part not in models:
+                models[part] = Model(part, manifest, provenance, is_step=part in steps)
+    return list(models.values())
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ MAX_INFO_BYTES, MAX_ARCHIVE_BYTES = 2**12, 2**24
 
 
 @dataclass(frozen=True)
-class Manifest:
+class Seal:
     release: str
     """The store path that the profile is set to."""
     roots: list[str]
@@ -40,7 +40,7 @@ class Manifest:
     files: list[Member]
 
 
-def _first_install(manifest: Manifest) -> bytes:
+def _first_install(manifest: Seal) -> bytes:
     values = {
         "release": manifest.release,
         "base": manifest.base or "",
@@ -67,7 +67,7 @@ def sign(nix: Nix, cache: str, paths: list[str], key: Key) -> None:
     nix.run("nix", *arguments, stdin=key.text, store=cache_url(cache))
 
 
-def write(nix: Nix, manifest: Manifest, key: Key) -> list[Entry]:
+def write(nix: Nix, manifest: Seal, key: Key) -> list[Entry]:
     text = json.dumps({"format": FORMAT, **asdict(manifest)}, indent=2) + "\n"
     tree = {"install": _first_install(manifest), "manifest.json": text.encode()}
     archive = b"".join(nar.serialise(tree))
@@ -98,7 +98,7 @@ def _require_signed(nix: Nix, reader: Reader, signer: Key, trusted: Key) -> None
         ) from None
 
 
-def read(nix: Nix, reader: Reader, trusted: Key | None) -> Manifest:
+def read(nix: Nix, reader: Reader, trusted: Key | None) -> Seal:
     """With no key, the result must decide nothing about what is installed."""
     narinfo = reader.small(INFO, MAX_INFO_BYTES).decode("ascii", "replace")
     archive = reader.small(ARCHIVE, MAX_ARCHIVE_BYTES)
@@ -116,4 +116,4 @@ def read(nix: Nix, reader: Reader, trusted: Key | None) -> Manifest:
             f"{reader.file} has format {version!r}, from a later release. Upgrade triton-runtime, "
             "or install it as on a bare host."
         )
-    return Manifest(**fields | {"files": [Member(**member) for member in fields["files"]]})
+    return Seal(**fields | {"files": [Member(**member) for member in fields["files"]]})

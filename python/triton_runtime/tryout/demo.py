@@ -1,9 +1,9 @@
-"""A private Triton that shares nothing with one that may already be running."""
+"""The demo: a private Triton, which shares nothing with one that may already be running."""
 
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from triton_runtime import settings
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Child, Command
 from triton_runtime.base.waiting import wait_until
-from triton_runtime.client import Client
+from triton_runtime.client.http import Client
 from triton_runtime.host import driver
 from triton_runtime.host.installation import Installation
 from triton_runtime.host.invocation import Invocation
@@ -21,6 +21,7 @@ from triton_runtime.models.assemble.models import assemble_models
 from triton_runtime.repository.model import Model
 from triton_runtime.serving.start.command import server_arguments, server_environment
 from triton_runtime.serving.start.view import repository_to_serve
+from triton_runtime.tryout.examples import curl_line, try_model
 
 START_SECONDS = 300
 LOG_LINES = 8
@@ -82,3 +83,19 @@ def serving(installed: Installation, environment: Mapping[str, str]) -> Iterator
             server = DemoServer(Client(options.host, http), shown, process, log)
             server.wait_until_ready()
             yield server
+
+
+def run(
+    installed: Installation, environment: Mapping[str, str], once: bool, say: Callable[[str], None]
+) -> None:
+    with serving(installed, environment) as server:
+        client, curl_lines = server.client, []
+        say(f"Triton {client.version()} is serving at {client.url()}\n")
+        for model in server.models:
+            trial = try_model(client, model)
+            say(f"{model.name}: " + "\n  ".join(trial.lines))
+            curl_lines.append(curl_line(client, model, trial))
+        if not once:
+            with suppress(KeyboardInterrupt):
+                say("\nTry:\n  " + "\n  ".join(curl_lines) + "\n\nCtrl-C stops it.")
+                raise server.failure(f"Triton stopped with status {server.process.wait()}:")

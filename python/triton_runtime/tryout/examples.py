@@ -9,7 +9,7 @@ from typing import Any
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json, read_object
-from triton_runtime.client import Client, model_route
+from triton_runtime.client.http import Client, model_route
 from triton_runtime.client.models import SAMPLE_TEXT, ModelClient
 from triton_runtime.repository.model import Model
 
