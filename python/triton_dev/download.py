@@ -23,11 +23,11 @@ from triton_runtime.base.waiting import Transient, busy, may_pass, retrying
 ATTEMPTS, PAUSE_SECONDS = 3, 2
 TIMEOUT_SECONDS = 300
 
-Report = Callable[[int, int | None], None]
+Advance = Callable[[int, int | None], None]
 
 
 @contextmanager
-def _verified(target: Path, sha256: str) -> Iterator[tuple[Path, Report]]:
+def _verified(target: Path, sha256: str) -> Iterator[tuple[Path, Advance]]:
     """Yield a draft to fill and a function that moves the progress bar."""
     columns = (
         TextColumn("{task.description:<40.40}", markup=False),
@@ -47,7 +47,7 @@ def _verified(target: Path, sha256: str) -> Iterator[tuple[Path, Report]]:
             )
 
 
-def _stream(request: urllib.request.Request, draft: Path, report: Report) -> None:
+def _stream(request: urllib.request.Request, draft: Path, report: Advance) -> None:
     try:
         with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as reply:
             total = reply.length

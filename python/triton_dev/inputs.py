@@ -18,7 +18,7 @@ from triton_dev.script import say
 from triton_runtime.base.errors import Error, Problems
 from triton_runtime.base.files import replacing
 from triton_runtime.shipping.images import layers
-from triton_runtime.shipping.images.source import Source, file_cache
+from triton_runtime.shipping.images.source import ImageSource, file_cache
 
 IMAGE_FILES = file_cache(CACHE.parent)
 
@@ -51,11 +51,11 @@ def of(store: Store, derivation: str) -> list[Input]:
 
 def _gather_image_files(inputs: Sequence[Input]) -> None:
     """All of an image's together, since any one of them costs the whole download."""
-    by_source: dict[Source, dict[str, pins.Pin]] = {}
+    by_source: dict[ImageSource, dict[str, pins.Pin]] = {}
     for pin in (item.pin for item in inputs if item.pin["kind"] == "image"):
         if not pins.matches(file := IMAGE_FILES / pin["sha256"], pin):
             file.unlink(missing_ok=True)
-            by_source.setdefault(Source(pin["source"], pin["digest"]), {})[pin["sha256"]] = pin
+            by_source.setdefault(ImageSource(pin["source"], pin["digest"]), {})[pin["sha256"]] = pin
     for source, wanted in by_source.items():
         say(f"Taking {len(wanted)} files from {source.text}")
         with source.open(IMAGE_FILES, os.environ) as image:

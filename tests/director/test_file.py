@@ -10,7 +10,7 @@ from support import SAMPLES, run, write_tree
 from support.gpus import driver
 from triton_runtime.base.errors import Error
 from triton_runtime.director.config import Instance, read_config
-from triton_runtime.director.ledger import Holder, Ledger
+from triton_runtime.director.ledger import Holder, Holdings
 
 SAMPLE = (SAMPLES / "director-1.toml").read_text()
 
@@ -36,7 +36,7 @@ def test_a_ledger_of_format_1_opens(tmp_path):
     config = read(tmp_path, SAMPLE)
     config.state.mkdir()
     shutil.copy(SAMPLES / "director-ledger-1.json", config.state / "loaded.json")
-    ledger = Ledger.read(config)
+    ledger = Holdings.read(config)
     assert ledger.holders("gpu0", "detector") == [
         Holder("model", "detector"),
         Holder("profile", "vision"),

@@ -12,7 +12,7 @@ from support import SAMPLES, run, snapshot, write_tree
 from support.commands import User
 from support.images import HOME, RESOURCE, SYSTEM, Hard, compile_part, ngc_layers, write_layout
 from support.nix import copy_checkout, nix
-from triton_runtime.shipping.images.source import Source
+from triton_runtime.shipping.images.source import ImageSource
 from triton_runtime.shipping.pin.filesystem import Filesystem
 
 
@@ -145,7 +145,7 @@ def test_links_stay_inside_the_image(user, layers):
 def test_a_large_file_is_never_in_memory(tmp_path):
     layout = write_layout(tmp_path / "image", [{"large.so": b"\x7fELF" + bytes(2**27)}])
     tracemalloc.start()
-    with Source.parse(str(layout)).open(tmp_path, {}) as image:
+    with ImageSource.parse(str(layout)).open(tmp_path, {}) as image:
         size = Filesystem(image, tmp_path).file("/large.so").size
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()

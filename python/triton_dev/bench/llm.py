@@ -35,7 +35,7 @@ def _request(topic: str, tokens: int = TOKENS) -> Json:
 
 
 @dataclass(frozen=True)
-class Server:
+class Contender:
     pid: int
     client: Client
 
@@ -73,11 +73,11 @@ class Server:
 
 
 @contextmanager
-def _running(command: Command, port: int, route: str, log: Path) -> Iterator[Server]:
+def _running(command: Command, port: int, route: str, log: Path) -> Iterator[Contender]:
     client = Client("127.0.0.1", port, START_SECONDS, {"Content-Type": "application/json"})
     with log.open("wb") as file, command.running(file) as child:
         wait_for(lambda: answers(client.url(route)), child, log, START_SECONDS)
-        server = Server(child.pid, client)
+        server = Contender(child.pid, client)
         server.pause()
         try:
             yield server
@@ -125,7 +125,7 @@ def _theirs(scratch: Path, weights: Path, variables: dict[str, str]) -> tuple[Co
     ), port
 
 
-def _gateway_mib(ours: Server) -> float:
+def _gateway_mib(ours: Contender) -> float:
     """The engine runs some of them, and the rest wait."""
     ours.resume()
     with ExitStack() as held:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from triton_runtime.cli.context import Command, show
+from triton_runtime.cli.context import CliCommand, show
 from triton_runtime.cli.edge import find_installation
 from triton_runtime.repository.target import OLDEST, Version, parse_version
 
@@ -29,7 +29,7 @@ def _dot_for(graph: Path | None) -> str | None:
     return dot
 
 
-@click.command(cls=Command)
+@click.command(cls=CliCommand)
 @click.argument("repo", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--model", metavar="NAME", help="Check only this model and its steps.")
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")

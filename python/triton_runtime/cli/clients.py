@@ -10,7 +10,7 @@ import click
 
 from triton_runtime import settings
 from triton_runtime.cli.context import (
-    Command,
+    CliCommand,
     CommandGroup,
     director_client,
     find_store,
@@ -56,7 +56,7 @@ def _show(pieces: Iterable[str]) -> None:
         click.echo(nl=bool(text))
 
 
-@click.command("infer", cls=Command)
+@click.command("infer", cls=CliCommand)
 @model_option
 @click.option("--max-tokens", type=POSITIVE, default=256, show_default=True, help="For an LLM.")
 @click.argument("text", metavar="INPUT")
@@ -77,7 +77,7 @@ def infer(model: str | None, max_tokens: int, text: str) -> None:
         click.echo(json.dumps({"outputs": list(outputs.values())}))
 
 
-@click.command("chat", cls=Command)
+@click.command("chat", cls=CliCommand)
 @model_option
 @click.option("--system", help="The system prompt.")
 @click.option("--temperature", type=float, help="From 0 to 2.")

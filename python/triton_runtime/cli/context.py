@@ -22,7 +22,7 @@ PATH = click.Path(path_type=Path)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
 
-class Command(click.Command):
+class CliCommand(click.Command):
     """Exits with an error's code, as click exits 2 on bad usage."""
 
     def __init__(self, *arguments: Any, reads: Sequence[type[Any]] = (), **options: Any) -> None:
@@ -40,7 +40,7 @@ class Command(click.Command):
             return super().invoke(ctx)
 
 
-class StartingCommand(Command):
+class StartingCommand(CliCommand):
     """Exits 1 on bad usage too, because its 2 means that a port is taken."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -52,7 +52,7 @@ class StartingCommand(Command):
 
 
 class CommandGroup(click.Group):
-    command_class = Command
+    command_class = CliCommand
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, context_settings=HELP_FLAGS, **options)

@@ -42,11 +42,11 @@ def add(name: str, source: str, as_json: bool) -> None:
     SOURCE is hf://ORG/REPO[@REV][/PATH], s3://BUCKET/PREFIX or a path. It may be a model in
     Triton's layout, a repository of them, an ONNX file or repository, or an LLM.
     """
-    from triton_runtime.models.add.install import Installer, Request
+    from triton_runtime.models.add.install import Installer, Wanted
     from triton_runtime.models.store.origin import Origin
 
     store, judge = find_store(), find_judge(environment_for(name))
-    request = Request(name, Origin.parse(source), is_add=True)
+    request = Wanted(name, Origin.parse(source), is_add=True)
     network = load(settings.Network)
     with store.working_on(name) as scratch:
         Installer(request, store, scratch, network).install(judge)

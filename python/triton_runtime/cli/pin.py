@@ -57,7 +57,7 @@ def server(source: str | None, is_default: bool, skip: tuple[str, ...], checkout
 
     SOURCE is a registry's reference, a docker save archive or an OCI layout.
     """
-    from triton_runtime.shipping.images.source import Source, file_cache
+    from triton_runtime.shipping.images.source import ImageSource, file_cache
     from triton_runtime.shipping.pin.server import pin_server, unpin_server
 
     if is_default == (source is not None):
@@ -69,4 +69,4 @@ def server(source: str | None, is_default: bool, skip: tuple[str, ...], checkout
     load(settings.Images)
     on_stop()
     cache = file_cache(find_installation().user_cache)
-    _report(pin_server(Source.parse(source), checkout, cache, skip, os.environ), "triton-env")
+    _report(pin_server(ImageSource.parse(source), checkout, cache, skip, os.environ), "triton-env")

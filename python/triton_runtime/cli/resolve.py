@@ -9,7 +9,7 @@ import click
 from triton_runtime import settings
 from triton_runtime.cli import activation
 from triton_runtime.cli.context import (
-    Command,
+    CliCommand,
     find_judge,
     find_store,
     say,
@@ -28,7 +28,7 @@ RESOLVING = (
 )
 
 
-@click.command("setup-backends", cls=Command)
+@click.command("setup-backends", cls=CliCommand)
 def setup_backends() -> None:
     """Assemble the backend directory and print its path."""
     say(activation.backends())
@@ -48,13 +48,13 @@ def prepare_search(environment: Mapping[str, str]) -> "Search":
     return search
 
 
-@click.command("setup-models", cls=Command)
+@click.command("setup-models", cls=CliCommand)
 def setup_models() -> None:
     """Assemble the model repository and print its path."""
     say(activation.models())
 
 
-@click.command("resolve-model", cls=Command, reads=RESOLVING)
+@click.command("resolve-model", cls=CliCommand, reads=RESOLVING)
 def resolve_model() -> None:
     """Find TRITON_MODEL and print the path of its env file."""
     from triton_runtime.models.resolve import resolve

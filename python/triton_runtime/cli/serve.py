@@ -12,7 +12,7 @@ import click
 from triton_runtime import settings
 from triton_runtime.base.errors import Problems
 from triton_runtime.cli.context import (
-    Command,
+    CliCommand,
     StartingCommand,
     find_store,
     say,
@@ -42,7 +42,7 @@ def resolved_environment() -> Mapping[str, str]:
     return environment
 
 
-@click.command("exec", cls=Command, context_settings={"allow_interspersed_args": False})
+@click.command("exec", cls=CliCommand, context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True)
 def with_driver(command: tuple[str, ...]) -> None:
     """Run a packaged program, such as trtexec, where it can see the host's NVIDIA driver."""
@@ -110,7 +110,7 @@ def serve(dry_run: bool, print_cmd: bool, extra: tuple[str, ...]) -> None:
         start(request, plan, find_store(environment), _ourselves())
 
 
-@click.command("supervise", cls=Command, hidden=True)
+@click.command("supervise", cls=CliCommand, hidden=True)
 @click.argument("arguments", nargs=-1, required=True, type=click.UNPROCESSED)
 def supervise(arguments: tuple[str, ...]) -> None:
     """Run a tritonserver command line under supervision. Only `serve` may rely on this."""
@@ -123,7 +123,7 @@ def supervise(arguments: tuple[str, ...]) -> None:
     Supervisor(arguments, load(settings.Starting), os.environ, front).run()
 
 
-@click.command("gateway", cls=Command, hidden=True)
+@click.command("gateway", cls=CliCommand, hidden=True)
 @click.argument("arguments", nargs=-1, required=True, type=click.UNPROCESSED)
 def gateway(arguments: tuple[str, ...]) -> None:
     """Serve OpenAI's API for the tritonserver with this command line. Only for the supervisor."""

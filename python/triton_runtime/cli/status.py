@@ -9,14 +9,14 @@ import click
 
 from triton_runtime import settings
 from triton_runtime.base.errors import Error
-from triton_runtime.cli.context import Command, find_store, json_flag, show
+from triton_runtime.cli.context import CliCommand, find_store, json_flag, show
 from triton_runtime.cli.edge import find_installation, load
 from triton_runtime.cli.serve import resolved_environment
 
 GROUPS = (settings.ModelChoice, settings.Listening, settings.Access, settings.Server)
 
 
-@click.command("status", cls=Command, reads=GROUPS)
+@click.command("status", cls=CliCommand, reads=GROUPS)
 @json_flag
 @click.option("--live", is_flag=True, help="Exit 1 only if no server is up or starting.")
 def status(as_json: bool, live: bool) -> None:

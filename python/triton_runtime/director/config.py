@@ -14,7 +14,7 @@ from pydantic import AfterValidator, Field
 from triton_runtime.base.errors import Error, did_you_mean
 from triton_runtime.base.files import require_plain_name
 from triton_runtime.base.text import Json
-from triton_runtime.director.toml_file import Key, Table, TomlFile, shown
+from triton_runtime.director.toml_file import KeyPath, Table, TomlFile, shown
 from triton_runtime.host.ports import Endpoint
 from triton_runtime.models.store import envfile
 from triton_runtime.settings.director import DEFAULT_ADDRESS
@@ -158,7 +158,7 @@ def _instances(file: TomlFile, tables: Json, listen: Endpoint) -> dict[str, Inst
 
 
 def _profile(
-    file: TomlFile, key: Key, value: object, instances: Mapping[str, Instance]
+    file: TomlFile, key: KeyPath, value: object, instances: Mapping[str, Instance]
 ) -> Placement:
     placement = {}
     for name, models in file.table(key, value, _ProfileTable):

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from triton_runtime.base.errors import Error, Problems, did_you_mean
 from triton_runtime.base.files import open_lock, try_lock, visible_directories
 from triton_runtime.director.config import Config, Instance
-from triton_runtime.director.ledger import Ledger
-from triton_runtime.director.toml_file import Key
+from triton_runtime.director.ledger import Holdings
+from triton_runtime.director.toml_file import KeyPath
 from triton_runtime.host import launch, processes, stubs
 from triton_runtime.host.gpus.read import gpu_reader
 from triton_runtime.host.ports import Endpoint
@@ -52,7 +52,7 @@ def _why_unusable(endpoint: Endpoint) -> str | None:
 
 def require_ports(config: Config, instances: Iterable[Instance], has_router: bool) -> None:
     """Unlike preflight, this stops no other server: the director shares its host."""
-    wanted: dict[Key, Sequence[Endpoint]] = {("listen",): [config.listen]} if has_router else {}
+    wanted: dict[KeyPath, Sequence[Endpoint]] = {("listen",): [config.listen]} if has_router else {}
     wanted |= {("instances", one.name, "port"): one.endpoints for one in instances}
     problems = Problems()
     for key, endpoints in wanted.items():
@@ -78,7 +78,7 @@ def require_gpus(
 
 def review(config: Config) -> None:
     """An absent model is no error: the catalog may grow, and one must not stop the others."""
-    Ledger.read(config)
+    Holdings.read(config)
     present = [model.name for model in visible_directories(config.repository)]
     for profile, placement in config.profiles.items():
         for instance, models in placement.items():

@@ -30,13 +30,13 @@ class Holder:
 
 
 @dataclass
-class Ledger:
+class Holdings:
     path: Path
     holdings: dict[Holder, Placement] = field(default_factory=dict)
     """With the steps of ensembles."""
 
     @classmethod
-    def read(cls, config: Config) -> "Ledger":
+    def read(cls, config: Config) -> "Holdings":
         path = config.state / "loaded.json"
         try:
             entries = FORMAT.read(path)["holders"] if path.exists() else []
@@ -61,7 +61,7 @@ class Ledger:
 
 def wanted_on(config: Config, instance: str) -> set[str]:
     try:
-        return Ledger.read(config).models(instance)
+        return Holdings.read(config).models(instance)
     except (Error, OSError) as error:
         log.warning("%s", error)
         return set()

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from triton_runtime.base.errors import Error, Problems, did_you_mean
 from triton_runtime.base.text import Json, read_text
 
-Key = tuple[str, ...]
+KeyPath = tuple[str, ...]
 
 MAX_CHARACTERS = 2**17
 HINTS = (
@@ -36,20 +36,20 @@ class Table(BaseModel):
 Schema = TypeVar("Schema", bound=Table)
 
 
-def _keys(table: Json, above: Key = ()) -> Iterator[Key]:
+def _keys(table: Json, above: KeyPath = ()) -> Iterator[KeyPath]:
     for name, value in table.items():
         yield (*above, name)
         if isinstance(value, dict):
             yield from _keys(value, (*above, name))
 
 
-def _locate(text: str) -> tuple[dict[Key, int], int]:
+def _locate(text: str) -> tuple[dict[KeyPath, int], int]:
     """Each key's line, and that of the first statement that does not parse.
 
     tomllib gives no positions, so this feeds it one statement at a time.
     """
-    lines: dict[Key, int] = {}
-    section: Key = ()
+    lines: dict[KeyPath, int] = {}
+    section: KeyPath = ()
     statement, start = "", 1
     for number, line in enumerate(text.split("\n"), 1):
         may_be_whole = not statement or re.search(r"""[\]}]|\"\"\"|'''""", line)
@@ -98,15 +98,15 @@ class TomlFile:
             raise Error(f"{path} has a value too deep or long. Is it the right file?") from None
         self._lines = _locate(text)[0]
 
-    def line_about(self, key: Key, message: str) -> str:
+    def line_about(self, key: KeyPath, message: str) -> str:
         parents = (key[:length] for length in range(len(key), 0, -1))
         line = next((self._lines[parent] for parent in parents if parent in self._lines), 1)
         return f"{self.path}:{line}: {repr('.'.join(key))[1:-1]}: {message}"
 
-    def fault(self, key: Key, message: str) -> None:
+    def fault(self, key: KeyPath, message: str) -> None:
         self.problems.add(self.line_about(key, message))
 
-    def table(self, key: Key, value: object, schema: type[Schema]) -> Schema:
+    def table(self, key: KeyPath, value: object, schema: type[Schema]) -> Schema:
         """Records its faults. Those fields get their defaults, so the rest is still checked."""
         if not isinstance(value, dict):
             self.fault(key, f"it is {shown(value)}. Write it as a table, [{'.'.join(key)}].")

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from triton_runtime.base.text import Json
 from triton_runtime.gateway.catalog import Served
 from triton_runtime.gateway.failures import ApiError, ended_early, refuse
-from triton_runtime.gateway.requests import MAX_CHOICES, Generation, Sampling
+from triton_runtime.gateway.requests import MAX_CHOICES, Sampling, TextRequest
 from triton_runtime.gateway.upstream import Inputs, Outputs, Upstream
 
 LEAST_LOGPROB = -9999.0
@@ -42,7 +42,7 @@ def _token(place: dict[str, Json], count: int) -> Token:
     return Token(chosen.text, chosen.logprob, best)
 
 
-def structure_of(request: Generation) -> Json | None:
+def structure_of(request: TextRequest) -> Json | None:
     wanted = request.response_format
     if wanted is None or wanted.type == "text":
         return None
@@ -59,7 +59,7 @@ class Run:
 
     upstream: Upstream
     model: Served
-    request: Generation
+    request: TextRequest
     prompts: Sequence[str]
     max_tokens: int
     logprobs: int | None

@@ -15,7 +15,7 @@ Alternatives = Annotated[int, Field(ge=0, le=20)]
 Text = Annotated[str, Field(min_length=1)]
 
 
-class Body(BaseModel):
+class Fields(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False, populate_by_name=True)
 
     @model_validator(mode="before")
@@ -26,7 +26,7 @@ class Body(BaseModel):
         )
 
 
-class Sampling(Body):
+class Sampling(Fields):
     """These go to the engine as they are."""
 
     temperature: Annotated[float, Field(ge=0, le=2)] = 1
@@ -43,23 +43,23 @@ class Sampling(Body):
     lora_name: str | None = None
 
 
-class StreamOptions(Body):
+class StreamOptions(Fields):
     include_usage: bool = False
 
 
-class Schema(Body):
+class Schema(Fields):
     name: str = ""
     description: str | None = None
     definition: Json = Field(alias="schema")
     strict: bool | None = None
 
 
-class ResponseFormat(Body):
+class ResponseFormat(Fields):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: Schema | None = None
 
 
-class Generation(Sampling):
+class TextRequest(Sampling):
     model: str
     n: Annotated[int, Field(ge=1, le=MAX_CHOICES)] = 1
     seed: Annotated[int, Field(ge=-(2**63), lt=2**63 - MAX_CHOICES)] | None = None
@@ -70,32 +70,32 @@ class Generation(Sampling):
     user: str | None = None
 
 
-class Completion(Generation):
+class Completion(TextRequest):
     prompt: Text | Annotated[list[Text], Field(min_length=1, max_length=MAX_CHOICES)]
     echo: bool = False
     logprobs: Alternatives | None = None
     best_of: int | None = None
 
 
-class TextPart(Body):
+class TextPart(Fields):
     type: Literal["text"]
     text: str
 
 
-class FunctionCall(Body):
+class FunctionCall(Fields):
     model_config = ConfigDict(extra="ignore")  # Clients send back what they have parsed.
     name: str
     arguments: str
 
 
-class ToolCall(Body):
+class ToolCall(Fields):
     id: str
     type: Literal["function"] = "function"
     function: FunctionCall
     index: int | None = None
 
 
-class Message(Body):
+class Message(Fields):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | list[TextPart] = ""
     name: str | None = None
@@ -112,19 +112,19 @@ class Message(Body):
         )
 
 
-class Function(Body):
+class Function(Fields):
     name: Text
     description: str | None = None
     parameters: Json = Field(default_factory=lambda: {"type": "object", "properties": {}})
     strict: bool | None = None
 
 
-class Tool(Body):
+class Tool(Fields):
     type: Literal["function"]
     function: Function
 
 
-class Chat(Generation):
+class Chat(TextRequest):
     messages: Annotated[list[Message], Field(min_length=1)]
     max_completion_tokens: Tokens | None = None
     logprobs: bool = False
@@ -135,7 +135,7 @@ class Chat(Generation):
     store: Literal[False] = False
 
 
-class Embedding(Body):
+class Embedding(Fields):
     model: str
     input: Text | Annotated[list[Text], Field(min_length=1, max_length=MAX_TEXTS)]
     encoding_format: Literal["float", "base64"] = "float"

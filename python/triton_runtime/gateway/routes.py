@@ -63,7 +63,7 @@ def _prompt(model: Served, tokenizer: Path | None, chat: Chat) -> str:
 
 
 @dataclass(frozen=True)
-class Routes:
+class OpenAiRoutes:
     catalog: Catalog
     default_max_tokens: int
 

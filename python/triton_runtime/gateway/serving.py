@@ -12,7 +12,7 @@ from triton_runtime.base.errors import Error
 from triton_runtime.client.http import ASKING_SECONDS, Client
 from triton_runtime.gateway.catalog import Catalog
 from triton_runtime.gateway.guard import Guard
-from triton_runtime.gateway.routes import Routes
+from triton_runtime.gateway.routes import OpenAiRoutes
 from triton_runtime.gateway.upstream import Triton
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.launch import find_server
@@ -66,7 +66,7 @@ async def _serve(
     own, grpc = endpoint_of(listening, "openai"), endpoints["grpc"]
     upstream = Triton(grpc, dict(invocation.restrictions("grpc").values()))
     catalog = Catalog(upstream, invocation.repositories, settings.tokenizer, model)
-    routes = Routes(catalog, settings.default_max_tokens).application()
+    routes = OpenAiRoutes(catalog, settings.default_max_tokens).application()
 
     @routes.get("/metrics")
     def metrics() -> Response:

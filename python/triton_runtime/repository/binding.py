@@ -9,7 +9,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from triton_runtime.base.errors import closest
 from triton_runtime.repository.findings import FieldPath
 from triton_runtime.repository.schema import ADDED_IN
-from triton_runtime.repository.syntax import Block, Entry, Token
+from triton_runtime.repository.syntax import Assignment, Block, Lexeme
 from triton_runtime.repository.target import Version
 
 BOOLEANS = {
@@ -86,7 +86,7 @@ class Binder:
                 for value in entry.values:
                     self._add(message, field, entry, value, (*path, field.name))
 
-    def _field(self, message: Any, entry: Entry) -> Any:
+    def _field(self, message: Any, entry: Assignment) -> Any:
         fields, name = message.DESCRIPTOR.fields_by_name, entry.name
         if name not in fields:
             guess = _guess(name, list(fields))
@@ -99,7 +99,7 @@ class Binder:
             self._fault(entry.line, cause, "Remove it, or use a newer server.", recovered=True)
         return fields[name]
 
-    def _may_set(self, message: Any, field: Any, entry: Entry) -> bool:
+    def _may_set(self, message: Any, field: Any, entry: Assignment) -> bool:
         if _is_repeated(field):
             return True
         if entry.is_list:
@@ -117,7 +117,9 @@ class Binder:
             return False
         return True
 
-    def _add(self, message: Any, field: Any, entry: Entry, value: Any, path: FieldPath) -> None:
+    def _add(
+        self, message: Any, field: Any, entry: Assignment, value: Any, path: FieldPath
+    ) -> None:
         name, holder = field.name, getattr(message, field.name)
         if self._faults >= MAX_FAULTS:
             return
@@ -148,7 +150,7 @@ class Binder:
         else:
             mapping[pair.key].CopyFrom(pair.value)
 
-    def _scalar(self, field: Any, token: Token) -> Any:
+    def _scalar(self, field: Any, token: Lexeme) -> Any:
         """None after a fault with no likely meaning."""
         kind, text, is_string = field.cpp_type, token.text, token.kind == "string"
         cause = f"{field.name} cannot be " + (f'"{text[:60]}".' if is_string else f"{text[:60]}.")

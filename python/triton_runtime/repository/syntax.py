@@ -37,7 +37,7 @@ class Malformed(Exception):
 
 
 @dataclass(frozen=True)
-class Token:
+class Lexeme:
     kind: str
     text: str
     line: int
@@ -45,30 +45,30 @@ class Token:
 
 @dataclass(frozen=True)
 class Block:
-    entries: list["Entry"]
+    entries: list["Assignment"]
     line: int
 
 
 @dataclass(frozen=True)
-class Entry:
+class Assignment:
     name: str
     line: int
     has_colon: bool
     is_list: bool
-    values: list[Token | Block]
+    values: list[Lexeme | Block]
 
 
-def _tokens(text: str) -> Iterator[Token]:
+def _tokens(text: str) -> Iterator[Lexeme]:
     line = 1
     for found in TOKEN.finditer(text):
         if found.lastgroup == "space":
             line += found[0].count("\n")
         else:
-            yield Token(found.lastgroup or "", found[0], line)
-    yield Token("end", "", line)
+            yield Lexeme(found.lastgroup or "", found[0], line)
+    yield Lexeme("end", "", line)
 
 
-def _unescape(token: Token) -> bytes:
+def _unescape(token: Lexeme) -> bytes:
     def replace(found: re.Match[bytes]) -> bytes:
         octal, hexadecimal, unicode, other = found.groups()
         if unicode:
@@ -88,7 +88,7 @@ class _Parser:
         self._rest = _tokens(text)
         self._next = next(self._rest)
 
-    def _take(self) -> Token:
+    def _take(self) -> Lexeme:
         token, self._next = self._next, next(self._rest, self._next)
         return token
 
@@ -118,7 +118,7 @@ class _Parser:
             cause, fix = f"{token.text[:20]!a} may stand only in a string or comment.", "Remove it."
         return Malformed(token.line, cause, fix)
 
-    def block(self, depth: int = 0, opener: Token | None = None) -> Block:
+    def block(self, depth: int = 0, opener: Lexeme | None = None) -> Block:
         line, entries = opener.line if opener else 1, []
         if depth > MAX_DEPTH:
             raise Malformed(line, f"nesting is past the limit of {MAX_DEPTH}.", "Close the braces.")
@@ -131,20 +131,20 @@ class _Parser:
             raise self._unexpected("a field's name", "Remove it, or open what it closes.")
         return Block(entries, line)
 
-    def _entry(self, depth: int) -> Entry:
+    def _entry(self, depth: int) -> Assignment:
         name, has_colon = self._take(), self._accept(":")
         if not self._accept("["):
-            return Entry(name.text, name.line, has_colon, False, [self._value(depth)])
-        values: list[Token | Block] = []
+            return Assignment(name.text, name.line, has_colon, False, [self._value(depth)])
+        values: list[Lexeme | Block] = []
         while not self._accept("]"):
             if values and not self._accept(","):
                 raise self._unexpected("a comma or ]", "Put a comma between entries, and ] after.")
             if self._next.text == "]":
                 raise Malformed(self._next.line, "a list ends with a comma.", "Remove the comma.")
             values.append(self._value(depth))
-        return Entry(name.text, name.line, has_colon, True, values)
+        return Assignment(name.text, name.line, has_colon, True, values)
 
-    def _value(self, depth: int) -> Token | Block:
+    def _value(self, depth: int) -> Lexeme | Block:
         line = self._next.line
         if self._next.text in CLOSERS:
             return self.block(depth + 1, self._take())
@@ -152,12 +152,12 @@ class _Parser:
             pieces = []
             while self._next.kind == "string":
                 pieces.append(_unescape(self._take()))
-            return Token("string", b"".join(pieces).decode(errors="surrogateescape"), line)
+            return Lexeme("string", b"".join(pieces).decode(errors="surrogateescape"), line)
         sign = "-" if self._accept("-") else ""
         if self._next.kind not in ("word", "number"):
             raise self._unexpected("a value", "Write a number, a name, a quoted string or { ... }.")
         token = self._take()
-        return Token(token.kind, sign + token.text, line)
+        return Lexeme(token.kind, sign + token.text, line)
 
 
 def parse(text: str) -> Block:

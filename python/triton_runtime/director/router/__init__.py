@@ -11,7 +11,7 @@ import uvloop
 
 from triton_runtime.director import host_checks
 from triton_runtime.director.config import Config
-from triton_runtime.director.ledger import Ledger
+from triton_runtime.director.ledger import Holdings
 from triton_runtime.director.router.changes import Changes
 from triton_runtime.director.router.events import Events
 from triton_runtime.director.router.fleet import Fleet
@@ -48,7 +48,7 @@ class Router:
         log.info("the control routes need the header %s, from %s", admin_key.HEADER, file)
         return admin_key.read_or_create(file)
 
-    async def _serve(self, ledger: Ledger, key: str | None) -> None:
+    async def _serve(self, ledger: Holdings, key: str | None) -> None:
         session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
@@ -84,4 +84,4 @@ class Router:
     def run(self) -> None:
         host_checks.hold_lock(self.config, "router")
         host_checks.require_ports(self.config, [], has_router=True)
-        uvloop.run(self._serve(Ledger.read(self.config), self._admin_key()))
+        uvloop.run(self._serve(Holdings.read(self.config), self._admin_key()))

@@ -67,7 +67,7 @@ def _require_among(kind: str, name: str, known: Collection[str]) -> None:
 
 
 @dataclass(frozen=True)
-class Control:
+class ControlRoutes:
     traffic: Traffic
     fleet: Fleet
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from triton_runtime.base.text import Json
 from triton_runtime.director.config import Config
-from triton_runtime.director.ledger import PROFILE, Ledger
+from triton_runtime.director.ledger import PROFILE, Holdings
 from triton_runtime.director.router.events import Events
 from triton_runtime.director.router.member import Member, in_thread
 from triton_runtime.host.gpus import Gpu
@@ -18,7 +18,11 @@ MEMORY_SECONDS = 0.5
 
 class Fleet:
     def __init__(
-        self, config: Config, ledger: Ledger, events: Events, read_gpus: Callable[[], Sequence[Gpu]]
+        self,
+        config: Config,
+        ledger: Holdings,
+        events: Events,
+        read_gpus: Callable[[], Sequence[Gpu]],
     ) -> None:
         self.config, self.ledger, self.events, self._read_gpus = config, ledger, events, read_gpus
         self.members = {n: Member(one, config.mark(one)) for n, one in config.instances.items()}

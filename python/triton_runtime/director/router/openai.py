@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 from triton_runtime.director.router.traffic import Traffic
 from triton_runtime.gateway.catalog import Catalog, Served
 from triton_runtime.gateway.guard import Guard
-from triton_runtime.gateway.routes import Routes
+from triton_runtime.gateway.routes import OpenAiRoutes
 from triton_runtime.gateway.upstream import Inputs, Outputs, Triton
 from triton_runtime.settings import Gateway
 
@@ -65,4 +65,4 @@ class DirectorCatalog(Catalog):
 def openai_application(traffic: Traffic, settings: Gateway, key: str | None) -> ASGIApp:
     repositories = [traffic.fleet.config.repository]
     catalog = DirectorCatalog(Instances(traffic), repositories, settings.tokenizer, None)
-    return Guard(Routes(catalog, settings.default_max_tokens).application(), settings, key)
+    return Guard(OpenAiRoutes(catalog, settings.default_max_tokens).application(), settings, key)

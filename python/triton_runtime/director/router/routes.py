@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from triton_runtime.base.errors import Error
 from triton_runtime.director.router import metrics
-from triton_runtime.director.router.control import Control
+from triton_runtime.director.router.control import ControlRoutes
 from triton_runtime.director.router.member import Member, in_thread
 from triton_runtime.director.router.traffic import Traffic
 from triton_runtime.gateway.failures import ApiError
@@ -46,7 +46,7 @@ class Routes:
         self._traffic, self._fleet = traffic, traffic.fleet
         self._session, self._openai = session, openai
         self._admin_key, self._api_key = admin_key, api_key
-        control = Control(traffic, traffic.fleet)
+        control = ControlRoutes(traffic, traffic.fleet)
         self._table: list[tuple[str, str, str, Handler]] = [
             (ANYONE, "GET", "/v2/health/live", self._live),
             (ANYONE, "GET", "(?:/v2)?/health/ready", self._ready),

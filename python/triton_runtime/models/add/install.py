@@ -17,7 +17,7 @@ from triton_runtime.models.sources.listing import SourceFile
 from triton_runtime.models.store.manifest import Manifest
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.origin import Origin
-from triton_runtime.models.store.publish import Change, publishing, require_room
+from triton_runtime.models.store.publish import Publication, publishing, require_room
 from triton_runtime.models.store.records import Generation, Record, now
 from triton_runtime.settings import Network
 
@@ -27,7 +27,7 @@ LFS_POINTER_BYTES = 1024
 
 
 @dataclass(frozen=True)
-class Request:
+class Wanted:
     name: str
     origin: Origin
     is_add: bool = False
@@ -38,9 +38,7 @@ class Request:
 class Installer:
     """One request. The caller is `working_on` its model, and gives that scratch directory."""
 
-    def __init__(
-        self, request: Request, store: ModelStore, scratch: Path, network: Network
-    ) -> None:
+    def __init__(self, request: Wanted, store: ModelStore, scratch: Path, network: Network) -> None:
         self._request, self._store, self._scratch, self._network = request, store, scratch, network
         self._downloader = Downloader(
             request.name, store.blobs, scratch.with_name("drafts"), network
@@ -192,7 +190,7 @@ class Installer:
                 if is_built:
                     store.keep(manifest)
                 record = self._record(name, layout, manifest.sha256, old, is_built)
-                changes[name] = Change(record, built if is_built else None)
+                changes[name] = Publication(record, built if is_built else None)
             publisher.apply(changes)
         for name, change in changes.items():
             if change.built:

@@ -8,7 +8,7 @@ from triton_runtime.base.files import require_plain_name
 from triton_runtime.host.installation import STUB, Installation, backends_in
 from triton_runtime.models.assemble.discover import discover
 from triton_runtime.models.assemble.wheel_backend import python_backend_from_wheel
-from triton_runtime.models.store.shelf import Content, Copy, Link, Shelf, Tree, mirror
+from triton_runtime.models.store.shelf import Copy, Link, Shelf, Shelved, Tree, mirror
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def _is_backend(path: Path) -> bool:
     return False
 
 
-def _compiled(source: Path) -> Content:
+def _compiled(source: Path) -> Shelved:
     """Triton refuses a library that is a link out of its directory."""
     whole = source.resolve()
     linked = [library for library in _libraries(whole) if library.resolve().parent != whole]
@@ -36,7 +36,7 @@ def _compiled(source: Path) -> Content:
     return mirror(source) | {library.name: Copy.of(library) for library in linked}
 
 
-def _python_based(source: Path, python: Content | None, assembled_python: Path) -> Content:
+def _python_based(source: Path, python: Shelved | None, assembled_python: Path) -> Shelved:
     if python is None:
         raise Error(f"{source} runs on the Python backend. Install triton-python-backend.")
     names = {entry.name for entry in python.iterdir()} if isinstance(python, Path) else set(python)

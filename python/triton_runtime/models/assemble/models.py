@@ -8,7 +8,7 @@ from triton_runtime.base.files import names_in, require_plain_name
 from triton_runtime.host.installation import Installation
 from triton_runtime.models.assemble import weights
 from triton_runtime.models.assemble.discover import discover
-from triton_runtime.models.store.shelf import Content, File, Shelf, Tree, mirror
+from triton_runtime.models.store.shelf import File, Shelf, Shelved, Tree, mirror
 from triton_runtime.repository import template
 from triton_runtime.settings import Engine, load
 
@@ -38,7 +38,7 @@ def _tree(source: Path, backends: Path) -> Tree:
 
 def _content(
     source: Path, is_packaged: bool, backends: Path, shelf: Shelf, engine: Engine
-) -> Content:
+) -> Shelved:
     if weights.is_weights_only(source):
         return weights.servable(source, _tree(source, backends), engine)
     if is_packaged or (source / template.TEMPLATE).exists():

@@ -16,7 +16,7 @@ from triton_runtime.base.errors import Error
 from triton_runtime.base.files import size_text, sync_filesystem
 from triton_runtime.base.waiting import retrying
 from triton_runtime.models.download.draft import Advance, Draft
-from triton_runtime.models.download.pieces import Piece, Pieces, read_exactly
+from triton_runtime.models.download.pieces import Pieces, Received, read_exactly
 from triton_runtime.models.download.progress import showing_progress
 from triton_runtime.models.sources.listing import RangeIgnored, SourceFile
 from triton_runtime.models.store.blobs import Blobs
@@ -128,7 +128,7 @@ class Downloader:
 
 
 def _append(
-    file: SourceFile, pieces: Iterator[Future[Piece]], path: Path, advance: Advance
+    file: SourceFile, pieces: Iterator[Future[Received]], path: Path, advance: Advance
 ) -> str | None:
     data, checksum = next(pieces).result()
     with path.open("a+b") as opened:

@@ -21,7 +21,7 @@ from triton_runtime.settings import Network
 PIECE_BYTES = 8 * 2**20
 WINDOW_BYTES, WINDOW_PIECES = 8 * PIECE_BYTES, 16
 
-Piece = tuple[memoryview, Checksum | None]
+Received = tuple[memoryview, Checksum | None]
 """A file's first comes with its checksum, which may take a request of its own."""
 
 
@@ -54,10 +54,10 @@ class Pieces:
     def close(self) -> None:
         self._is_closed = True
 
-    def _fill(self, buffer: memoryview, file: SourceFile, start: int, is_first: bool) -> Piece:
+    def _fill(self, buffer: memoryview, file: SourceFile, start: int, is_first: bool) -> Received:
         filled = 0
 
-        def attempt() -> Piece:
+        def attempt() -> Received:
             nonlocal filled
             for block in read_exactly(file, start + filled, start + len(buffer), self._network):
                 buffer[filled : filled + len(block)] = block
@@ -69,9 +69,9 @@ class Pieces:
 
     def of(
         self, starts: Iterable[tuple[SourceFile, int]]
-    ) -> Iterator[tuple[SourceFile, Future[Piece]]]:
+    ) -> Iterator[tuple[SourceFile, Future[Received]]]:
         """Each file from its offset. It has at least one piece, which may be empty."""
-        window: deque[tuple[SourceFile, Future[Piece]]] = deque()
+        window: deque[tuple[SourceFile, Future[Received]]] = deque()
         sizes: deque[int] = deque()
         for file, offset in starts:
             for start in range(offset, file.size, PIECE_BYTES) or [offset]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from triton_runtime.base.errors import Error, Problems, describe
 from triton_runtime.base.waiting import Transient
 from triton_runtime.models.add.accept import Accepted, Judge
-from triton_runtime.models.add.install import Installer, Request
+from triton_runtime.models.add.install import Installer, Wanted
 from triton_runtime.models.sources import hub_cache
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.origin import Origin
@@ -110,7 +110,7 @@ class Updater:
         """A cache may have several snapshots, and the first valid one wins."""
         is_cache, errors = origin.source == "hf-cache", []
         for candidate in hub_cache.candidates(origin, self._network) if is_cache else [origin]:
-            request = Request(name, candidate, listing_seconds=seconds)
+            request = Wanted(name, candidate, listing_seconds=seconds)
             try:
                 return Installer(request, self._store, scratch, self._network).install(self._judge)
             except Error as error:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from triton_runtime.base.errors import Error
 from triton_runtime.models.store.models import ModelStore
-from triton_runtime.models.store.publish import Change, publishing
+from triton_runtime.models.store.publish import Publication, publishing
 from triton_runtime.models.store.records import Generation, Record
 from triton_runtime.models.store.restore import restore
 from triton_runtime.repository.steps import with_steps
@@ -62,7 +62,7 @@ def release(store: ModelStore, name: str) -> None:
         store.record_of(name, records)
         held = [member for member in store.with_steps(name, records) if records[member].is_held]
         publisher.apply(
-            {member: Change(replace(records[member], is_held=False)) for member in held}
+            {member: Publication(replace(records[member], is_held=False)) for member in held}
         )
     log.info("%s %s", name, "follows its source again." if held else "was not held.")
 

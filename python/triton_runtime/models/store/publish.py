@@ -20,7 +20,7 @@ LINK, DIRECTORY = "symlink-store", "replace-dir"
 
 
 @dataclass(frozen=True)
-class Change:
+class Publication:
     record: Record
     built: Path | None = None
     """The new directory, unless only the record changes."""
@@ -113,7 +113,7 @@ class Publisher:
         if ledger != self._store.ledger():
             ledger.write(self._store.state / LEDGER)
 
-    def apply(self, changes: Mapping[str, Change]) -> None:
+    def apply(self, changes: Mapping[str, Publication]) -> None:
         """Steps must come before their ensemble."""
         store = self._store
         built = {name: change.built for name, change in changes.items() if change.built}

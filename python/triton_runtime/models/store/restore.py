@@ -5,7 +5,7 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error, Problems
 from triton_runtime.models.store.models import ModelStore
-from triton_runtime.models.store.publish import Change, Publisher
+from triton_runtime.models.store.publish import Publication, Publisher
 from triton_runtime.models.store.records import Record
 
 
@@ -15,7 +15,7 @@ def restore(
     """Make these records true, and return the names whose directories had to be built."""
     changes, problems = {}, Problems()
     for name, record in records.items():
-        changes[name] = Change(record)
+        changes[name] = Publication(record)
         published = publisher.records[name].current.sha256
         if published == record.current.sha256 and store.is_whole(name, record):
             continue
@@ -26,7 +26,7 @@ def restore(
         if not lost:
             store.blobs.remove_tree(scratch / name)
             store.blobs.build(manifest, scratch / name)
-            changes[name] = Change(record, scratch / name)
+            changes[name] = Publication(record, scratch / name)
     try:
         problems.raise_any()
     except Error as error:

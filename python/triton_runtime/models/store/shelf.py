@@ -62,7 +62,7 @@ class Copy:
 Tree = dict[str, Directory | Link | File | Copy]
 """A directory to build, by relative path."""
 
-Content = Tree | Path
+Shelved = Tree | Path
 """What to publish: a tree, or an existing directory as it is."""
 
 
@@ -149,7 +149,7 @@ class Shelf:
     def owns(self, name: str) -> bool:
         return self._entries.owns(name)
 
-    def has(self, name: str, content: Content) -> bool:
+    def has(self, name: str, content: Shelved) -> bool:
         """Whether `content` is what the entry leads to, and is whole."""
         target = self._entries.target(name)
         if target is None or isinstance(content, Path):
@@ -159,7 +159,7 @@ class Shelf:
             os.path.lexists(f"{root}/{path}") for path in content
         )
 
-    def sync(self, contents: Mapping[str, Content]) -> None:
+    def sync(self, contents: Mapping[str, Shelved]) -> None:
         """Make our entries exactly `contents`, and leave all others alone."""
         present, wanted = self._entries.targets(), {}
         # All building comes before the switch, so that a full disk changes nothing.
@@ -184,7 +184,7 @@ class Shelf:
             with suppress(OSError):
                 (self._generations / name).rmdir()
 
-    def _prepare(self, name: str, content: Content, current: Path | None) -> Path:
+    def _prepare(self, name: str, content: Shelved, current: Path | None) -> Path:
         """Return the entry's next target. The current one is kept for readers in mid-path."""
         home = self._generations / name
         _prune(home, keep=current.name if current else None)

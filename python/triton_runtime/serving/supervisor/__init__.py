@@ -18,7 +18,7 @@ from triton_runtime.host.ports import Endpoint
 from triton_runtime.serving.live.readiness import Readiness
 from triton_runtime.serving.supervisor.backoff import Backoff
 from triton_runtime.serving.supervisor.companion import Companion
-from triton_runtime.serving.supervisor.server import Server
+from triton_runtime.serving.supervisor.server import ServerProcess
 from triton_runtime.serving.supervisor.systemd import notify
 from triton_runtime.serving.supervisor.watch import Watch
 from triton_runtime.settings import Starting
@@ -53,7 +53,7 @@ class Supervisor:
         self._environment = {k: v for k, v in environment.items() if k != "NOTIFY_SOCKET"}
         self._content = getattr(Launch.marked_in(environment), "content", {})
         self._seconds = settings.timeout or START_SECONDS
-        self._server: Server | None = None
+        self._server: ServerProcess | None = None
         self._is_stopping = False
         # A shell may have left us some, such as the tee that writes our log.
         self._strangers = processes.children(Process())
@@ -74,10 +74,10 @@ class Supervisor:
             for child in self._children():
                 child.kill()
 
-    def _start(self) -> Server:
+    def _start(self) -> ServerProcess:
         environment = Launch.now(self._content, is_supervised=True).mark(self._environment)
         self._content = {}  # By a restart, other content may have been published.
-        self._server = Server(Command(self._invocation.arguments, environment))
+        self._server = ServerProcess(Command(self._invocation.arguments, environment))
         # Triton listens only after its loads. With --exit-on-error=false it may never be ready.
         readiness = Readiness(lambda: True, self._server.endpoint, self._settings)
         self._server.await_start(readiness, self._seconds)

@@ -21,7 +21,7 @@ DRAIN_MARGIN_SECONDS = 5
 ZOMBIE_SECONDS = 3
 
 
-class Server:
+class ServerProcess:
     def __init__(self, command: Command) -> None:
         self.invocation = Invocation(list(map(str, command.arguments)))
         self.endpoint = client.control_endpoint(self.invocation.endpoints)

@@ -11,7 +11,7 @@ from triton_runtime.host import processes
 from triton_runtime.serving.live import health
 from triton_runtime.serving.live.unloading import unload
 from triton_runtime.serving.supervisor.backoff import Backoff
-from triton_runtime.serving.supervisor.server import Server
+from triton_runtime.serving.supervisor.server import ServerProcess
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ UNLOAD_SECONDS = 5
 class Watch:
     def __init__(
         self,
-        server: Server,
+        server: ServerProcess,
         earlier: Iterable[str],
         load_seconds: float,
         each_tick: Callable[[], None],

@@ -16,7 +16,7 @@ END = bytes(2 * RECORD)
 
 
 @dataclass(frozen=True)
-class Member:
+class TarMember:
     name: str
     size: int
     sha256: str
@@ -24,12 +24,12 @@ class Member:
 
 @dataclass(frozen=True)
 class Entry:
-    member: Member
+    member: TarMember
     blocks: Callable[[], Iterable[bytes]]
 
     @classmethod
     def of(cls, name: str, content: bytes) -> "Entry":
-        member = Member(name, len(content), hashlib.sha256(content).hexdigest())
+        member = TarMember(name, len(content), hashlib.sha256(content).hexdigest())
         return cls(member, lambda: [content])
 
 
@@ -93,7 +93,7 @@ class Reader:
         self._expect(padding(size), name)
         return content
 
-    def check(self, member: Member, keep: Callable[[bytes], object] | None = None) -> None:
+    def check(self, member: TarMember, keep: Callable[[bytes], object] | None = None) -> None:
         self._start, digest = self._stream.place, hashlib.sha256()
         self._expect(header(member.name, member.size), member.name)
         hashing = self._hasher.submit(digest.update, b"")

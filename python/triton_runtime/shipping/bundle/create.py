@@ -7,11 +7,11 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error
 from triton_runtime.shipping.bundle import archive, nar, parts, release, sbom, seal
-from triton_runtime.shipping.bundle.archive import Entry, Member
+from triton_runtime.shipping.bundle.archive import Entry, TarMember
 from triton_runtime.shipping.bundle.keys import Key
 from triton_runtime.shipping.bundle.nar import PathInfo
 from triton_runtime.shipping.bundle.nix import CACHE, Nix, NixError, cache_url
-from triton_runtime.shipping.bundle.release import Made, Model
+from triton_runtime.shipping.bundle.release import BundledModel, Made
 
 log = logging.getLogger(__name__)
 
@@ -49,18 +49,18 @@ def _entries_of(nix: Nix, path: str, made: Made | None) -> Iterator[Entry]:
     yield Entry.of(name, narinfo)
     fields = dict(line.partition(": ")[::2] for line in narinfo.decode().splitlines())
     sha256 = nar.from_base32(fields["FileHash"].removeprefix("sha256:"))
-    member = Member(f"{CACHE}/{fields['URL']}", int(fields["FileSize"]), sha256)
+    member = TarMember(f"{CACHE}/{fields['URL']}", int(fields["FileSize"]), sha256)
     if made:
         yield Entry(member, partial(nar.serialise, made.tree))
     else:
-        yield Entry(member, nar.Source(nix.scratch / member.name, member.size, sha256).blocks)
+        yield Entry(member, nar.HostFile(nix.scratch / member.name, member.size, sha256).blocks)
 
 
 def create(
     nix: Nix,
     file: Path,
     roots: Sequence[Path],
-    models: Sequence[Model],
+    models: Sequence[BundledModel],
     key: Key,
     since: Path | None = None,
     split: int | None = None,

@@ -14,7 +14,7 @@ BLOCK_BYTES = 2**20
 
 
 @dataclass(frozen=True)
-class Source:
+class HostFile:
     """A file on this host, and what it must hold."""
 
     path: Path
@@ -31,7 +31,7 @@ class Source:
             raise Error(f"{self.path} is damaged or has just changed. Verify it, and try again.")
 
 
-Node = Mapping[str, "Node"] | Path | bytes | Source
+Node = Mapping[str, "Node"] | Path | bytes | HostFile
 """A directory, a link to the path, or a file."""
 
 
@@ -52,7 +52,7 @@ def _node(node: Node) -> Iterator[bytes]:
     elif isinstance(node, bytes):
         yield _words("(", "type", "regular", "contents")
         yield from _framed(len(node), [node])
-    elif isinstance(node, Source):
+    elif isinstance(node, HostFile):
         executable = ("executable", "") if node.path.stat().st_mode & 0o100 else ()
         yield _words("(", "type", "regular", *executable, "contents")
         yield from _framed(node.size, node.blocks())

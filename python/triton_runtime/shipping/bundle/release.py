@@ -14,7 +14,7 @@ from triton_runtime.base.text import read_text
 from triton_runtime.host.installation import PROVENANCE
 from triton_runtime.models.store.manifest import Manifest
 from triton_runtime.models.store.provenance import Provenance
-from triton_runtime.shipping.bundle.nar import STORE, Node, PathInfo, Source
+from triton_runtime.shipping.bundle.nar import STORE, HostFile, Node, PathInfo
 from triton_runtime.shipping.merging import merge
 
 NAME = "triton-release"
@@ -22,7 +22,7 @@ SBOM = "share/triton-runtime/sbom.cdx.json"
 
 
 @dataclass(frozen=True)
-class Model:
+class BundledModel:
     """One that the resolver has accepted."""
 
     name: str
@@ -36,14 +36,14 @@ class Model:
         return Path(self.provenance.resolved_repository, self.name)
 
 
-def models_of(resolved: Iterable[tuple[Mapping[str, Manifest], Provenance]]) -> list[Model]:
+def models_of(resolved: Iterable[tuple[Mapping[str, Manifest], Provenance]]) -> list[BundledModel]:
     """From each model's manifests, which end with its own. One that was asked for is no step."""
-    models: dict[str, Model] = {}
+    models: dict[str, BundledModel] = {}
     for manifests, provenance in resolved:
         *steps, name = manifests
         for part, manifest in manifests.items():
             if part == name or part not in models:
-                models[part] = Model(part, manifest, provenance, is_step=part in steps)
+                models[part] = BundledModel(part, manifest, provenance, is_step=part in steps)
     return list(models.values())
 
 
@@ -63,14 +63,14 @@ def _place(tree: dict[str, Any], path: str, node: Node) -> None:
     tree[name] = node
 
 
-def _is_assembled_from(model: Model, packaged: Path) -> bool:
+def _is_assembled_from(model: BundledModel, packaged: Path) -> bool:
     shared = (name for name in model.manifest.files if (packaged / name).exists())
     return model.provenance.source == "flox" and all(
         (model.directory / name).resolve() == (packaged / name).resolve() for name in shared
     )
 
 
-def is_packaged(model: Model, roots: Sequence[Path]) -> bool:
+def is_packaged(model: BundledModel, roots: Sequence[Path]) -> bool:
     """Whether a root already holds it. A different model of that name is an error."""
     for root in roots:
         if (packaged := root / "share/models" / model.name).exists():
@@ -82,7 +82,7 @@ def is_packaged(model: Model, roots: Sequence[Path]) -> bool:
     return False
 
 
-def wheels_of(model: Model) -> list[Path]:
+def wheels_of(model: BundledModel) -> list[Path]:
     """A model that came from a package may name some."""
     if "python-path.txt" not in model.manifest.files:
         return []
@@ -90,19 +90,19 @@ def wheels_of(model: Model) -> list[Path]:
     return [path for path in listed if path.parent == STORE]
 
 
-def package(model: Model) -> Made:
+def package(model: BundledModel) -> Made:
     require_plain_name(model.name, f"the model {model.name!r}")
     tree: dict[str, Any] = {}
     for name in sorted(model.manifest.directories):
         _place(tree, name, {})
     for name, content in model.manifest.files.items():
-        _place(tree, name, Source(model.directory / name, *content))
+        _place(tree, name, HostFile(model.directory / name, *content))
     references = map(str, wheels_of(model))
     return Made(PathInfo.of(f"triton-model-{model.name}"[:200], tree, references), tree)
 
 
 def assemble(
-    roots: Sequence[Path], models: Sequence[Model], packages: Mapping[str, Made], sbom: bytes
+    roots: Sequence[Path], models: Sequence[BundledModel], packages: Mapping[str, Made], sbom: bytes
 ) -> Made:
     tree: dict[str, Any] = merge([root for root in roots if root.is_dir()])
     for name, made in packages.items():

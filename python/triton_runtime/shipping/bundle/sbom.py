@@ -11,7 +11,7 @@ from typing import Any
 from triton_runtime import __version__
 from triton_runtime.base.files import visible_directories
 from triton_runtime.shipping.bundle.nar import PathInfo
-from triton_runtime.shipping.bundle.release import NAME, Model
+from triton_runtime.shipping.bundle.release import NAME, BundledModel
 
 Component = dict[str, Any]
 
@@ -53,7 +53,7 @@ def _store_path(info: PathInfo) -> Component:
     }
 
 
-def _model(model: Model) -> Component:
+def _model(model: BundledModel) -> Component:
     names = ("source", "source_identity", "resolved_revision")
     facts = {name: getattr(model.provenance, name) for name in names}
     return {
@@ -70,7 +70,7 @@ def _model(model: Model) -> Component:
 
 
 def describe(
-    roots: Sequence[Path], closure: Mapping[str, PathInfo], models: Sequence[Model]
+    roots: Sequence[Path], closure: Mapping[str, PathInfo], models: Sequence[BundledModel]
 ) -> bytes:
     # Side by side with their store paths, because many scanners skip nested components.
     inside = {

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error
 from triton_runtime.shipping.bundle import nar
-from triton_runtime.shipping.bundle.archive import Entry, Member, Reader
+from triton_runtime.shipping.bundle.archive import Entry, Reader, TarMember
 from triton_runtime.shipping.bundle.keys import Key
 from triton_runtime.shipping.bundle.nix import Nix, NixError, cache_url
 
@@ -37,7 +37,7 @@ class Seal:
     """The space that each store path needs."""
     carried: dict[str, str]
     """The member that holds each store path."""
-    files: list[Member]
+    files: list[TarMember]
 
 
 def _first_install(manifest: Seal) -> bytes:
@@ -116,4 +116,4 @@ def read(nix: Nix, reader: Reader, trusted: Key | None) -> Seal:
             f"{reader.file} has format {version!r}, from a later release. Upgrade triton-runtime, "
             "or install it as on a bare host."
         )
-    return Seal(**fields | {"files": [Member(**member) for member in fields["files"]]})
+    return Seal(**fields | {"files": [TarMember(**member) for member in fields["files"]]})

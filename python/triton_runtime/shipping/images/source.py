@@ -33,14 +33,14 @@ def file_cache(user_cache: Path) -> Path:
 
 
 @dataclass(frozen=True)
-class Source:
+class ImageSource:
     text: str
     """An absolute path with any :TAG, or a reference."""
     digest: str | None = None
     """What the reference stood for when it was pinned."""
 
     @classmethod
-    def parse(cls, typed: str) -> "Source":
+    def parse(cls, typed: str) -> "ImageSource":
         local = ON_DISK.sub("", typed)
         if local and _split(local):
             return cls(os.path.abspath(local))  # noqa: PTH100

@@ -33,7 +33,7 @@ class Linking:
 
 
 @dataclass(frozen=True, slots=True)
-class File:
+class ImageFile:
     sha256: str
     size: int
     layer: str
@@ -43,8 +43,8 @@ class File:
     text: str
 
 
-Directory = dict[str, "Node"]
-Node = Directory | File | str
+ImageDirectory = dict[str, "ImageNode"]
+ImageNode = ImageDirectory | ImageFile | str
 """Text is a symbolic link's target."""
 
 
@@ -63,7 +63,9 @@ def _linking(file: IO[bytes]) -> Linking | None:
     return Linking(needed, ":".join(rpath).split(":"), ":".join(runpath).split(":"))
 
 
-def _file(member: tarfile.TarInfo, content: Iterator[bytes], layer: str, spool: IO[bytes]) -> File:
+def _file(
+    member: tarfile.TarInfo, content: Iterator[bytes], layer: str, spool: IO[bytes]
+) -> ImageFile:
     start = next(content, b"")
     digest, is_elf = hashlib.sha256(start), start.startswith(b"\x7fELF")
     if is_elf:  # Its parser needs to seek.
@@ -77,13 +79,15 @@ def _file(member: tarfile.TarInfo, content: Iterator[bytes], layer: str, spool: 
     is_read_later = any(word in member.name for word in READ_LATER)
     text = start[:MAX_TEXT_BYTES].decode(errors="replace") if is_read_later else ""
     linking = _linking(spool) if is_elf else None
-    return File(digest.hexdigest(), member.size, layer, bool(member.mode & 0o100), linking, text)
+    return ImageFile(
+        digest.hexdigest(), member.size, layer, bool(member.mode & 0o100), linking, text
+    )
 
 
 class Filesystem:
     def __init__(self, image: Image, scratch: Path) -> None:
         self._image = image
-        self._root: Directory = {}
+        self._root: ImageDirectory = {}
         with tempfile.TemporaryFile(dir=scratch) as spool:
             for number, layer in enumerate(image.layers, 1):
                 log.info("reading layer %d of %d", number, len(image.layers))
@@ -92,7 +96,7 @@ class Filesystem:
     def real_path(self, path: str) -> str:
         """With links followed inside the image, as far as the path exists."""
         pending, links = path.split("/")[::-1], 0
-        trail: list[tuple[str, Node | None]] = [("", self._root)]
+        trail: list[tuple[str, ImageNode | None]] = [("", self._root)]
         while pending:
             name, here = pending.pop(), trail[-1][1]
             node = here.get(name) if isinstance(here, dict) else None
@@ -105,16 +109,16 @@ class Filesystem:
                 trail.append((name, node))
         return "/".join(name for name, _ in trail) or "/"
 
-    def _get(self, path: str) -> Node | None:
-        node: Node | None = self._root
+    def _get(self, path: str) -> ImageNode | None:
+        node: ImageNode | None = self._root
         for name in filter(None, self.real_path(path).split("/")):
             node = node.get(name) if isinstance(node, dict) else None
         return node
 
-    def file(self, path: str) -> File | None:
-        return node if isinstance(node := self._get(path), File) else None
+    def file(self, path: str) -> ImageFile | None:
+        return node if isinstance(node := self._get(path), ImageFile) else None
 
-    def directory(self, path: str) -> Directory:
+    def directory(self, path: str) -> ImageDirectory:
         return node if isinstance(node := self._get(path), dict) else {}
 
     def walk(self, path: str) -> Iterator[str]:
@@ -125,7 +129,7 @@ class Filesystem:
             elif self.file(f"{path}/{name}"):
                 yield f"{path}/{name}"
 
-    def _make_directory(self, path: str) -> Directory:
+    def _make_directory(self, path: str) -> ImageDirectory:
         here = self._root
         for name in filter(None, self.real_path(path).split("/")):
             if not isinstance(inner := here.get(name), dict):
@@ -134,7 +138,7 @@ class Filesystem:
         return here
 
     def _apply(self, layer: Layer, spool: IO[bytes]) -> None:
-        added: list[tuple[str, Node, bool]] = []
+        added: list[tuple[str, ImageNode, bool]] = []
 
         def visit(member: tarfile.TarInfo, content: Iterator[bytes]) -> None:
             if ".." in member.name.split("/"):

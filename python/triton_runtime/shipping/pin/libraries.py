@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from triton_runtime.host import driver
-from triton_runtime.shipping.pin.filesystem import File, Filesystem
+from triton_runtime.shipping.pin.filesystem import Filesystem, ImageFile
 
 # What no ELF header names. A pattern that matches nothing is no error, as releases differ.
 OPENED_AT_RUN_TIME = {
@@ -42,7 +42,7 @@ class Part:
     """One file, however many names it has."""
 
     path: str
-    file: File
+    file: ImageFile
     needs: list[tuple[str, "Part"]] = field(default_factory=list)
     """By the name that it asks for."""
     missing: list[str] = field(default_factory=list)

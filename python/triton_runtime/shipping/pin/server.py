@@ -10,10 +10,10 @@ from triton_runtime.base.files import require_plain_name, size_text
 from triton_runtime.base.formats import Format
 from triton_runtime.base.text import Json
 from triton_runtime.shipping.images import layers
-from triton_runtime.shipping.images.source import Source
+from triton_runtime.shipping.images.source import ImageSource
 from triton_runtime.shipping.images.stored import Image
 from triton_runtime.shipping.pin import add_flox_entry, flox_entry
-from triton_runtime.shipping.pin.filesystem import File, Filesystem
+from triton_runtime.shipping.pin.filesystem import Filesystem, ImageFile
 from triton_runtime.shipping.pin.libraries import Part, Resolver, closure
 from triton_runtime.shipping.pin.survey import SERVER, Survey
 
@@ -26,7 +26,7 @@ STANDING = ("python", "tensorrt")
 FORMAT = Format(1)
 
 
-def _pinned(file: File) -> Json:
+def _pinned(file: ImageFile) -> Json:
     return {"sha256": file.sha256, "size": file.size, "layer": file.layer}
 
 
@@ -131,7 +131,7 @@ def unpin_server(checkout: Path) -> None:
 
 
 def pin_server(
-    source: Source,
+    source: ImageSource,
     checkout: Path,
     cache: Path,
     skipped: Collection[str],

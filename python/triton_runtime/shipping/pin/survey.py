@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from triton_runtime.base.errors import Error, Problems
 from triton_runtime.host.installation import STUB
 from triton_runtime.repository.target import OLDEST, parse_version
-from triton_runtime.shipping.pin.filesystem import File, Filesystem
+from triton_runtime.shipping.pin.filesystem import Filesystem, ImageFile
 from triton_runtime.shipping.pin.libraries import (
     GCC,
     GLIBC,
@@ -106,7 +106,7 @@ class Survey:
         problems.raise_any()
         return contents
 
-    def runtime(self) -> dict[str, File]:
+    def runtime(self) -> dict[str, ImageFile]:
         paths = {name: self.resolver.find(name) for name in GLIBC + GCC}
         found = {
             name: file for name, path in paths.items() if (file := self.files.file(path or ""))
