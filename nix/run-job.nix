@@ -43,7 +43,7 @@ let
     concatMap filesOf (concatMap modulesOf statements);
 
   # Only the modules that this job uses, so that editing another doesn't rebuild it.
-  files = closure (file: file) importsOf (filesOf "triton_build.${job}");
+  files = closure (file: file) importsOf ([ "triton_build/__main__.py" ] ++ filesOf "triton_build.${job}");
   withParents = closure (path: path) (path: [ (dirOf path) ]) files;
   code = builtins.path {
     name = "triton-build-${job}";
@@ -58,7 +58,7 @@ derivation {
   inherit system;
   name = storeName (if version == null then pname else "${pname}-${version}");
   builder = builtins.head python;
-  args = builtins.tail python ++ [ "-BPs" "-m" "triton_build.${job}" ];
+  args = builtins.tail python ++ [ "-BPs" "-m" "triton_build" job ];
   arguments = builtins.toJSON arguments;
   passAsFile = [ "arguments" ];
   PYTHONPATH = builtins.concatStringsSep ":" ([ code ] ++ map toolWheel tools ++ map toString pythonPath);

@@ -10,13 +10,14 @@ if [[ $(uname -sm) != "Linux x86_64" ]]; then
 fi
 command -v python3 >/dev/null || "$checkout/scripts/apt-install" python3-venv ca-certificates
 
-# Replaces the shell with a module of triton_dev.
+# Replaces the shell with the `main` of a module of triton_dev.
 exec_dev() {
   exec python3 -I -c '
-import runpy, sys
+import sys
 if sys.version_info < (3, 10):
     sys.exit("error: " + sys.executable + " is too old. Put Python 3.10 or later first on PATH.")
 sys.path.insert(0, sys.argv.pop(1))
-runpy.run_module(sys.argv.pop(1), run_name="__main__")
+from triton_dev import script
+script.run(sys.argv.pop(1))
 ' "$checkout/python" "triton_dev.$1" "${@:2}"
 }

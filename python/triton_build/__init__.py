@@ -1,5 +1,9 @@
-"""The jobs that run inside derivations, each as `python -m triton_build.JOB`.
+"""The jobs that run inside derivations, each as `python -m triton_build JOB`.
 
-A derivation gets only its job's module and those that it imports as `from triton_build.NAME
-import ...` (see nix/run-job.nix), so an edit rebuilds only what it can affect.
+A derivation gets only the modules that its job reaches by `from ... import ...` (see
+nix/run-job.nix), so an edit rebuilds only what it can affect.
 """
+
+
+class BuildError(Exception):
+    """A failure that names its cause and its fix."""

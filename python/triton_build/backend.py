@@ -3,11 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from triton_build import BuildError
 from triton_build.bytecode import precompile
 from triton_build.elf import Toolchain, relocate
-from triton_build.job import BuildError, run
-from triton_build.stub import add_wheels
-from triton_build.tree import copy, write
+from triton_build.tree import add_wheels, copy, write
 
 
 def build(
@@ -34,7 +33,3 @@ def build(
     # The server has loaded its own library by the time that it opens a backend.
     relocate(backend, Toolchain(**toolchain), map(Path, providers), ["libtritonserver*", *optional])
     precompile(backend)
-
-
-if __name__ == "__main__":
-    run(build)

@@ -6,11 +6,9 @@ import subprocess
 from pathlib import Path
 
 from triton_build.bytecode import precompile
-from triton_build.components import record
 from triton_build.elf import Toolchain, binaries, relocate
-from triton_build.job import run
 from triton_build.loader import LOADER, seal
-from triton_build.tree import copy, link
+from triton_build.tree import copy, link, record
 
 BUILD_TOOLS = ("bin/patchelf", "bin/strip", "lib/libzstd*", "placeholders.json")
 
@@ -54,7 +52,3 @@ def build(
     record(out, components)
     link(out / "bin/python3", "python3.12")
     precompile(out / "lib/python3.12")
-
-
-if __name__ == "__main__":
-    run(build)

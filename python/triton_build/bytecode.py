@@ -4,7 +4,7 @@ import py_compile
 import warnings
 from pathlib import Path
 
-from triton_build.job import BuildError
+from triton_build import BuildError
 from triton_build.tree import regular_files
 
 

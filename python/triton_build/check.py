@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from triton_build.job import BuildError, run
+from triton_build import BuildError
 from triton_build.tree import link
 from triton_runtime.repository.reader import read_repository
 from triton_runtime.repository.target import Target, parse_version
@@ -26,7 +26,3 @@ def build(out: Path, package: str, server_version: str) -> None:
     for line in lines:
         print(line)
     link(out / "share", Path(package, "share"))
-
-
-if __name__ == "__main__":
-    run(build)

@@ -4,7 +4,6 @@ import subprocess
 from pathlib import Path
 
 from triton_build.bytecode import precompile
-from triton_build.job import run
 from triton_build.tree import copy, link, write
 
 COMPLETIONS = {
@@ -43,7 +42,3 @@ def build(
         write(out / "share" / place, script.splitlines())
     for name, target in links.items():
         link(out / name, target)
-
-
-if __name__ == "__main__":
-    run(build)

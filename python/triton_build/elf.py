@@ -10,7 +10,7 @@ from pathlib import Path
 from elftools.elf.dynamic import DynamicSegment
 from elftools.elf.elffile import ELFFile
 
-from triton_build.job import BuildError
+from triton_build import BuildError
 from triton_build.tree import regular_files
 
 

@@ -6,10 +6,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from triton_build.components import record
+from triton_build import BuildError
 from triton_build.elf import Toolchain, relocate
-from triton_build.job import BuildError, run
-from triton_build.tree import write
+from triton_build.tree import record, write
 
 
 def build(
@@ -44,7 +43,3 @@ def build(
         write(out / name, [text])
     record(out, components)
     relocate(out, Toolchain(**toolchain), map(Path, providers))
-
-
-if __name__ == "__main__":
-    run(build)

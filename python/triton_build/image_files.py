@@ -4,11 +4,10 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from triton_build.components import record
+from triton_build import BuildError
 from triton_build.elf import Toolchain, patch, point, read
-from triton_build.job import BuildError, run
 from triton_build.loader import LOADER
-from triton_build.tree import link
+from triton_build.tree import link, record
 
 
 def _inside(root: Path, path: str) -> Path:
@@ -53,7 +52,3 @@ def build(
         if path not in files:
             link(_inside(out, path), locate(place))
     record(out, components)
-
-
-if __name__ == "__main__":
-    run(build)

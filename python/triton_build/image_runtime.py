@@ -8,7 +8,6 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from triton_build.job import run
 from triton_build.loader import LOADER, seal
 from triton_build.tree import link
 
@@ -43,7 +42,3 @@ def build(out: Path, files: dict[str, str], toolchain: dict[str, Any]) -> None:
                 link(out / "lib" / name, bases[name])
     if not (out / "lib" / LOADER).is_symlink():
         seal(out / "lib" / LOADER)
-
-
-if __name__ == "__main__":
-    run(build)

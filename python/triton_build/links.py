@@ -2,14 +2,9 @@
 
 from pathlib import Path
 
-from triton_build.job import run
 from triton_build.tree import link
 
 
 def build(out: Path, links: dict[str, str]) -> None:
     for name, target in links.items():
         link(out / name, target)
-
-
-if __name__ == "__main__":
-    run(build)

@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from triton_build.job import BuildError
+from triton_build import BuildError
 
 LOADER = "ld-linux-x86-64.so.2"
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from triton_build.job import BuildError, run
+from triton_build import BuildError
 from triton_runtime.base.errors import Error
 from triton_runtime.shipping.merging import Merged, merge
 
@@ -21,7 +21,3 @@ def build(out: Path, packages: list[str]) -> None:
         _create(out, merge(list(map(Path, packages))))
     except Error as error:
         raise BuildError(str(error)) from None
-
-
-if __name__ == "__main__":
-    run(build)

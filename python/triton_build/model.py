@@ -3,10 +3,9 @@
 import re
 from pathlib import Path
 
+from triton_build import BuildError
 from triton_build.bytecode import precompile
-from triton_build.job import BuildError, run
-from triton_build.stub import add_wheels
-from triton_build.tree import copy, link
+from triton_build.tree import add_wheels, copy, link
 
 
 def _is_model(directory: Path) -> bool:
@@ -46,7 +45,3 @@ def build(out: Path, name: str, source: str, files: dict[str, str], wheels: list
         if any(model.rglob("*.py")):
             add_wheels(model, wheels)
     precompile(repository)
-
-
-if __name__ == "__main__":
-    run(build)

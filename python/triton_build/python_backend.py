@@ -4,9 +4,7 @@ import sys
 from pathlib import Path
 
 from triton_build.bytecode import precompile
-from triton_build.job import run
-from triton_build.stub import add_wheels
-from triton_build.tree import copy, link, write
+from triton_build.tree import add_wheels, copy, link, write
 
 STUB = "triton_python_backend_stub"
 
@@ -29,7 +27,3 @@ def build(out: Path, binaries: str, stub: str, python: str, bash: str, wheels: l
     copy(Path(stub, "site-packages"), library / "site-packages")
     add_wheels(environment, wheels)
     precompile(backend)
-
-
-if __name__ == "__main__":
-    run(build)

@@ -1,5 +1,6 @@
-"""Writing an output tree."""
+"""Writing an output tree, and the lists that others read from it."""
 
+import json
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -35,3 +36,15 @@ def regular_files(root: Path, pattern: str = "*") -> Iterator[Path]:
     return (
         path for path in sorted(root.rglob(pattern)) if path.is_file() and not path.is_symlink()
     )
+
+
+def add_wheels(directory: Path, wheels: list[str]) -> None:
+    """Give them to code in Triton's stub, through the list that triton_stub.py reads."""
+    if wheels:
+        write(directory / "python-path.txt", wheels)
+
+
+def record(out: Path, components: list[dict[str, str]]) -> None:
+    """What the package was made from, for a bundle's SBOM, as CycloneDX components."""
+    listed = [{"type": "library", **component} for component in components]
+    write(out / "nix-support/components.json", [json.dumps(listed, indent=1)])

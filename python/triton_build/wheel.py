@@ -9,9 +9,9 @@ from installer import install
 from installer.destinations import SchemeDictionaryDestination
 from installer.sources import WheelFile
 
+from triton_build import BuildError
 from triton_build.bytecode import precompile
 from triton_build.elf import Toolchain, relocate
-from triton_build.job import BuildError, run
 from triton_build.tree import link
 
 
@@ -53,7 +53,3 @@ def build(
     _link_siblings(out, name, list(map(Path, providers)), siblings)
     relocate(out, Toolchain(**toolchain), map(Path, providers), optional)
     precompile(out, strict=False)
-
-
-if __name__ == "__main__":
-    run(build)

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from triton_dev import CHECKOUT, inputs, script
+from triton_dev import CACHE, CHECKOUT, inputs
 from triton_dev.nix import Store
 from triton_runtime.base.errors import Error, did_you_mean
 
@@ -29,6 +29,13 @@ def build(store: Store, derivation: str, link: Path, saved: Path | None = None) 
     return store.realise(derivation, link)
 
 
+def kept(name: str, purpose: str) -> Path:
+    """One of our packages, which the garbage collector leaves until the next for this purpose."""
+    store = Store()
+    store.require_usable()
+    return Path(build(store, instantiate(store, name), CACHE / "roots" / purpose))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/build", description=__doc__)
     add = parser.add_argument
@@ -49,7 +56,3 @@ def main() -> None:
         print(options.fetch)
     else:
         print(build(store, derivation, options.out_link, options.saved))
-
-
-if __name__ == "__main__":
-    script.run(main)

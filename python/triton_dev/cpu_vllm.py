@@ -93,5 +93,5 @@ def python() -> Path:
     return bootstrap.cached("cpu-vllm", (built, wheels), create) / "bin/python"
 
 
-if __name__ == "__main__":
-    script.run(lambda: print(python()))
+def main() -> None:
+    print(python())

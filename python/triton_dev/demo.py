@@ -5,17 +5,12 @@ import os
 import shutil
 from pathlib import Path
 
-from triton_dev import CACHE, CHECKOUT, build, environments, pins, script
+from triton_dev import CHECKOUT, build, environments, pins, script
 from triton_dev.nix import Store
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command
 
 MINILM = CHECKOUT / "pkgs/triton-model-minilm"
-
-
-def _with_nix() -> Path:
-    store = Store()
-    return Path(build.build(store, build.instantiate(store, "triton-env"), CACHE / "roots/demo"))
 
 
 def _with_pip() -> Path:
@@ -48,14 +43,11 @@ def main() -> None:
     parser.add_argument("--once", action="store_true", help="exit after checking the answers")
     parser.add_argument("--without-nix", action="store_true", help="use pip even if Nix is there")
     options = parser.parse_args()
-    prefix = _with_nix() if not options.without_nix and _can_use_nix() else _with_pip()
+    has_nix = not options.without_nix and _can_use_nix()
+    prefix = build.kept("triton-env", "demo") if has_nix else _with_pip()
     # Inside another Flox environment, still show what was just built.
     environment = {
         key: value for key, value in os.environ.items() if not key.startswith("FLOX_ENV")
     }
     flags = ["--once"] if options.once else []
     Command([prefix / "bin/triton-runtime", "demo", *flags], environment).replace_this_process()
-
-
-if __name__ == "__main__":
-    script.run(main)

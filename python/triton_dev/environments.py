@@ -6,7 +6,7 @@ As a program, it sets up what scripts/test needs and prints the directories to p
 from collections.abc import Sequence
 from pathlib import Path
 
-from triton_dev import CHECKOUT, bootstrap, pins, script
+from triton_dev import CHECKOUT, bootstrap, pins
 from triton_runtime.base.process import Command
 
 
@@ -46,7 +46,3 @@ def with_project(name: str, groups: Sequence[str]) -> Path:
 def main() -> None:
     project = with_project("test", ["bootstrap", "test"])
     print(f"{project}/bin:{conda_prefix('linters')}/bin")
-
-
-if __name__ == "__main__":
-    script.run(main)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import tomllib
 
-from triton_dev import CACHE, CHECKOUT, bootstrap, environments, pin_wheels, pins, script
+from triton_dev import CACHE, CHECKOUT, bootstrap, environments, pin_wheels, pins
 from triton_dev.nix import Store
 from triton_runtime.base.process import Command
 
@@ -138,7 +138,3 @@ def main() -> None:
     job = jobs[parser.parse_args().pins]
     bootstrap.activate()
     job()
-
-
-if __name__ == "__main__":
-    script.run(main)

@@ -89,7 +89,3 @@ def main() -> None:
     pins.write(options.file, {"wheels": wheels})
     script.say(f"Pinned {', '.join(wheels)}. Flakes see only tracked files, so git add the pins.")
     print(options.file)
-
-
-if __name__ == "__main__":
-    script.run(main)

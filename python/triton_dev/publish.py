@@ -84,7 +84,3 @@ def main() -> None:
             print(command, flush=True)
             if not options.dry_run:
                 script.say(command.output())
-
-
-if __name__ == "__main__":
-    script.run(main)

@@ -26,5 +26,5 @@ def settings_page() -> str:
     return "\n".join(lines)
 
 
-if __name__ == "__main__":
+def main() -> None:
     (CHECKOUT / "docs/settings.md").write_text(settings_page())

@@ -1,7 +1,7 @@
 """What every script does with messages and failures."""
 
+import importlib
 import sys
-from collections.abc import Callable
 
 from triton_runtime.base.errors import Error, describe
 
@@ -10,9 +10,9 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
-def run(main: Callable[[], None]) -> None:
+def run(module: str) -> None:
     try:
-        main()
+        importlib.import_module(module).main()
     except (Error, OSError) as error:
         sys.exit("\n".join(f"error: {line}" for line in describe(error)))
     except KeyboardInterrupt:

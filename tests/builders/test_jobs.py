@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 
 from support import run, write_tree
-from triton_build import base, elf, loader, merge, wheel
-from triton_build.job import BuildError
+from triton_build import BuildError, base, elf, loader, merge, wheel
 
 
 def test_files_collide_even_with_equal_bytes(tmp_path):

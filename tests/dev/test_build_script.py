@@ -103,5 +103,12 @@ def test_a_file_in_the_way_of_the_link_is_kept(tmp_path):
 
 
 def test_the_benchmarks_start_on_a_python_with_no_packages():
-    said = run(sys.executable, "-S", "-m", "triton_dev.bench", "-h", cwd=CHECKOUT / "python").stdout
+    said = run(
+        sys.executable,
+        "-S",
+        "-c",
+        "import triton_dev.bench as b; b.main()",
+        "-h",
+        cwd=CHECKOUT / "python",
+    ).stdout
     assert "--only" in said

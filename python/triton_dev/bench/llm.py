@@ -13,10 +13,9 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from triton_dev import CACHE, CHECKOUT, build, cpu_vllm
+from triton_dev import CHECKOUT, build, cpu_vllm
 from triton_dev.bench.measure import ROUNDS, Result, children_of, resident_mib
 from triton_dev.bench.traffic import wait_for
-from triton_dev.nix import Store
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command
 from triton_runtime.base.text import Json
@@ -150,11 +149,7 @@ def _gateway_mib(ours: Contender) -> float:
 
 
 def results(prefix: Path, scratch: Path) -> Iterator[Result]:
-    store = Store()
-    package = build.build(
-        store, build.instantiate(store, "triton-model-smollm2"), CACHE / "roots/llm"
-    )
-    weights = Path(package, "share/models", MODEL, "weights")
+    weights = build.kept("triton-model-smollm2", "llm") / "share/models" / MODEL / "weights"
     variables = {"PATH": os.defpath, "HOME": str(scratch), **cpu_vllm.VARIABLES}
     engine = ENGINE | {"model": str(weights)}
     with _running(

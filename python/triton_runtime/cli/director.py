@@ -9,14 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from triton_runtime import settings
-from triton_runtime.cli.context import (
-    PATH,
-    CommandGroup,
-    director_client,
-    json_flag,
-    say,
-    show,
-)
+from triton_runtime.cli.context import PATH, CommandGroup, director_client, json_flag, say, show
 from triton_runtime.cli.edge import find_installation, load, warn_of_misspellings
 from triton_runtime.cli.serve import GROUPS, serving_request
 from triton_runtime.host.installation import own_command

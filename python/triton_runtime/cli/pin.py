@@ -28,11 +28,7 @@ def pin() -> None:
 @click.argument("name")
 @click.argument("source")
 @click.option(
-    "--directory",
-    type=PATH,
-    default="pkgs",
-    show_default=True,
-    help="Where the packages are.",
+    "--directory", type=PATH, default="pkgs", show_default=True, help="Where the packages are."
 )
 def model(name: str, source: str, directory: Path) -> None:
     """Write the package triton-model-NAME, and print its path.

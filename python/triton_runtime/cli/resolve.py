@@ -8,12 +8,7 @@ import click
 
 from triton_runtime import settings
 from triton_runtime.cli import activation
-from triton_runtime.cli.context import (
-    CliCommand,
-    find_judge,
-    find_store,
-    say,
-)
+from triton_runtime.cli.context import CliCommand, find_judge, find_store, say
 from triton_runtime.cli.edge import find_installation, load
 
 if TYPE_CHECKING:

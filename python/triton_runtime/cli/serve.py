@@ -11,12 +11,7 @@ import click
 
 from triton_runtime import settings
 from triton_runtime.base.errors import Problems
-from triton_runtime.cli.context import (
-    CliCommand,
-    StartingCommand,
-    find_store,
-    say,
-)
+from triton_runtime.cli.context import CliCommand, StartingCommand, find_store, say
 from triton_runtime.cli.edge import find_installation, load, warn_of_misspellings
 from triton_runtime.host.installation import own_command
 

@@ -11,7 +11,7 @@ from triton_runtime.host import admin_key
 from triton_runtime.host.invocation import RESTRICTION_FLAGS, Invocation
 from triton_runtime.host.ports import Endpoint, endpoint_of
 from triton_runtime.settings import Access, Listening
-from triton_runtime.settings.director import DEFAULT_ADDRESS
+from triton_runtime.settings.serving import DEFAULT_ADDRESS
 
 JSON_BODY = {"Content-Type": "application/json"}
 

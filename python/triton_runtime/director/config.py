@@ -17,7 +17,7 @@ from triton_runtime.base.text import Json
 from triton_runtime.director.toml_file import KeyPath, Table, TomlFile, shown
 from triton_runtime.host.ports import Endpoint
 from triton_runtime.models.store import envfile
-from triton_runtime.settings.director import DEFAULT_ADDRESS
+from triton_runtime.settings.serving import DEFAULT_ADDRESS
 
 Placement = Mapping[str, Sequence[str]]
 """Models by instance."""

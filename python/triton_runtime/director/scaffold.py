@@ -7,7 +7,7 @@ from triton_runtime.base.errors import Error
 from triton_runtime.base.files import write_atomically
 from triton_runtime.director.config import DEFAULTS_FILE, FILE_NAME, FIRST_PORT, FORMAT, PORT_STEP
 from triton_runtime.host.gpus import Gpu
-from triton_runtime.settings.director import DEFAULT_ADDRESS
+from triton_runtime.settings.serving import DEFAULT_ADDRESS
 
 HEAD = f"""\
 # Paths are relative to this file.

@@ -33,7 +33,7 @@ class Declaration:
         return line
 
 
-def setting(variable: str, kind: Kind[Value], default: str | None, help: str) -> Value:
+def setting(variable: str, kind: Kind[Value], help: str, default: str | None = None) -> Value:
     """Declare a field. It is None when the variable is unset or empty and has no default."""
     declaration = Declaration(variable, kind, default, help)
     return cast(Value, field(metadata={"declaration": declaration}))

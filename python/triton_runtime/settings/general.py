@@ -12,37 +12,33 @@ class General:
     """Every command"""
 
     verbosity: int = setting(
-        "TRITON_VERBOSITY", integer(0, 2), "1", "0 prints only errors; 2 adds tracebacks"
+        "TRITON_VERBOSITY", integer(0, 2), "0 prints only errors; 2 adds tracebacks", "1"
     )
     flox_env: Path | None = setting(
-        "FLOX_ENV", PATH, None, "The merged packages. Without it, the commands' install prefix"
+        "FLOX_ENV", PATH, "The merged packages. Without it, the commands' install prefix"
     )
     flox_cache: Path | None = setting(
-        "FLOX_ENV_CACHE", PATH, None, "Where assembled directories and env files go"
+        "FLOX_ENV_CACHE", PATH, "Where assembled directories and env files go"
     )
     project: Path | None = setting(
-        "FLOX_ENV_PROJECT", PATH, None, "A directory with your own `backends/` and `models/`"
+        "FLOX_ENV_PROJECT", PATH, "A directory with your own `backends/` and `models/`"
     )
     user_cache: Path | None = setting(
-        "XDG_CACHE_HOME", PATH, None, "Stands in for `FLOX_ENV_CACHE`. Without it, `~/.cache`"
+        "XDG_CACHE_HOME", PATH, "Stands in for `FLOX_ENV_CACHE`. Without it, `~/.cache`"
     )
     user_data: Path | None = setting(
         "XDG_DATA_HOME",
         PATH,
-        None,
         "For the model store and `check --fix`'s originals. Without it, `~/.local/share`",
     )
     search_path: str | None = setting(
-        "PATH",
-        TEXT,
-        None,
-        "Searched for `dot`, `nvidia-smi`, and `tritonserver` if we brought none",
+        "PATH", TEXT, "Searched for `dot`, `nvidia-smi`, and `tritonserver` if we brought none"
     )
     server: Path | None = setting(
-        "TRITON_SERVER_BIN", PATH, None, "A `tritonserver` to use in place of the installed one"
+        "TRITON_SERVER_BIN", PATH, "A `tritonserver` to use in place of the installed one"
     )
     backend_directory: Path | None = setting(
-        "TRITON_BACKEND_DIR", PATH, None, "Triton's backends. Without it, the assembled ones"
+        "TRITON_BACKEND_DIR", PATH, "Triton's backends. Without it, the assembled ones"
     )
 
 
@@ -53,6 +49,5 @@ class Images:
     registry: str | None = setting(
         "TRITON_IMAGE_REGISTRY",
         REGISTRY,
-        None,
         "For an image whose name has no host. `scripts/build` reads it too",
     )

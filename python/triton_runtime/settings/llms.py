@@ -14,16 +14,16 @@ class Engine:
     """vLLM"""
 
     python: str | None = setting(
-        "TRITON_VLLM_PYTHON", TRIMMED, None, "A Python that has vLLM. Without it, the package's"
+        "TRITON_VLLM_PYTHON", TRIMMED, "A Python that has vLLM. Without it, the package's"
     )
     arguments: dict[str, Any] = setting(
-        "TRITON_VLLM_CONFIG", JSON_OBJECT, "{}", "Keys that replace those of `model-defaults.json`"
+        "TRITON_VLLM_CONFIG", JSON_OBJECT, "Keys that replace those of `model-defaults.json`", "{}"
     )
     cap: int | None = setting(
         "TRITON_MAX_TOKENS",
         CAP,
-        "1024",
         "The most tokens in an answer. The default holds only for weights-only models",
+        "1024",
     )
 
 
@@ -34,18 +34,17 @@ class Gateway:
     tokenizer: str | None = setting(
         "TRITON_OPENAI_TOKENIZER",
         TRIMMED,
-        None,
         "A directory or Hub id with the chat template for `TRITON_MODEL`, or else for every model",
     )
     default_max_tokens: int = setting(
-        "TRITON_DEFAULT_MAX_TOKENS", integer(1, MOST), "1024", "For a request that sets no limit"
+        "TRITON_DEFAULT_MAX_TOKENS", integer(1, MOST), "For a request that sets no limit", "1024"
     )
     max_body_bytes: int = setting(
-        "TRITON_OPENAI_MAX_BODY_BYTES", integer(1, MOST), "4194304", "A larger request gets 413"
+        "TRITON_OPENAI_MAX_BODY_BYTES", integer(1, MOST), "A larger request gets 413", "4194304"
     )
     max_requests: int = setting(
         "TRITON_OPENAI_MAX_REQUESTS",
         integer(1, MOST),
-        "1024",
         "How many may run or wait at once. One more gets 429",
+        "1024",
     )

@@ -27,39 +27,35 @@ class ModelChoice:
     model: str | None = setting(
         "TRITON_MODEL",
         MODEL_NAME,
-        None,
         "The model to resolve. Without it, `phi3_5_mini_instruct_awq` if that is installed, "
         "or else every model in the repository",
     )
     # Kept as typed, because the env file's name is a hash of this very string.
     repository: str | None = setting(
-        "TRITON_MODEL_REPOSITORY", TEXT, None, "The repository. Without it, the assembled one"
+        "TRITON_MODEL_REPOSITORY", TEXT, "The repository. Without it, the assembled one"
     )
     sources: tuple[str, ...] = setting(
         "TRITON_MODEL_SOURCES",
         list_of(choice("flox", "local", "r2", "hf-hub", "hf-cache")),
-        "flox,local,r2,hf-hub",
         "Where to look, in order",
+        "flox,local,r2,hf-hub",
     )
     model_id: str | None = setting(
-        "TRITON_MODEL_ID", TRIMMED, None, "Its `ORG/REPO` on the Hub. Also names the env file"
+        "TRITON_MODEL_ID", TRIMMED, "Its `ORG/REPO` on the Hub. Also names the env file"
     )
     organization: str | None = setting(
-        "TRITON_MODEL_ORG", TRIMMED, None, "Makes that id `ORG/$TRITON_MODEL`"
+        "TRITON_MODEL_ORG", TRIMMED, "Makes that id `ORG/$TRITON_MODEL`"
     )
     revision: str | None = setting(
-        "TRITON_MODEL_REVISION", TRIMMED, None, "A branch, tag or commit on the Hub"
+        "TRITON_MODEL_REVISION", TRIMMED, "A branch, tag or commit on the Hub"
     )
-    bucket: str | None = setting("R2_BUCKET", TRIMMED, None, "The bucket of the `r2` source")
+    bucket: str | None = setting("R2_BUCKET", TRIMMED, "The bucket of the `r2` source")
     prefix: str | None = setting(
-        "R2_MODELS_PREFIX", TRIMMED, None, "The folder in it that holds models, or `/` for its top"
+        "R2_MODELS_PREFIX", TRIMMED, "The folder in it that holds models, or `/` for its top"
     )
-    env_file: Path | None = setting("TRITON_MODEL_ENV_FILE", PATH, None, "The env file's path")
+    env_file: Path | None = setting("TRITON_MODEL_ENV_FILE", PATH, "The env file's path")
     state_directory: Path | None = setting(
-        "TRITON_MODEL_STATE_DIR",
-        PATH,
-        None,
-        "For the model store, and env, lock and provenance files",
+        "TRITON_MODEL_STATE_DIR", PATH, "For the model store, and env, lock and provenance files"
     )
 
 
@@ -70,21 +66,20 @@ class Validation:
     backend: str | None = setting(
         "TRITON_MODEL_BACKEND",
         Kind("a backend, such as onnx, python or vllm", lambda text: text.strip().lower()),
-        None,
         "Accept `TRITON_MODEL` only with this backend's artifact",
     )
     sha256: str | None = setting(
-        "TRITON_MODEL_SHA256", SHA256, None, "Accept it only with this content hash"
+        "TRITON_MODEL_SHA256", SHA256, "Accept it only with this content hash"
     )
-    is_deep: bool = setting("TRITON_DEEP_VALIDATE", BOOLEAN, "1", "Open model files, too")
+    is_deep: bool = setting("TRITON_DEEP_VALIDATE", BOOLEAN, "Open model files, too", "1")
     is_strict: bool = setting(
-        "TRITON_STRICT_DEEP_VALIDATION", BOOLEAN, "0", "Fail if an ONNX file cannot be checked"
+        "TRITON_STRICT_DEEP_VALIDATION", BOOLEAN, "Fail if an ONNX file cannot be checked", "0"
     )
     probe: str | None = setting(
-        "TRITON_MODEL_LOADABILITY_CHECK", TEXT, None, "A shell command that tests the model"
+        "TRITON_MODEL_LOADABILITY_CHECK", TEXT, "A shell command that tests the model"
     )
     probe_is_strict: bool = setting(
-        "TRITON_STRICT_LOADABILITY_CHECK", BOOLEAN, "0", "Fail if that command does, not warn"
+        "TRITON_STRICT_LOADABILITY_CHECK", BOOLEAN, "Fail if that command does, not warn", "0"
     )
 
 
@@ -93,32 +88,29 @@ class Network:
     """Downloading"""
 
     attempts: int = setting(
-        "TRITON_RESOLVE_NETWORK_RETRIES", integer(0, 1000), "3", "Attempts at each request"
+        "TRITON_RESOLVE_NETWORK_RETRIES", integer(0, 1000), "Attempts at each request", "3"
     )
     timeout: float = setting(
-        "TRITON_RESOLVE_NETWORK_TIMEOUT", SECONDS, "900", "The limit for one attempt. 0 is none"
+        "TRITON_RESOLVE_NETWORK_TIMEOUT", SECONDS, "The limit for one attempt. 0 is none", "900"
     )
     retry_sleep: float = setting(
-        "TRITON_RESOLVE_RETRY_SLEEP", SECONDS, "2", "The pause between attempts"
+        "TRITON_RESOLVE_RETRY_SLEEP", SECONDS, "The pause between attempts", "2"
     )
     keep_logs: bool = setting(
-        "TRITON_KEEP_LOGS", BOOLEAN, "0", "Keep the log of a download that succeeds, too"
+        "TRITON_KEEP_LOGS", BOOLEAN, "Keep the log of a download that succeeds, too", "0"
     )
     s3_endpoint: str | None = setting(
-        "R2_ENDPOINT_URL", ENDPOINT, None, "The S3 server. Without it, that of your AWS settings"
+        "R2_ENDPOINT_URL", ENDPOINT, "The S3 server. Without it, that of your AWS settings"
     )
-    hub_endpoint: str | None = setting("HF_ENDPOINT", ENDPOINT, None, "A mirror of the Hub")
+    hub_endpoint: str | None = setting("HF_ENDPOINT", ENDPOINT, "A mirror of the Hub")
     hub_cache: Path | None = setting(
-        "TRITON_HF_CACHE_DIR", PATH, None, "The first place that `hf-cache` searches"
+        "TRITON_HF_CACHE_DIR", PATH, "The first place that `hf-cache` searches"
     )
-    own_hub_cache: Path | None = setting("HF_HUB_CACHE", PATH, None, "The second")
-    old_hub_cache: Path | None = setting("HUGGINGFACE_HUB_CACHE", PATH, None, "The third")
-    hub_home: Path | None = setting("HF_HOME", PATH, None, "Its `hub/` is the fourth")
+    own_hub_cache: Path | None = setting("HF_HUB_CACHE", PATH, "The second")
+    old_hub_cache: Path | None = setting("HUGGINGFACE_HUB_CACHE", PATH, "The third")
+    hub_home: Path | None = setting("HF_HOME", PATH, "Its `hub/` is the fourth")
     user_cache: Path | None = setting(
-        "XDG_CACHE_HOME",
-        PATH,
-        None,
-        "Its `huggingface/hub/` is the fifth, and `~/.cache`'s the last",
+        "XDG_CACHE_HOME", PATH, "Its `huggingface/hub/` is the fifth, and `~/.cache`'s the last"
     )
 
 
@@ -129,15 +121,15 @@ class Publishing:
     strategy: str = setting(
         "TRITON_PUBLISH_STRATEGY",
         choice("symlink-store", "replace-dir"),
-        "symlink-store",
         "Put a link or a real directory in the repository",
+        "symlink-store",
     )
     migrate: bool = setting(
         "TRITON_PUBLISH_MIGRATE_TARGET_DIR",
         BOOLEAN,
-        "0",
         "Set aside a directory that is in the way",
+        "0",
     )
     lock_timeout: float = setting(
-        "TRITON_RESOLVE_LOCK_TIMEOUT", SECONDS, "300", "How long to wait for another command"
+        "TRITON_RESOLVE_LOCK_TIMEOUT", SECONDS, "How long to wait for another command", "300"
     )

@@ -10,6 +10,7 @@ from triton_runtime.settings.declare import setting
 from triton_runtime.settings.kinds import (
     BACKEND_OPTION,
     BOOLEAN,
+    ENDPOINT,
     HOST,
     KEY,
     PATH,
@@ -23,6 +24,7 @@ from triton_runtime.settings.kinds import (
 )
 
 PROTOCOLS = ("http", "grpc", "metrics", "openai")
+DEFAULT_ADDRESS = "127.0.0.1:7990"
 
 
 def _open_ports(values: Mapping[str, Any]) -> dict[str, int]:
@@ -37,24 +39,24 @@ def _open_ports(values: Mapping[str, Any]) -> dict[str, int]:
 class Listening:
     """Listening"""
 
-    host: str = setting("TRITON_HOST", HOST, "127.0.0.1", "The address of every port")
-    http_port: int = setting("TRITON_HTTP_PORT", PORT, "8000", "The HTTP port")
-    grpc_port: int = setting("TRITON_GRPC_PORT", PORT, "8001", "The gRPC port")
-    metrics_port: int = setting("TRITON_METRICS_PORT", PORT, "8002", "The Prometheus port")
-    openai_port: int = setting("TRITON_OPENAI_PORT", PORT, "9000", "The OpenAI port")
-    allow_http: bool = setting("TRITON_ALLOW_HTTP", BOOLEAN, "true", "Serve HTTP")
-    allow_grpc: bool = setting("TRITON_ALLOW_GRPC", BOOLEAN, "true", "Serve gRPC")
-    allow_metrics: bool = setting("TRITON_ALLOW_METRICS", BOOLEAN, "true", "Serve metrics")
-    allow_openai: bool = setting("TRITON_OPENAI_FRONTEND", BOOLEAN, "false", "Serve OpenAI's API")
-    openai_key: str | None = setting("TRITON_OPENAI_API_KEY", KEY, None, "The key that it asks for")
+    host: str = setting("TRITON_HOST", HOST, "The address of every port", "127.0.0.1")
+    http_port: int = setting("TRITON_HTTP_PORT", PORT, "The HTTP port", "8000")
+    grpc_port: int = setting("TRITON_GRPC_PORT", PORT, "The gRPC port", "8001")
+    metrics_port: int = setting("TRITON_METRICS_PORT", PORT, "The Prometheus port", "8002")
+    openai_port: int = setting("TRITON_OPENAI_PORT", PORT, "The OpenAI port", "9000")
+    allow_http: bool = setting("TRITON_ALLOW_HTTP", BOOLEAN, "Serve HTTP", "true")
+    allow_grpc: bool = setting("TRITON_ALLOW_GRPC", BOOLEAN, "Serve gRPC", "true")
+    allow_metrics: bool = setting("TRITON_ALLOW_METRICS", BOOLEAN, "Serve metrics", "true")
+    allow_openai: bool = setting("TRITON_OPENAI_FRONTEND", BOOLEAN, "Serve OpenAI's API", "false")
+    openai_key: str | None = setting("TRITON_OPENAI_API_KEY", KEY, "The key that it asks for")
     exposes_kserve: bool = setting(
         "TRITON_OPENAI_EXPOSE_KSERVE",
         BOOLEAN,
-        "false",
         "Keep Triton's own ports on `TRITON_HOST` despite that key",
+        "false",
     )
     openai_main: Path | None = setting(
-        "TRITON_OPENAI_MAIN", PATH, None, "NVIDIA's frontend's `main.py`, to run in place of ours"
+        "TRITON_OPENAI_MAIN", PATH, "NVIDIA's frontend's `main.py`, to run in place of ours"
     )
 
     @property
@@ -88,13 +90,12 @@ class Access:
     """Closing the administration APIs"""
 
     restrict: bool = setting(
-        "TRITON_RESTRICT_APIS", BOOLEAN, "true", "Close them off loopback, or when a key is given"
+        "TRITON_RESTRICT_APIS", BOOLEAN, "Close them off loopback, or when a key is given", "true"
     )
-    key: str | None = setting("TRITON_ADMIN_KEY", KEY, None, "The key that opens them")
+    key: str | None = setting("TRITON_ADMIN_KEY", KEY, "The key that opens them")
     key_file: Path | None = setting(
         "TRITON_ADMIN_KEY_FILE",
         PATH,
-        None,
         "A file with the key, which gets a random one if it is absent. Without it, `admin.key` "
         "in the model store",
     )
@@ -107,19 +108,18 @@ class Server:
     control_mode: str = setting(
         "TRITON_MODEL_CONTROL_MODE",
         choice("none", "explicit", "poll"),
-        "none",
         "Load every model at the start, only those asked for, or every model and every change",
+        "none",
     )
     strict_readiness: bool = setting(
-        "TRITON_STRICT_READINESS", BOOLEAN, "true", "Be ready only when every model is"
+        "TRITON_STRICT_READINESS", BOOLEAN, "Be ready only when every model is", "true"
     )
     log_verbose: int = setting(
-        "TRITON_LOG_VERBOSE", integer(0, 2**31 - 1), "0", "Triton's own verbosity"
+        "TRITON_LOG_VERBOSE", integer(0, 2**31 - 1), "Triton's own verbosity", "0"
     )
     backend_config: tuple[str, ...] | None = setting(
         "TRITON_BACKEND_CONFIG",
         list_of(BACKEND_OPTION),
-        None,
         "Each entry becomes a `--backend-config` flag",
     )
 
@@ -129,37 +129,51 @@ class Starting:
     """Starting"""
 
     trusts_env_file: bool = setting(
-        "TRITON_ENV_FILE_TRUSTED", BOOLEAN, "false", "Run the env file as a shell script"
+        "TRITON_ENV_FILE_TRUSTED", BOOLEAN, "Run the env file as a shell script", "false"
     )
-    check: bool = setting("TRITON_SERVE_CHECK", BOOLEAN, "true", "Check the repository first")
-    preflight: bool = setting("TRITON_SERVE_RUN_PREFLIGHT", BOOLEAN, "true", "Run preflight first")
+    check: bool = setting("TRITON_SERVE_CHECK", BOOLEAN, "Check the repository first", "true")
+    preflight: bool = setting("TRITON_SERVE_RUN_PREFLIGHT", BOOLEAN, "Run preflight first", "true")
     preflight_program: str | None = setting(
-        "TRITON_SERVE_PREFLIGHT_BIN", TRIMMED, None, "A program to run as `BIN -- COMMAND` instead"
+        "TRITON_SERVE_PREFLIGHT_BIN", TRIMMED, "A program to run as `BIN -- COMMAND` instead"
     )
     log_config: bool = setting(
-        "TRITON_SERVE_LOG_CONFIG", BOOLEAN, "true", "Print a summary of the settings"
+        "TRITON_SERVE_LOG_CONFIG", BOOLEAN, "Print a summary of the settings", "true"
     )
     supervise: bool = setting(
-        "TRITON_SERVE_SUPERVISE", BOOLEAN, "false", "Stay as the server's parent, and repair it"
+        "TRITON_SERVE_SUPERVISE", BOOLEAN, "Stay as the server's parent, and repair it", "false"
     )
     wait: bool = setting(
         "TRITON_SERVE_WAIT_FOR_READY",
         BOOLEAN,
-        "false",
         "Start the server in the background, and return when it is ready",
+        "false",
     )
     timeout: float | None = setting(
         "TRITON_SERVE_READY_TIMEOUT",
         PAUSE,
-        None,
         "How long a start may take. Without it, 30 when waiting and 600 when supervising",
     )
     interval: float = setting(
-        "TRITON_SERVE_READY_INTERVAL", PAUSE, "0.5", "The pause between looks at a starting server"
+        "TRITON_SERVE_READY_INTERVAL", PAUSE, "The pause between looks at a starting server", "0.5"
     )
     ready_url: str | None = setting(
-        "TRITON_SERVE_READY_URL", URL, None, "What to ask. Without it, the server's own route"
+        "TRITON_SERVE_READY_URL", URL, "What to ask. Without it, the server's own route"
     )
     notify_socket: str | None = setting(
-        "NOTIFY_SOCKET", TRIMMED, None, "Where the supervisor reports to systemd"
+        "NOTIFY_SOCKET", TRIMMED, "Where the supervisor reports to systemd"
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Director:
+    """A director's clients"""
+
+    url: str | None = setting(
+        "TRITON_DIRECTOR_URL",
+        ENDPOINT,
+        "Where `triton-infer`, `triton-chat`, `triton-test` and `director` send requests. Without "
+        "it, `director` uses port 7990 on loopback",
+    )
+    repository: Path | None = setting(
+        "TRITON_MODEL_REPO", PATH, "Its repository, for `director load` to check a profile"
     )

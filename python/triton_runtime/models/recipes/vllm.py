@@ -3,12 +3,7 @@
 import re
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.text import (
-    MAX_JSON_BYTES,
-    BadFile,
-    Json,
-    read_object,
-)
+from triton_runtime.base.text import MAX_JSON_BYTES, BadFile, Json, read_object
 from triton_runtime.models.recipes.layout import Layout, Recipe, Tools, require_real_file
 from triton_runtime.models.sources.listing import Listing
 from triton_runtime.models.store.records import RecipeId
