@@ -42,7 +42,8 @@ def without_exchange():
 
 def with_a_better_config():
     """As a later release would have."""
-    from triton_runtime.models.recipes import plan, vllm
+    from triton_runtime.models import recipes
+    from triton_runtime.models.recipes import vllm
 
     vllm.CONFIG += b"# better\n"
-    plan.RECIPES = [replace(vllm.RECIPE, id=replace(vllm.RECIPE.id, version=2))]
+    recipes.RECIPES = [replace(vllm.RECIPE, id=replace(vllm.RECIPE.id, version=2))]

@@ -48,9 +48,9 @@ def names_in(directory: Path) -> list[str]:
     return sorted(os.listdir(directory)) if directory.is_dir() else []  # noqa: PTH208
 
 
-def visible_directories(parent: Path) -> list[Path]:
-    """Subdirectories by name, through links, without hidden ones. None if `parent` is absent."""
-    return list(filter(Path.is_dir, (parent / n for n in names_in(parent) if not is_hidden(n))))
+def directories_in(parent: Path) -> dict[str, Path]:
+    """By name, through links, without hidden ones. None if `parent` is absent."""
+    return {n: parent / n for n in names_in(parent) if not is_hidden(n) and (parent / n).is_dir()}
 
 
 def is_hidden(name: str) -> bool:

@@ -133,8 +133,7 @@ def smoke(model: str | None, text: str | None) -> None:
 @json_flag
 def bench(model: str | None, text: str | None, count: int, concurrent: int, as_json: bool) -> None:
     """Measure a model's throughput and latency. Exits 1 if a request fails."""
-    from triton_runtime.tryout.load import measure
-    from triton_runtime.tryout.talk import find_model
+    from triton_runtime.tryout.talk import find_model, measure
 
     target = find_model(_client("http"), _named(model))
     result = {"model": target.name, **measure(partial(target.try_once, text), count, concurrent)}

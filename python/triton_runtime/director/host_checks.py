@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 
 from triton_runtime.base.errors import Error, Problems, did_you_mean
-from triton_runtime.base.files import open_lock, try_lock, visible_directories
+from triton_runtime.base.files import directories_in, open_lock, try_lock
 from triton_runtime.director.config import Config, Instance
 from triton_runtime.director.ledger import Holdings
 from triton_runtime.director.toml_file import KeyPath
@@ -79,7 +79,7 @@ def require_gpus(
 def review(config: Config) -> None:
     """An absent model is no error: the catalog may grow, and one must not stop the others."""
     Holdings.read(config)
-    present = [model.name for model in visible_directories(config.repository)]
+    present = directories_in(config.repository)
     for profile, placement in config.profiles.items():
         for instance, models in placement.items():
             for model in (model for model in models if model not in present):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import visible_directories
+from triton_runtime.base.files import directories_in
 from triton_runtime.host import pytriton
 from triton_runtime.settings import General
 
@@ -49,7 +49,7 @@ def own_command(running: Path) -> list[str]:
 
 def backends_in(parent: Path) -> dict[str, Path]:
     """By name. NAME+VARIANT takes the place of NAME, and of a variant that sorts before it."""
-    return {path.name.partition("+")[0]: path for path in visible_directories(parent)}
+    return {name.partition("+")[0]: path for name, path in directories_in(parent).items()}
 
 
 def _home(instead: str) -> Path:

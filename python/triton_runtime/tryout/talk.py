@@ -1,10 +1,16 @@
 """What the client commands do with a running server."""
 
-from collections.abc import Iterator, Sequence
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from triton_runtime.base.errors import Error, Problems
+from triton_runtime.base.text import Json
 from triton_runtime.client.http import Client, Restricted, model_route
 from triton_runtime.client.models import ModelClient
+
+PERCENTILES = (50, 95, 99)
 
 
 def loaded_models(client: Client) -> list[str]:
@@ -42,3 +48,34 @@ def smoke(client: Client, chosen: str | None, text: str | None) -> Iterator[str]
         except Error as error:
             problems.add(f"{name}: {error}")
     problems.raise_any()
+
+
+def measure(ask: Callable[[], object], count: int, concurrent: int) -> Json:
+    def timed(_: int) -> float | Error:
+        start = time.perf_counter()
+        try:
+            ask()
+        except Error as error:
+            return error
+        return time.perf_counter() - start
+
+    ask()  # A fault that every request would have is reported once, and the model warms up.
+    start = time.perf_counter()
+    with ThreadPoolExecutor(concurrent) as pool:
+        outcomes = list(pool.map(timed, range(count)))
+    seconds = time.perf_counter() - start
+    times = sorted(outcome for outcome in outcomes if isinstance(outcome, float))
+    errors = [str(outcome) for outcome in outcomes if isinstance(outcome, Error)]
+    return {
+        "requests": count,
+        "concurrent": concurrent,
+        "failed": len(errors),
+        "first_error": errors[0] if errors else None,
+        "requests_per_second": round(len(times) / seconds, 2),
+        **{
+            f"p{rank}_ms": round(1000 * times[math.ceil(len(times) * rank / 100) - 1], 2)
+            if times
+            else None
+            for rank in PERCENTILES
+        },
+    }

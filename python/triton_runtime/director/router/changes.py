@@ -1,23 +1,79 @@
-"""What can be asked for: a profile or one model, loaded or unloaded."""
+"""Loading and unloading a profile or one model. A change is announced, and outlives its client."""
 
 import asyncio
+import itertools
+import logging
 import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
 
+from triton_runtime.base.errors import Error, describe
+from triton_runtime.base.text import Json
 from triton_runtime.director.config import Placement
 from triton_runtime.director.ledger import MODEL, ON_DEMAND, PROFILE, Holder
-from triton_runtime.director.router.change import Change, Report, Runner
 from triton_runtime.director.router.fleet import Fleet
-from triton_runtime.director.router.loader import Loader
+from triton_runtime.director.router.loader import Loader, Report
 from triton_runtime.director.router.member import Member
 from triton_runtime.gateway.failures import ApiError
 from triton_runtime.repository.target import Target
+
+log = logging.getLogger(__name__)
+
+Work = Callable[[Report], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class Change:
+    started: Json
+    task: asyncio.Task[Json]
+
+    async def outcome(self) -> Json:
+        """Raises ApiError."""
+        ending = await asyncio.shield(self.task)
+        if ending["event"] == "failed":
+            raise ApiError(ending["status"], ending["error"])
+        return ending
 
 
 class Changes:
     def __init__(self, fleet: Fleet, target: Target) -> None:
         self._fleet, self._ledger = fleet, fleet.ledger
-        self._loader, self._begin = Loader(fleet, target), Runner(fleet).begin
+        self._loader, self._numbers = Loader(fleet, target), itertools.count(1)
+        self._running: set[asyncio.Task[Json]] = set()
+
+    def _begin(self, action: str, holder: Holder, work: Work) -> Change:
+        publish, number = self._fleet.events.publish, next(self._numbers)
+        about = {"change": number, "action": action, **vars(holder)}
+        states: dict[tuple[str, str], Json] = {}
+
+        def report(member: Member, model: str, state: str) -> None:
+            entry = {"instance": member.name, "model": model, "state": state}
+            states[member.name, model] = entry
+            publish("model", change=number, **entry)
+
+        async def run() -> Json:
+            ending: Json = {"event": "done"}
+            try:
+                await work(report)
+                await self._fleet.report_memory()
+            except Exception as error:
+                is_foreseen = isinstance(error, ApiError | Error | OSError)
+                lines = describe(error) if isinstance(error, OSError) else [str(error)]
+                status = 400 if isinstance(error, Error) else 500
+                status = error.status if isinstance(error, ApiError) else status
+                ending = {"event": "failed", "status": status, "error": "\n".join(lines)}
+                log.warning("%s of %s: %s", action, holder, lines[0], exc_info=not is_foreseen)
+            else:
+                log.info("%sed %s", action, holder)
+            ending |= {**about, "models": list(states.values())}
+            publish(**ending)
+            return ending
+
+        publish("started", **about)
+        self._running.add(task := asyncio.create_task(run()))
+        task.add_done_callback(self._running.discard)
+        return Change({"event": "started", **about}, task)
 
     def load_profile(self, name: str, placement: Placement, checks_memory: bool) -> Change:
         holder = Holder(PROFILE, name)
@@ -64,14 +120,10 @@ class Changes:
         self, holder: Holder, instance: str | None, checks_memory: bool = True
     ) -> Change:
         async def work(report: Report) -> None:
-            chosen = (
-                [instance]
-                if instance
-                else [m.name for m in await self._choose(holder.name, checks_memory)]
-            )
-            await self._loader.load(
-                holder, {name: [holder.name] for name in chosen}, report, checks_memory
-            )
+            members = [] if instance else await self._choose(holder.name, checks_memory)
+            chosen = [instance] if instance else [member.name for member in members]
+            placement = {name: [holder.name] for name in chosen}
+            await self._loader.load(holder, placement, report, checks_memory)
 
         return self._begin("load", holder, work)
 
@@ -80,37 +132,25 @@ class Changes:
 
         async def work(report: Report) -> None:
             await self._fleet.refresh()
-            having = [
-                m
-                for m in self._fleet
-                if model in self._fleet.occupants(m) and instance in (None, m.name)
-            ]
+            asked = (member for member in self._fleet if instance in (None, member.name))
+            having = [member for member in asked if model in self._fleet.occupants(member)]
             async with self._loader.locking(member.name for member in having):
                 holders = {who for m in having for who in self._ledger.holders(m.name, model)}
                 if others := sorted(holders - set(own)):
-                    raise ApiError(
-                        409, f"{model} stays, since the {others[0]} needs it. Unload that."
-                    )
-                await self._loader.release(
-                    own, {m.name: self._with_steps(m, model) for m in having}, report
-                )
+                    cause = f"{model} stays, since the {others[0]} needs it."
+                    raise ApiError(409, f"{cause} Unload that.")
+                recorded = [self._ledger.holdings.get(who, {}) for who in own]
+                leaving = {}
+                for member in having:
+                    steps = (name for held in recorded for name in held.get(member.name, ()))
+                    leaving[member.name] = [*steps, *member.with_steps([model])]
+                await self._loader.release(own, leaving, report)
 
         return self._begin("unload", own[0], work)
 
-    def _with_steps(self, member: Member, model: str) -> list[str]:
-        recorded = (
-            self._ledger.holdings.get(Holder(kind, model), {}) for kind in (MODEL, ON_DEMAND)
-        )
-        return [
-            *(name for held in recorded for name in held.get(member.name, ())),
-            *member.with_steps([model]),
-        ]
-
     def _is_idle(self, holder: Holder) -> bool:
-        held, since = (
-            self._ledger.holdings.get(holder, {}),
-            time.monotonic() - self._fleet.config.idle_seconds,
-        )
+        held = self._ledger.holdings.get(holder, {})
+        since = time.monotonic() - self._fleet.config.idle_seconds
         members = [member for member in self._fleet if member.name in held]
         return bool(held) and not any(
             member.busy[model] or member.used_at.get(model, 0) > since
@@ -128,9 +168,6 @@ class Changes:
         """Unload what was loaded on demand, and has had no request for a while."""
         while True:
             await asyncio.sleep(1)
-            idle = [
-                who for who in self._ledger.holdings if who.kind == ON_DEMAND and self._is_idle(who)
-            ]
-            await asyncio.gather(
-                *(self._begin("unload", who, partial(self._retire, who)).task for who in idle)
-            )
+            idle = filter(self._is_idle, [w for w in self._ledger.holdings if w.kind == ON_DEMAND])
+            changes = [self._begin("unload", who, partial(self._retire, who)) for who in idle]
+            await asyncio.gather(*(change.task for change in changes))

@@ -9,11 +9,11 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from triton_runtime.base.errors import Error, did_you_mean
-from triton_runtime.base.files import visible_directories
+from triton_runtime.base.files import directories_in
 from triton_runtime.base.text import Json
 from triton_runtime.director.config import Placement, read_config
 from triton_runtime.director.ledger import MODEL, PROFILE, Holder
-from triton_runtime.director.router.change import Change
+from triton_runtime.director.router.changes import Change
 from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.traffic import Traffic
 from triton_runtime.gateway.failures import ApiError
@@ -133,8 +133,8 @@ class ControlRoutes:
                 entry = entries.setdefault((model.name, model.version), {**fields, "instances": []})
                 entry["instances"] += [member.name] * (entry["state"] == state.upper())
         listed = {name for name, _ in entries}
-        catalog = () if only_ready else visible_directories(self.fleet.config.repository)
-        rest = [{"name": path.name} for path in catalog if path.name not in listed]
+        catalog = () if only_ready else directories_in(self.fleet.config.repository)
+        rest = [{"name": name} for name in catalog if name not in listed]
         return JSONResponse(sorted([*entries.values(), *rest], key=lambda entry: entry["name"]))
 
     async def status(self, _: Request) -> Response:

@@ -2,14 +2,13 @@
 
 import asyncio
 import itertools
-from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from triton_runtime.base.errors import Error
 from triton_runtime.director.catalog import read_models
 from triton_runtime.director.config import Placement
 from triton_runtime.director.ledger import MODEL, PROFILE, Holder
-from triton_runtime.director.router.change import Report
 from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.member import Member, in_thread
 from triton_runtime.director.router.placement import objections
@@ -19,6 +18,9 @@ from triton_runtime.repository.needs import Needs
 from triton_runtime.repository.target import Target
 
 COMEBACK_SECONDS = 30
+
+Report = Callable[[Member, str, str], None]
+"""Tells of a model's new state on an instance."""
 
 
 class Loader:

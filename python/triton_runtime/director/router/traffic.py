@@ -4,10 +4,9 @@ import asyncio
 from contextlib import suppress
 
 from triton_runtime.base.errors import Error, did_you_mean
-from triton_runtime.base.files import require_plain_name, visible_directories
+from triton_runtime.base.files import directories_in, require_plain_name
 from triton_runtime.director.ledger import ON_DEMAND, Holder
-from triton_runtime.director.router.change import Change
-from triton_runtime.director.router.changes import Changes
+from triton_runtime.director.router.changes import Change, Changes
 from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.member import Member
 from triton_runtime.gateway.failures import ApiError
@@ -38,7 +37,7 @@ class Traffic:
             require_plain_name(model, model)
             if (repository / model).is_dir() or any(model in one.loaded for one in self.fleet):
                 return
-        guess = did_you_mean(model, (path.name for path in visible_directories(repository)))
+        guess = did_you_mean(model, directories_in(repository))
         message = f"The repository has no model {model[:200]!r}.{guess}"
         raise ApiError(404, message, "model", "model_not_found")
 

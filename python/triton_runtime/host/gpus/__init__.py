@@ -1,7 +1,7 @@
-"""The GPUs, as NVML or nvidia-smi reports them."""
+"""The GPUs that NVML or nvidia-smi reports, and those that CUDA_VISIBLE_DEVICES leaves."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 MIB = 2**20
 
@@ -32,3 +32,36 @@ class Gpu:
     slices: Sequence[Slice] = ()
     fault: str | None = None
     """Why it cannot be reached, if it cannot."""
+
+
+def _matches(entry: str, gpus: Sequence[Gpu]) -> Iterator[Gpu]:
+    """A UUID may be cut short. A slice has its own memory, and the rest from its card."""
+    for gpu in gpus:
+        if entry.isascii() and entry.isdigit():
+            yield from [gpu] * (int(entry) == gpu.index)
+        elif entry.startswith("GPU-") and (gpu.uuid or "").startswith(entry):
+            yield gpu
+        for part in gpu.slices if entry.startswith("MIG-") else ():
+            if part.names[0].startswith(entry) or entry in part.names:
+                total, free = part.memory_total_mib, part.memory_free_mib
+                yield replace(gpu, uuid=entry, memory_total_mib=total, memory_free_mib=free)
+
+
+def hides_all(listed: str | None) -> bool:
+    """Whether the user has chosen to run on the CPU."""
+    return listed is not None and listed.split(",")[0].strip().lower() in ("", "-1", "none")
+
+
+def select_visible(gpus: Sequence[Gpu], listed: str | None) -> tuple[list[Gpu], str | None]:
+    """The visible GPUs, and the entry that ends the list by naming no single device."""
+    if listed is None:
+        return list(gpus), None
+    chosen: list[Gpu] = []
+    for entry in filter(None, map(str.strip, listed.split(","))):
+        found = list(_matches(entry, gpus))
+        if len(found) != 1:
+            return chosen, None if entry == "-1" else entry
+        if found[0] in chosen:
+            return [], entry  # With a repeated device, CUDA does not start at all.
+        chosen += found
+    return chosen, None

@@ -2,17 +2,19 @@
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from triton_runtime.base.errors import Error
+from triton_runtime import models
+from triton_runtime.base import waiting
+from triton_runtime.base.errors import Error, describe
 from triton_runtime.models.add.accept import Accepted, Judge
-from triton_runtime.models.add.logbook import keeping_log
 from triton_runtime.models.download.downloader import Downloader
+from triton_runtime.models.recipes import plan
 from triton_runtime.models.recipes.layout import Layout, Tools, require_real_file
-from triton_runtime.models.recipes.plan import plan
-from triton_runtime.models.sources.lister import Lister
+from triton_runtime.models.sources import Lister
 from triton_runtime.models.sources.listing import SourceFile
 from triton_runtime.models.store.manifest import Manifest
 from triton_runtime.models.store.models import ModelStore
@@ -35,6 +37,39 @@ class Wanted:
     listing_seconds: float | None = None
 
 
+class _Lines(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
+        self.lines: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.lines.append(self.format(record))
+
+
+@contextmanager
+def _keeping_log(path: Path, always: bool) -> Iterator[None]:
+    """Save every detail of the block in `path` if it fails, whatever the verbosity."""
+    loggers, handler = [logging.getLogger(models.__name__), waiting.log], _Lines()
+    for logger in loggers:
+        logger.addHandler(handler)
+        logger.setLevel(logging.DEBUG)
+    try:
+        yield
+    except (Error, OSError) as error:
+        handler.lines += [f"error: {line}" for line in describe(error)]
+        always = True
+        raise
+    finally:
+        for logger in loggers:
+            logger.removeHandler(handler)
+            logger.setLevel(logging.NOTSET)
+        with suppress(OSError):  # A full disk must not hide the outcome.
+            path.unlink(missing_ok=True)
+            if always:
+                path.write_text("\n".join([*handler.lines, ""]), errors="backslashreplace")
+
+
 class Installer:
     """One request. The caller is `working_on` its model, and gives that scratch directory."""
 
@@ -48,7 +83,7 @@ class Installer:
     def install(self, judge: Judge) -> Accepted:
         """The repository changes only once the model and all of its steps are accepted."""
         request, store = self._request, self._store
-        with keeping_log(self._scratch.with_name("download.log"), self._network.keep_logs):
+        with _keeping_log(self._scratch.with_name("download.log"), self._network.keep_logs):
             for leftover in list(self._scratch.iterdir()):
                 store.blobs.remove_tree(leftover)
             tools = Tools(Lister(self._network, request.listing_seconds), self._downloader.path)

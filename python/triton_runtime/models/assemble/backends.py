@@ -6,7 +6,6 @@ from pathlib import Path
 from triton_runtime.base.errors import Error, Problems
 from triton_runtime.base.files import require_plain_name
 from triton_runtime.host.installation import STUB, Installation, backends_in
-from triton_runtime.models.assemble.discover import discover
 from triton_runtime.models.assemble.wheel_backend import python_backend_from_wheel
 from triton_runtime.models.store.shelf import Copy, Link, Shelf, Shelved, Tree, mirror
 
@@ -49,7 +48,7 @@ def assemble_backends(installation: Installation) -> Path:
     """Return the backend directory. Nothing changes if any backend is at fault."""
     shelf = Shelf(installation.assembled_backends)
     with shelf.lock():
-        sources = discover(installation.backend_sources, _is_backend, shelf, backends_in)
+        sources = shelf.discover(installation.backend_sources, _is_backend, backends_in)
         contents = {name: _compiled(path) for name, path in sources.items() if _libraries(path)}
         if "python" not in contents and installation.wheel:
             contents["python"] = python_backend_from_wheel(installation.wheel)

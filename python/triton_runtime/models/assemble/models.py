@@ -7,7 +7,6 @@ from triton_runtime.base.errors import Problems
 from triton_runtime.base.files import names_in, require_plain_name
 from triton_runtime.host.installation import Installation
 from triton_runtime.models.assemble import weights
-from triton_runtime.models.assemble.discover import discover
 from triton_runtime.models.store.shelf import File, Shelf, Shelved, Tree, mirror
 from triton_runtime.repository import template
 from triton_runtime.settings import Engine, load
@@ -67,7 +66,7 @@ def assemble_models(
 
     with shelf.lock():
         contents, problems = {}, Problems()
-        for name, source in discover(parents + optional, qualifies, shelf).items():
+        for name, source in shelf.discover(parents + optional, qualifies).items():
             with problems.gather():
                 require_plain_name(source.name, repr(str(source)))
                 contents[name] = _content(

@@ -9,11 +9,11 @@ from triton_runtime.base.waiting import Transient
 from triton_runtime.models.add.accept import Accepted, Judge
 from triton_runtime.models.add.install import Installer, Wanted
 from triton_runtime.models.sources import hub_cache
+from triton_runtime.models.store.history import restore
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.origin import Origin
 from triton_runtime.models.store.publish import publishing
 from triton_runtime.models.store.records import Generation, Record
-from triton_runtime.models.store.restore import restore
 from triton_runtime.settings import Network
 
 log = logging.getLogger(__name__)

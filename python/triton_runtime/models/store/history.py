@@ -1,17 +1,39 @@
-"""Going back to a model's earlier content, and leaving it again."""
+"""Changes that need no source: repairing a model, rolling it back, releasing and removing it."""
 
 import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from pathlib import Path
 
 from triton_runtime.base.errors import Error
 from triton_runtime.models.store.models import ModelStore
-from triton_runtime.models.store.publish import Publication, publishing
+from triton_runtime.models.store.publish import Publication, Publisher, publishing
 from triton_runtime.models.store.records import Generation, Record
-from triton_runtime.models.store.restore import restore
 from triton_runtime.repository.steps import with_steps
 
 log = logging.getLogger(__name__)
+
+
+def restore(
+    store: ModelStore, publisher: Publisher, records: Mapping[str, Record], scratch: Path
+) -> None:
+    """Make these records true, from the files that the store has."""
+    changes, faults = {}, []
+    for name, record in records.items():
+        changes[name] = Publication(record)
+        published = publisher.records[name].current.sha256
+        if published == record.current.sha256 and store.is_whole(name, record):
+            continue
+        manifest = store.manifest(record.current.sha256)
+        lost = [path for path, found in manifest.files.items() if not store.blobs.has(found.sha256)]
+        faults += [f"the store's copy of {name}/{path} is damaged." for path in lost]
+        if not lost:
+            store.blobs.remove_tree(scratch / name)
+            store.blobs.build(manifest, scratch / name)
+            changes[name] = Publication(record, scratch / name)
+    if faults:
+        raise Error("\n".join(faults) + " Fetch the model again with triton-runtime models add.")
+    publisher.apply(changes)
 
 
 def _step_at(step: Record, sha256: str, ensemble: Generation) -> Record:

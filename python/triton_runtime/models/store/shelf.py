@@ -5,13 +5,13 @@ import json
 import logging
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import locked, names_in, replacing, stamp
+from triton_runtime.base.files import directories_in, locked, names_in, replacing, stamp
 from triton_runtime.models.store.entries import Entries
 
 log = logging.getLogger(__name__)
@@ -145,6 +145,24 @@ class Shelf:
         self.directory.mkdir(parents=True, exist_ok=True)
         with locked(self._state / ".lock"):
             yield
+
+    def discover(
+        self,
+        parents: Iterable[Path],
+        qualifies: Callable[[Path], bool],
+        listing: Callable[[Path], Mapping[str, Path]] = directories_in,
+    ) -> dict[str, Path]:
+        """The subdirectory that supplies each name. An earlier parent wins."""
+        found: dict[str, Path] = {}
+        for parent in parents:
+            if parent.resolve() == self.directory.resolve():
+                raise Error(f"{parent} is both a source and the cache. Move FLOX_ENV_CACHE.")
+            for name, path in listing(parent).items():
+                if name in found:
+                    log.debug("%s is hidden by %s", path, found[name])
+                elif qualifies(path):
+                    found[name] = path
+        return found
 
     def owns(self, name: str) -> bool:
         return self._entries.owns(name)

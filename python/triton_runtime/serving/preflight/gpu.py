@@ -8,7 +8,7 @@ from typing import Any
 
 from triton_runtime.base.errors import Error, Problems
 from triton_runtime.host.driver import CUDA
-from triton_runtime.host.gpus import Gpu, visible
+from triton_runtime.host.gpus import Gpu, hides_all, select_visible
 from triton_runtime.host.gpus.read import NoAnswer, read_gpus
 from triton_runtime.settings import Gpus
 
@@ -50,7 +50,7 @@ def _excesses(gpu: Gpu, settings: Gpus) -> Iterator[tuple[str, str]]:
 def _choose(gpus: list[Gpu], settings: Gpus) -> list[Gpu]:
     if not gpus:
         raise Error(f"the driver sees no GPU. Give the container its devices, or set {SKIP}.")
-    chosen, stray = visible.select(gpus, settings.visible)
+    chosen, stray = select_visible(gpus, settings.visible)
     if stray:
         indices = ", ".join(str(gpu.index) for gpu in gpus)
         line = (
@@ -90,7 +90,7 @@ def check(
     settings: Gpus, driver: Mapping[str, Path], environment: Mapping[str, str]
 ) -> dict[str, Any]:
     """The GPUs' part of the report."""
-    is_wanted = not (settings.skip or visible.hides_all(settings.visible))
+    is_wanted = not (settings.skip or hides_all(settings.visible))
     if not (is_wanted and (found := _read(driver, environment))):
         return {"gpu_check_source": "skipped", "gpus": []}
     source, gpus = found

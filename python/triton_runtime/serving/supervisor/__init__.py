@@ -16,8 +16,7 @@ from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.launch import Launch
 from triton_runtime.host.ports import Endpoint
 from triton_runtime.serving.live.readiness import Readiness
-from triton_runtime.serving.supervisor.backoff import Backoff
-from triton_runtime.serving.supervisor.companion import Companion
+from triton_runtime.serving.supervisor.companion import Backoff, Companion
 from triton_runtime.serving.supervisor.server import ServerProcess
 from triton_runtime.serving.supervisor.systemd import notify
 from triton_runtime.serving.supervisor.watch import Watch

@@ -1,4 +1,4 @@
-"""A process that listens on a port, and is started again when it ends."""
+"""Starting something again when it ends, after a pause that grows."""
 
 import logging
 import time
@@ -13,12 +13,28 @@ from triton_runtime.base.process import STDERR, Command
 from triton_runtime.base.waiting import wait_until
 from triton_runtime.host.ports import Endpoint
 from triton_runtime.serving.live.readiness import listens
-from triton_runtime.serving.supervisor.backoff import Backoff
 
 log = logging.getLogger(__name__)
+LONGEST_SECONDS = 60
+FORGET_SECONDS = 300
+
+
+class Backoff:
+    """No pause at first, then 1 s, doubling. A quiet stretch starts it afresh."""
+
+    def __init__(self) -> None:
+        self._pause, self._quiet_since = 0.0, time.monotonic()
+
+    def next_pause(self) -> float:
+        pause = self._pause if time.monotonic() - self._quiet_since < FORGET_SECONDS else 0
+        self._pause = min(pause * 2 or 1, LONGEST_SECONDS)
+        self._quiet_since = time.monotonic() + pause
+        return pause
 
 
 class Companion:
+    """A process that listens on a port."""
+
     def __init__(self, title: str, command: Command, endpoint: Endpoint) -> None:
         self._title, self._command, self._endpoint = title, command, endpoint
         self._backoff = Backoff()

@@ -10,7 +10,7 @@ from triton_runtime.base.errors import Error
 from triton_runtime.host import processes
 from triton_runtime.serving.live import health
 from triton_runtime.serving.live.unloading import unload
-from triton_runtime.serving.supervisor.backoff import Backoff
+from triton_runtime.serving.supervisor.companion import Backoff
 from triton_runtime.serving.supervisor.server import ServerProcess
 
 log = logging.getLogger(__name__)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from triton_runtime import __version__
-from triton_runtime.base.files import visible_directories
+from triton_runtime.base.files import directories_in
 from triton_runtime.shipping.bundle.nar import PathInfo
 from triton_runtime.shipping.bundle.release import NAME, BundledModel
 
@@ -37,7 +37,7 @@ def _inside(path: Path) -> Iterator[Component]:
     yield from _wheels(path)
     if (path / INGREDIENTS).is_file():
         yield from json.loads((path / INGREDIENTS).read_bytes())
-    for model in visible_directories(path / "share/models"):
+    for model in directories_in(path / "share/models").values():
         if model.resolve().is_relative_to(path):
             yield {"type": "machine-learning-model", "name": model.name}
 

@@ -9,9 +9,9 @@ from triton_runtime.base.errors import Error
 from triton_runtime.base.files import require_plain_name, write_atomically
 from triton_runtime.base.formats import Format
 from triton_runtime.models.download.downloader import Downloader
+from triton_runtime.models.recipes import plan
 from triton_runtime.models.recipes.layout import Layout, Tools, require_real_file
-from triton_runtime.models.recipes.plan import plan
-from triton_runtime.models.sources.lister import Lister
+from triton_runtime.models.sources import Lister
 from triton_runtime.models.sources.listing import SourceFile
 from triton_runtime.models.store.blobs import Blobs
 from triton_runtime.models.store.digests import Digests
