@@ -17,7 +17,7 @@ from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
 from triton_dev import bootstrap, pins
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import replacing
+from triton_runtime.base.files import hash_file, replacing
 from triton_runtime.base.waiting import Transient, busy, may_pass, retrying
 
 ATTEMPTS, PAUSE_SECONDS = 3, 2
@@ -40,7 +40,7 @@ def _verified(target: Path, sha256: str) -> Iterator[tuple[Path, Advance]]:
             yield draft, lambda done, total: bar.update(task, completed=done, total=total)
             size = draft.stat().st_size
             bar.update(task, completed=size, total=size)
-        if (found := pins.sha256(draft)) != sha256:
+        if (found := hash_file(draft)) != sha256:
             raise Error(
                 f"{target.name} arrived with SHA-256 {found}, but its pin says {sha256}. "
                 "Check the pin and any mirror."

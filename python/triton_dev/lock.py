@@ -10,6 +10,7 @@ import tomllib
 
 from triton_dev import CACHE, CHECKOUT, bootstrap, environments, pin_wheels, pins
 from triton_dev.nix import Store
+from triton_runtime.base.files import hash_file
 from triton_runtime.base.process import Command
 
 # The last Poetry whose lock poetry2nix can read.
@@ -65,9 +66,9 @@ def lock_conda() -> None:
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         archive = Path(scratch, "seed.nar")
         seed.write_archive(packages, archive)
-        pinned_seed = {"sha256": pins.sha256(archive), "packages": packages}
+        pinned_seed = {"sha256": hash_file(archive), "packages": packages}
     solved = {name: list(conda.solve(specs).values()) for name, specs in CONDA_ENVIRONMENTS.items()}
-    pins.write(pins.CONDA, {"seed": pinned_seed, "environments": solved})
+    pins.FORMAT.write(pins.CONDA, {"seed": pinned_seed, "environments": solved})
 
 
 def _run_poetry() -> dict[str, str]:
@@ -102,7 +103,7 @@ def lock_wheels() -> None:
         name: [canonicalize_name(Requirement(text).name) for text in group]
         for name, group in groups.items()
     }
-    pins.write(pins.WHEELS, {"groups": names, "wheels": wheels})
+    pins.FORMAT.write(pins.WHEELS, {"groups": names, "wheels": wheels})
 
 
 def lock_vllm() -> None:
@@ -110,7 +111,7 @@ def lock_vllm() -> None:
     wheels = pin_wheels.resolve(VLLM, [])
     for name, patterns in VLLM_OPTIONAL.items():
         wheels[name]["optionalLibraries"] = patterns
-    pins.write(pins.VLLM, {"wheels": wheels})
+    pins.FORMAT.write(pins.VLLM, {"wheels": wheels})
 
 
 def lock_cuda() -> None:
@@ -128,7 +129,7 @@ def lock_cuda() -> None:
         "exclude": [f"onnxruntime/capi/{name}" for name in ONNXRUNTIME_UNUSED],
         "optionalLibraries": ["libcuda.so*"],
     }
-    pins.write(pins.CUDA, {"wheels": wheels})
+    pins.FORMAT.write(pins.CUDA, {"wheels": wheels})
 
 
 def main() -> None:

@@ -86,6 +86,6 @@ def main() -> None:
     wheels = resolve(options.requirement, [f"numpy=={numpy}"])
     # Keep what the user added by hand, such as `exclude`.
     wheels = {name: earlier.get(name, {}) | pin for name, pin in wheels.items()}
-    pins.write(options.file, {"wheels": wheels})
+    pins.FORMAT.write(options.file, {"wheels": wheels})
     script.say(f"Pinned {', '.join(wheels)}. Flakes see only tracked files, so git add the pins.")
     print(options.file)

@@ -68,7 +68,7 @@ def test_pinning_overwrites_only_a_pin_file(tmp_path):
 
 def test_pinning_again_keeps_options_added_by_hand(tmp_path):
     path = tmp_path / "wheels.json"
-    pins.write(path, {"wheels": {"six": {"file": "old", "exclude": ["x"]}, "dropped": {}}})
+    pins.FORMAT.write(path, {"wheels": {"six": {"file": "old", "exclude": ["x"]}, "dropped": {}}})
     run(CHECKOUT / "scripts/pin-wheels", path, "six==1.17.0", env=host_environment())
     sample = pins.read(SAMPLES / "wheel-pins-1.json")["wheels"]
     assert pins.read(path)["wheels"] == {"six": sample["six"] | {"exclude": ["x"]}}

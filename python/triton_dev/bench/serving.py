@@ -17,6 +17,7 @@ from triton_dev import environments, pins
 from triton_dev.bench.measure import ROUNDS, Result, children_of, resident_mib
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Child, Command
+from triton_runtime.base.waiting import wait_until
 from triton_runtime.client.http import Client
 from triton_runtime.host.ports import free_ports
 
@@ -96,16 +97,17 @@ class Servers:
         return self.command(self.mlserver_venv / "bin/mlserver", "start", root)
 
     def seconds_to_answer(self, server: Child, right: list[float]) -> float:
-        client, start, answer = Client("127.0.0.1", self.ports[0]), time.perf_counter(), None
-        while answer is None:
-            if server.poll() is not None or time.perf_counter() > start + START_SECONDS:
-                raise Error(f"a server did not answer:\n{self.log.read_text()}")
-            time.sleep(0.01)
+        client, start, answer = Client("127.0.0.1", self.ports[0]), time.perf_counter(), []
+
+        def has_answered() -> bool:
             with suppress(Error):
-                answer = client.infer(MODEL, REQUEST)[OUTPUT]["data"]
+                answer.extend(client.infer(MODEL, REQUEST)[OUTPUT]["data"])
+            return bool(answer)
+
+        wait_until(has_answered, START_SECONDS, 0.01, server.has_ended)
         seconds = time.perf_counter() - start
         if len(answer) != len(right) or math.dist(answer, right) > 1e-3:
-            raise Error(f"a server gave a wrong answer:\n{self.log.read_text()}")
+            raise Error(f"a server gave no answer or a wrong one:\n{self.log.read_text()}")
         return seconds
 
     @contextmanager
@@ -139,12 +141,10 @@ def _repair_seconds(servers: Servers, right: list[float], *flags: str) -> tuple[
     """From killing the stub to the supervisor's warning, and to the next answer."""
     command = servers.ours("--", *flags, TRITON_SERVE_SUPERVISE="1", TRITON_VERBOSITY="1")
     with servers.answering(command, right) as (supervisor, _):
-        while "Triton is ready" not in servers.log.read_text():
-            time.sleep(0.01)
+        wait_until(lambda: "Triton is ready" in servers.log.read_text(), START_SECONDS, 0.01)
         os.kill(children_of(*children_of(supervisor.pid))[0], signal.SIGKILL)
         start = time.perf_counter()
-        while "died" not in servers.log.read_text() and time.perf_counter() < start + START_SECONDS:
-            time.sleep(0.01)
+        wait_until(lambda: "died" in servers.log.read_text(), START_SECONDS, 0.01)
         noticed = time.perf_counter() - start
         return noticed, noticed + servers.seconds_to_answer(supervisor, right)
 

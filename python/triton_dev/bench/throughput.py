@@ -4,7 +4,7 @@ import json
 import statistics
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +16,7 @@ from triton_dev.bench.serving import HERE, Servers
 from triton_dev.bench.traffic import Post, requests_a_second, wait_for
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Child, Command
-from triton_runtime.client.http import Client
+from triton_runtime.client.http import answers
 from triton_runtime.host.ports import free_ports
 
 OURS, DIRECT, MLSERVER = "triton-runtime", "onnxruntime", "MLServer"
@@ -64,14 +64,8 @@ class Subject:
     def _start(self, command: Command, port: int, held: ExitStack) -> Child:
         log = self.servers.scratch / f"{port}.log"
         child = held.enter_context(command.running(held.enter_context(log.open("wb"))))
-
-        def is_ready() -> bool:
-            with suppress(Error):
-                Client("127.0.0.1", port).call(f"/v2/models/{self.name}/ready")
-                return True
-            return False
-
-        wait_for(is_ready, child, log)
+        url = f"http://127.0.0.1:{port}/v2/models/{self.name}/ready"
+        wait_for(lambda: answers(url), child, log)
         return child
 
     def start_ours(self, held: ExitStack) -> Child:

@@ -2,9 +2,11 @@
 
 import errno
 import fcntl
+import hashlib
 import math
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -30,6 +32,14 @@ def stamp(status: os.stat_result) -> str:
     return f"file:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
 
 
+def hash_file(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb", buffering=0) as file:
+        while block := file.read(2**18):
+            digest.update(block)
+    return digest.hexdigest()
+
+
 def size_text(size: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
         if size < 1024:
@@ -41,6 +51,13 @@ def size_text(size: float) -> str:
 def nearest_existing(path: Path) -> Path:
     """The path, or else the directory in which making it would start."""
     return next(found for found in (path, *path.parents) if found.exists())
+
+
+def require_space(directory: Path, size: int, advice: str) -> None:
+    if size > (free := shutil.disk_usage(nearest_existing(directory)).free):
+        raise Error(
+            f"{directory} needs {size_text(size)} of space, and has {size_text(free)}. {advice}"
+        )
 
 
 def names_in(directory: Path) -> list[str]:

@@ -6,7 +6,6 @@ import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import ExitStack
-from typing import Protocol
 
 from starlette.responses import Response, StreamingResponse
 
@@ -15,14 +14,6 @@ from triton_runtime.gateway.failures import ApiError
 from triton_runtime.gateway.generation import Piece, Run, Token
 from triton_runtime.gateway.requests import Chat, Tool
 from triton_runtime.gateway.tools import CallFinder
-
-
-class Shape(Protocol):
-    prefix: str
-
-    def kind(self, is_stream: bool) -> str: ...
-    def opening(self) -> Json | None: ...
-    def choice(self, piece: Piece, is_stream: bool) -> Json: ...
 
 
 class TextShape:
@@ -112,7 +103,7 @@ def _event(body: Json) -> str:
     return f"data: {json.dumps(body, separators=(',', ':'))}\n\n"
 
 
-async def respond(run: Run, shape: Shape, cleanup: ExitStack) -> Response:
+async def respond(run: Run, shape: TextShape | ChatShape, cleanup: ExitStack) -> Response:
     is_stream, pieces = run.request.stream, run.pieces(cleanup)
     head = {
         "id": f"{shape.prefix}-{secrets.token_hex(12)}",

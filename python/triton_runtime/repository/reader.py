@@ -7,6 +7,7 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error, did_you_mean
 from triton_runtime.base.files import is_hidden
+from triton_runtime.base.walk import with_steps
 from triton_runtime.repository.backends import ARTIFACTS, backend_of
 from triton_runtime.repository.config import read_config
 from triton_runtime.repository.findings import Finding
@@ -22,7 +23,6 @@ from triton_runtime.repository.rules import (
     tensors,
     versions,
 )
-from triton_runtime.repository.steps import with_steps
 from triton_runtime.repository.target import Target
 
 BROKEN_LINK = ("it is a broken link, which stops Triton listing the directory.", "Remove it.")

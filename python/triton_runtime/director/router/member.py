@@ -13,11 +13,11 @@ from psutil import Process
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import in_background
+from triton_runtime.base.walk import with_steps
 from triton_runtime.client.http import ASKING_SECONDS, Client, TimedOut, Unanswered
 from triton_runtime.director.config import Instance
 from triton_runtime.gateway.upstream import Triton
 from triton_runtime.host import launch, processes, stubs
-from triton_runtime.repository.steps import with_steps
 from triton_runtime.serving.live import health, unloading
 from triton_runtime.serving.live.health import Health
 

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import size_text, sync_filesystem
+from triton_runtime.base.files import require_space, sync_filesystem
 from triton_runtime.base.waiting import retrying
 from triton_runtime.models.download.draft import Advance, Draft
 from triton_runtime.models.download.pieces import Pieces, Received, read_exactly
@@ -100,11 +100,7 @@ class Downloader:
             file: min(present.get(draft.name, 0), file.size) for file, draft in drafts.items()
         }
         needed = sum(file.size - offset for file, offset in offsets.items())
-        if needed > (free := shutil.disk_usage(self._drafts).free):
-            raise Error(
-                f"{self._title} needs {size_text(needed)} more, and {self._blobs.directory} has "
-                f"{size_text(free)} of space. {FREE_SPACE}"
-            )
+        require_space(self._drafts, needed, FREE_SPACE)
         with (
             closing(Pieces(self._network)) as pieces,
             showing_progress(self._title, needed) as advance,

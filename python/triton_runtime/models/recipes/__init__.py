@@ -8,13 +8,13 @@ from pathlib import Path
 
 from triton_runtime.base.files import require_plain_name
 from triton_runtime.base.text import MAX_TEXT_BYTES
+from triton_runtime.base.walk import with_steps
 from triton_runtime.models.recipes import onnx, triton, vllm
 from triton_runtime.models.recipes.layout import Layout, Recipe, Tools
 from triton_runtime.models.sources.listing import Absent, Listing, SourceFile
 from triton_runtime.models.store.origin import Origin
 from triton_runtime.repository.config import read_config
 from triton_runtime.repository.model import Model
-from triton_runtime.repository.steps import with_steps
 from triton_runtime.repository.target import NEWEST, Target
 
 # The first that recognises a source wins.

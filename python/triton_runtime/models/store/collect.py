@@ -9,11 +9,11 @@ from functools import cache
 from pathlib import Path
 
 from triton_runtime.base.files import stamp
+from triton_runtime.base.walk import with_steps
 from triton_runtime.models.store import in_use
 from triton_runtime.models.store.manifest import Manifest
 from triton_runtime.models.store.models import LEDGER, ModelStore
 from triton_runtime.models.store.records import Ledger
-from triton_runtime.repository.steps import with_steps
 
 log = logging.getLogger(__name__)
 

@@ -1,21 +1,15 @@
 """Remembered hashes, so that a file is read or downloaded only when it has changed."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import locked, stamp
+from triton_runtime.base.files import hash_file, locked, stamp
 from triton_runtime.base.formats import Format
 
 FORMAT = Format(1)
-
-
-def hash_file(path: Path) -> str:
-    with path.open("rb", buffering=0) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Digests:

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
+from triton_runtime.base.walk import with_steps
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.publish import Publication, Publisher, publishing
 from triton_runtime.models.store.records import Generation, Record
-from triton_runtime.repository.steps import with_steps
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from triton_runtime.base.errors import Error
-from triton_runtime.repository.steps import with_steps
+from triton_runtime.base.walk import with_steps
 
 # What tools leave in a directory. It is neither copied nor hashed.
 LITTER = frozenset({".DS_Store", ".git", ".ipynb_checkpoints", "__MACOSX", "__pycache__"})

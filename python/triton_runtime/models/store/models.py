@@ -9,12 +9,12 @@ from pathlib import Path
 from triton_runtime.base.errors import Error, did_you_mean
 from triton_runtime.base.files import locked, require_plain_name
 from triton_runtime.base.formats import Format
+from triton_runtime.base.walk import with_steps
 from triton_runtime.models.store.blobs import Blobs
 from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.entries import Entries
 from triton_runtime.models.store.manifest import Manifest
 from triton_runtime.models.store.records import Ledger, Record
-from triton_runtime.repository.steps import with_steps
 from triton_runtime.settings import Publishing
 
 LEDGER = "models.json"

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import size_text, stamp
+from triton_runtime.base.files import hash_file, size_text, stamp
 from triton_runtime.base.text import Json, table
-from triton_runtime.models.store.digests import hash_file
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.records import Record
 

@@ -8,10 +8,10 @@ from psutil import Process
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json
+from triton_runtime.base.walk import with_steps
 from triton_runtime.client import Control
 from triton_runtime.host import stubs
 from triton_runtime.host.stubs import Stub
-from triton_runtime.repository.steps import with_steps
 
 READY, DEAD, NOT_LOADED, UNKNOWN = "ready", "dead", "not-loaded", "unknown"
 

@@ -8,13 +8,13 @@ from psutil import Process
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import stamp
+from triton_runtime.base.walk import with_steps
 from triton_runtime.host import launch, processes
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.manifest import manifests_of, walk
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.selection import Selection
-from triton_runtime.repository.steps import with_steps
 from triton_runtime.serving.live.health import Health
 
 # A probe must be quick. What it hashes is remembered, so the next one gets further.

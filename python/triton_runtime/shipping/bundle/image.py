@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import replacing
-from triton_runtime.shipping.bundle import archive, parts
+from triton_runtime.base.files import replacing, require_space
+from triton_runtime.shipping.bundle import archive
 from triton_runtime.shipping.bundle.nar import BLOCK_BYTES, PathInfo
 
 OWN_LAYER_BYTES = 4 * 2**20
@@ -154,7 +154,7 @@ def write_image(root: Path, closure: Mapping[str, PathInfo], file: Path, tag: st
     if shell is None or not (root / "bin/triton-serve").exists():
         raise Error(f"{root} cannot serve by itself. Give triton-env, or another mkEnv package.")
     size = sum(info.size for info in closure.values())
-    parts.require_space(file.parent, size, "Free some, or write it elsewhere.")
+    require_space(file.parent, size, "Free some, or write it elsewhere.")
     fillers = [partial(_add_packages, paths) for paths in _groups(closure)]
     with replacing(file) as draft, draft.open("wb") as out:
         layers = [_write_layer(out, f) for f in (*fillers, partial(_add_system, root, shell))]

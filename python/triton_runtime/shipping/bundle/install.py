@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import nearest_existing
+from triton_runtime.base.files import nearest_existing, require_space
 from triton_runtime.shipping.bundle import nar, seal
 from triton_runtime.shipping.bundle.archive import Reader
 from triton_runtime.shipping.bundle.keys import Key
 from triton_runtime.shipping.bundle.nix import CACHE, Nix, NixError, cache_url
-from triton_runtime.shipping.bundle.parts import require_space
 
 log = logging.getLogger(__name__)
 

@@ -3,14 +3,13 @@
 import glob
 import os
 import re
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import BinaryIO
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import nearest_existing, replacing, size_text
+from triton_runtime.base.files import replacing, require_space
 
 MAX_PARTS = 999
 PART = re.compile(r"(.+)\.\d{3}-of-(\d{3})", re.DOTALL)
@@ -30,13 +29,6 @@ def require_unused(file: Path) -> None:
         raise Error(f"{taken[0]} already exists. Remove it, or choose another name.")
     if not file.parent.is_dir():
         raise Error(f"{file.parent} is not a directory. Create it, or choose another.")
-
-
-def require_space(directory: Path, size: int, advice: str) -> None:
-    if size > (free := shutil.disk_usage(nearest_existing(directory)).free):
-        raise Error(
-            f"{directory} needs {size_text(size)} of space, and has {size_text(free)}. {advice}"
-        )
 
 
 def write(file: Path, blocks: Iterable[bytes], size: int, split: int | None) -> list[Path]:

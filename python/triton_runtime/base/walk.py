@@ -1,4 +1,4 @@
-"""The walk from ensembles to their steps, wherever those are written down."""
+"""The walk from an ensemble to its steps, or from anything else to what it needs."""
 
 from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar

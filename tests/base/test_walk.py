@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from triton_runtime.repository.steps import with_steps
+from triton_runtime.base.walk import with_steps
 
 NAMES = st.integers(0, 7)
 
