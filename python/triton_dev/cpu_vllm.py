@@ -57,12 +57,10 @@ def _build_wheel(prefix: Path, directory: Path) -> None:
 
         def pip(*arguments: str | Path, **more: str) -> None:
             options = ("--quiet", "--no-deps", "--no-build-isolation")
-            command = bootstrap.pip(
-                bootstrap.activate(), f"--python={python}", *arguments, *options
-            )
-            Command(
-                command.arguments, {**(command.environment or {}), **variables, **more}
-            ).output()
+            target = f"--python={python}"
+            command = bootstrap.pip(bootstrap.activate(), target, *arguments, *options)
+            environment = {**(command.environment or {}), **variables, **more}
+            Command(command.arguments, environment).output()
 
         fetching = ("download", "--no-binary=vllm", "-r", scratch / "pin.txt", "-d", scratch)
         pip(*fetching, VLLM_VERSION_OVERRIDE="0.16.0")

@@ -46,8 +46,6 @@ def main() -> None:
     has_nix = not options.without_nix and _can_use_nix()
     prefix = build.kept("triton-env", "demo") if has_nix else _with_pip()
     # Inside another Flox environment, still show what was just built.
-    environment = {
-        key: value for key, value in os.environ.items() if not key.startswith("FLOX_ENV")
-    }
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("FLOX_ENV")}
     flags = ["--once"] if options.once else []
     Command([prefix / "bin/triton-runtime", "demo", *flags], environment).replace_this_process()

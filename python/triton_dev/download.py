@@ -29,11 +29,7 @@ Advance = Callable[[int, int | None], None]
 @contextmanager
 def _verified(target: Path, sha256: str) -> Iterator[tuple[Path, Advance]]:
     """Yield a draft to fill and a function that moves the progress bar."""
-    columns = (
-        TextColumn("{task.description:<40.40}", markup=False),
-        BarColumn(20),
-        DownloadColumn(),
-    )
+    columns = TextColumn("{task.description:<40.40}", markup=False), BarColumn(20), DownloadColumn()
     with replacing(target) as draft:
         with Progress(*columns, console=Console(stderr=True)) as bar:
             task = bar.add_task(target.name, total=None)

@@ -116,9 +116,8 @@ def lock_vllm() -> None:
 
 def lock_cuda() -> None:
     """At the project's own versions, so that the two ONNX backends share the rest."""
-    ours = {
-        name: pin["file"].split("-")[1] for name, pin in pins.read(pins.WHEELS)["wheels"].items()
-    }
+    pinned = pins.read(pins.WHEELS)["wheels"]
+    ours = {name: pin["file"].split("-")[1] for name, pin in pinned.items()}
     wheels = pin_wheels.resolve(
         [f"onnxruntime-gpu[cuda,cudnn]=={ours['onnxruntime']}"],
         [f"{name}=={version}" for name, version in ours.items()],

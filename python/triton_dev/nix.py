@@ -7,12 +7,12 @@ import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from triton_dev import CACHE, CHECKOUT
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import nearest_existing
 from triton_runtime.base.process import Command
+from triton_runtime.base.text import Json
 
 DAEMON_SOCKET = "/nix/var/nix/daemon-socket/socket"
 
@@ -88,11 +88,11 @@ class Store:
         source = ("--file", CHECKOUT / "default.nix", "packages")
         return dict(json.loads(self._run("nix", "eval", "--json", *source, "--apply", function)))
 
-    def derivations(self, derivation: str) -> dict[str, Any]:
+    def derivations(self, derivation: str) -> Json:
         """The derivation and all that it depends on, by path."""
         # Quiet, because newer versions warn about this name and older ones know no other.
         quiet = ["--quiet"] * 3
-        graph: dict[str, Any] = json.loads(
+        graph: Json = json.loads(
             self._run("nix", *quiet, "show-derivation", "--recursive", derivation)
         )
         return graph

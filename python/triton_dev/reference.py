@@ -19,9 +19,8 @@ def settings_page() -> str:
         lines.append("|---|---|---|---|")
         for found in settings.declarations(group).values():
             default = f"`{found.default}`" if found.default else ""
-            lines.append(
-                f"| `{found.variable}` | {default} | {found.kind.allowed} | {found.help} |"
-            )
+            cells = (f"`{found.variable}`", default, found.kind.allowed, found.help)
+            lines.append(f"| {' | '.join(cells)} |")
         lines.append("")
     return "\n".join(lines)
 

@@ -28,18 +28,13 @@ def _echo(mebibytes: int) -> None:
     """As binary tensors, which this process never holds either."""
     size, piece = mebibytes * MIB, os.urandom(MIB)
     tensor = {"name": "INPUT0", "datatype": "FP32", "shape": [1, size // 4]}
-    head = json.dumps(
-        {
-            "inputs": [{**tensor, "parameters": {"binary_data_size": size}}],
-            "parameters": {"binary_data_output": True},
-        }
-    ).encode()
+    inputs = [{**tensor, "parameters": {"binary_data_size": size}}]
+    head = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}}).encode()
     lengths = {"Inference-Header-Content-Length": len(head), "Content-Length": len(head) + size}
     connection = http.client.HTTPConnection("127.0.0.1", ROUTER_PORT)
     headers = {name: str(length) for name, length in lengths.items()}
-    connection.request(
-        "POST", "/v2/models/identity_fp32/infer", [head, *[piece] * mebibytes], headers
-    )
+    body = [head, *[piece] * mebibytes]
+    connection.request("POST", "/v2/models/identity_fp32/infer", body, headers)
     reply = connection.getresponse()
     said = reply.read(int(reply.headers.get("Inference-Header-Content-Length", 1000)))
     if sum(found == piece for found in iter(partial(reply.read, MIB), b"")) != mebibytes:
@@ -66,9 +61,8 @@ def results(prefix: Path, scratch: Path) -> Iterator[Result]:
 
         rate(router)
         rounds = [(rate(router), rate(direct)) for _ in range(ROUNDS)]
-        yield Result.of(
-            "director: MiniLM's requests a second, direct", None, [r[1] for r in rounds]
-        )
+        rates = [straight for _, straight in rounds]
+        yield Result.of("director: MiniLM's requests a second, direct", None, rates)
         ratios = [routed / straight for routed, straight in rounds]
         yield Result.of("director: MiniLM through the router / direct", None, ratios, floor=0.85)
 

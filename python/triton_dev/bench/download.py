@@ -28,15 +28,13 @@ class Clients:
         return self.scratch / "output"
 
     def _command(self, *arguments: str | Path, **more: str) -> Command:
-        return Command(
-            arguments, {"PATH": os.defpath, "HOME": str(self.output), **self.variables, **more}
-        )
+        variables = {"PATH": os.defpath, "HOME": str(self.output), **self.variables, **more}
+        return Command(arguments, variables)
 
     def aws(self, *arguments: str | Path) -> Command:
         program = environments.conda_prefix("s3-clients") / "bin/aws"
-        return self._command(
-            program, "s3", *arguments, AWS_ENDPOINT_URL=self.variables["R2_ENDPOINT_URL"]
-        )
+        endpoint = self.variables["R2_ENDPOINT_URL"]
+        return self._command(program, "s3", *arguments, AWS_ENDPOINT_URL=endpoint)
 
     def rclone(self, bucket: str) -> Command:
         return self._command(
@@ -103,9 +101,7 @@ def results(prefix: Path, scratch: Path) -> Iterator[Result]:
                 [*map(clients.seconds, commands), _hashing_seconds(count * size)]
                 for _ in range(ROUNDS)
             ]
-            yield Result.of(
-                f"{title}: seconds for aws s3 sync", None, [times[0] for times in rounds]
-            )
+            yield Result.of(f"{title}: seconds for aws s3 sync", None, [r[0] for r in rounds])
             others = (("our verified download", 0.6), ("rclone", None), ("hashing alone", None))
             for column, (name, limit) in enumerate(others, 1):
                 ratios = [times[column] / times[0] for times in rounds]
@@ -117,6 +113,5 @@ def large_results(prefix: Path, scratch: Path) -> Iterator[Result]:
     with _clients(prefix, scratch) as clients:
         resolve = clients.ours(clients.upload(1, 10 * 1024 * MIB))
         yield Result.of("10 GiB: peak MiB of a download", 250, [cost_of(resolve).peak_mib])
-        yield Result.of(
-            "10 GiB: MiB read by a rerun, imports included", 32, [cost_of(resolve).read_mib]
-        )
+        rerun = cost_of(resolve)
+        yield Result.of("10 GiB: MiB read by a rerun, imports included", 32, [rerun.read_mib])

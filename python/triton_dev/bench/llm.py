@@ -106,11 +106,8 @@ def _ours(
 
 def _theirs(scratch: Path, weights: Path, variables: dict[str, str]) -> tuple[Command, int]:
     (port,) = free_ports(1)
-    flags = [
-        f"--dtype={ENGINE['dtype']}",
-        "--enforce-eager",
-        f"--max-model-len={ENGINE['max_model_len']}",
-    ]
+    flags = [f"--dtype={ENGINE['dtype']}", f"--max-model-len={ENGINE['max_model_len']}"]
+    flags += ["--enforce-eager"]
     flags += [f"--served-model-name={MODEL}", "--host=127.0.0.1", f"--port={port}"]
     own = {
         "PYTHONPATH": str(CHECKOUT / "backends/vllm"),
@@ -119,9 +116,8 @@ def _theirs(scratch: Path, weights: Path, variables: dict[str, str]) -> tuple[Co
         "GLOO_SOCKET_IFNAME": "lo",
     }
     program = Path(__file__).with_name("vllm_serve.py")
-    return Command(
-        [cpu_vllm.python(), "-P", program, "serve", weights, *flags], variables | own
-    ), port
+    arguments = [cpu_vllm.python(), "-P", program, "serve", weights, *flags]
+    return Command(arguments, variables | own), port
 
 
 def _gateway_mib(ours: Contender) -> float:
@@ -138,11 +134,8 @@ def _gateway_mib(ours: Contender) -> float:
         if streams[0].getresponse().status != 200:
             raise Error("a stream was refused")
         time.sleep(20)
-        (gateway,) = (
-            p
-            for p in children_of(ours.pid)
-            if b"gateway" in Path(f"/proc/{p}/cmdline").read_bytes()
-        )
+        children = {p: Path(f"/proc/{p}/cmdline").read_bytes() for p in children_of(ours.pid)}
+        (gateway,) = (pid for pid, line in children.items() if b"gateway" in line)
         if len(list(Path(f"/proc/{gateway}/fd").iterdir())) < STREAMS:
             raise Error(f"the gateway did not hold {STREAMS} streams")
         return resident_mib(gateway)
@@ -152,12 +145,10 @@ def results(prefix: Path, scratch: Path) -> Iterator[Result]:
     weights = build.kept("triton-model-smollm2", "llm") / "share/models" / MODEL / "weights"
     variables = {"PATH": os.defpath, "HOME": str(scratch), **cpu_vllm.VARIABLES}
     engine = ENGINE | {"model": str(weights)}
-    with _running(
-        *_ours(prefix, scratch, engine, variables), "/health/ready", scratch / "ours"
-    ) as ours:
-        with _running(
-            *_theirs(scratch, weights, variables), "/health", scratch / "theirs"
-        ) as theirs:
+    command, port = _ours(prefix, scratch, engine, variables)
+    with _running(command, port, "/health/ready", scratch / "ours") as ours:
+        command, port = _theirs(scratch, weights, variables)
+        with _running(command, port, "/health", scratch / "theirs") as theirs:
             for concurrent in (1, 8):
                 speeds, waits = [], []
                 for number in range(2 * ROUNDS - 1):

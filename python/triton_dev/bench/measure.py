@@ -46,10 +46,8 @@ class Result:
     def __str__(self) -> str:
         limit = "" if self.limit is None else f", limit {self.limit}"
         limit += "" if self.floor is None else f", at least {self.floor}"
-        return (
-            f"{self.name}: {self.median} ({self.least} to {self.most}){limit}"
-            + ", MISSED" * self.is_missed
-        )
+        verdict = ", MISSED" if self.is_missed else ""
+        return f"{self.name}: {self.median} ({self.least} to {self.most}){limit}{verdict}"
 
 
 @dataclass(frozen=True)

@@ -77,6 +77,5 @@ def resnet18(file: Path) -> onnx.ModelProto:
 
 
 if __name__ == "__main__":
-    onnx.save(
-        {"minilm": mean_pooled, "resnet": resnet18}[sys.argv[1]](Path(sys.argv[2])), sys.argv[3]
-    )
+    make = {"minilm": mean_pooled, "resnet": resnet18}[sys.argv[1]]
+    onnx.save(make(Path(sys.argv[2])), sys.argv[3])

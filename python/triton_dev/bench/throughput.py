@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from triton_dev import CACHE, bootstrap, environments, pins
 from triton_dev.bench.measure import ROUNDS, Result, children_of, resident_mib
@@ -16,6 +15,7 @@ from triton_dev.bench.serving import HERE, Servers
 from triton_dev.bench.traffic import Post, requests_a_second, wait_for
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Child, Command
+from triton_runtime.base.text import Json
 from triton_runtime.client.http import answers
 from triton_runtime.host.ports import free_ports
 
@@ -28,7 +28,7 @@ RESNET = {
     "path": "model.safetensors",
     "sha256": "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
 }
-MLSERVERS: dict[str, dict[str, Any]] = {
+MLSERVERS: dict[str, Json] = {
     "a worker": {},
     "no workers": {"parallel_workers": 0},
     "batching": {"parallel_workers": 0, "model": {"max_batch_size": 8, "max_batch_time": 0.005}},
@@ -93,14 +93,11 @@ def _cell(
     ports = {name: port for name, port in ports.items() if is_even or name != "batching"}
 
     def one_round(seconds: float) -> dict[str, float]:
-        rates = {
-            n: requests_a_second(port, posts, concurrency, seconds) for n, port in ports.items()
-        }
+        rates = {n: requests_a_second(ports[n], posts, concurrency, seconds) for n in ports}
         if is_even and lengths[0]:
             sizes = (lengths[0], concurrency, int(seconds * 1000))
-            rates[DIRECT] = float(
-                subject.helper("onnx_peer", "rate", subject.file, *sizes).output()
-            )
+            peer = subject.helper("onnx_peer", "rate", subject.file, *sizes)
+            rates[DIRECT] = float(peer.output())
         return rates
 
     one_round(SECONDS / 5)
@@ -151,9 +148,8 @@ def soak_results(prefix: Path, scratch: Path) -> Iterator[Result]:
     posts = subject.posts([*[16] * 24, *MIXED])
     with ExitStack() as held:
         server = subject.start_ours(held)
-        nuisance = held.enter_context(
-            subject.helper("onnx_nuisance", "minilm", http, grpc).running()
-        )
+        pestering = subject.helper("onnx_nuisance", "minilm", http, grpc)
+        nuisance = held.enter_context(pestering.running())
         for _ in range(SOAK_MINUTES):
             try:
                 count += sum(requests_a_second(http, posts, 16, 10) * 10 for _ in range(6))

@@ -31,9 +31,8 @@ class Post:
 
     @cached_property
     def wire(self) -> bytes:
-        headers = (
-            f"Host: bench\r\nContent-Type: application/json\r\nContent-Length: {len(self.body)}"
-        )
+        headers = "Host: bench\r\nContent-Type: application/json\r\n"
+        headers += f"Content-Length: {len(self.body)}"
         return f"POST {self.route} HTTP/1.1\r\n{headers}\r\n\r\n".encode() + self.body
 
     def require_right(self, answer: bytes) -> None:

@@ -55,9 +55,8 @@ def nearest_existing(path: Path) -> Path:
 
 def require_space(directory: Path, size: int, advice: str) -> None:
     if size > (free := shutil.disk_usage(nearest_existing(directory)).free):
-        raise Error(
-            f"{directory} needs {size_text(size)} of space, and has {size_text(free)}. {advice}"
-        )
+        sizes = f"{size_text(size)} of space, and has {size_text(free)}"
+        raise Error(f"{directory} needs {sizes}. {advice}")
 
 
 def names_in(directory: Path) -> list[str]:

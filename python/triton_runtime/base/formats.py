@@ -22,9 +22,8 @@ class Format:
         except (ValueError, KeyError, TypeError, AttributeError):
             raise Error(f"{path} is damaged. Restore it, or remove it and add again.") from None
         if version != self.version:
-            raise Error(
-                f"{path} has format {version!r}, from a later release. Upgrade triton-runtime."
-            )
+            cause = f"{path} has format {version!r}, from a later release."
+            raise Error(f"{cause} Upgrade triton-runtime.")
         return fields
 
     def encode(self, fields: Mapping[str, Any]) -> bytes:

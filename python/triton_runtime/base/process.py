@@ -98,15 +98,8 @@ class Command:
 
     def ask(self, text: str, directory: Path | None = None) -> subprocess.CompletedProcess[str]:
         """Run to the end with `text` as stdin, and keep both outputs."""
-        return subprocess.run(
-            self.arguments,
-            env=self.environment,
-            cwd=directory,
-            input=text,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-        )
+        run = partial(subprocess.run, self.arguments, env=self.environment, cwd=directory)
+        return run(input=text, capture_output=True, encoding="utf-8", errors="replace")
 
     def attempt(self, seconds: float) -> tuple[bool, str]:
         """Whether it succeeded in time, and all that it said or why it could not run."""

@@ -27,14 +27,9 @@ def hold_lock(config: Config, part: str) -> int:
 def take_over(config: Config, instance: Instance) -> int:
     """Lock it, and end what its last supervisor left. Stubs would keep its ports open."""
     lock, mark = hold_lock(config, f"instance-{instance.name}"), config.mark(instance)
-    processes.kill(
-        [
-            process
-            for process in processes.everyone()
-            if launch.environment_of(process).get(launch.DIRECTOR_VARIABLE) == mark
-            and processes.owner(process) == os.geteuid()
-        ]
-    )
+    own = (found for found in processes.everyone() if processes.owner(found) == os.geteuid())
+    marks = {found: launch.environment_of(found).get(launch.DIRECTOR_VARIABLE) for found in own}
+    processes.kill([process for process in marks if marks[process] == mark])
     stubs.remove_regions()
     return lock
 

@@ -28,9 +28,8 @@ def verify(client: Client, profile: str, repository: Path) -> None:
     from triton_runtime.repository.target import NEWEST, Target
 
     if not repository.is_dir():
-        raise Error(
-            f"TRITON_MODEL_REPO is {repository}. Use the director's repository, or unset it."
-        )
+        advice = "Use the director's repository, or unset it."
+        raise Error(f"TRITON_MODEL_REPO is {repository}. {advice}")
     placement = client.call(_route(profile))["models"]
     # The server and backends are another host's business, so take the most lenient view.
     names = sorted({model for models in placement.values() for model in models})
@@ -103,9 +102,8 @@ def change(client: Client, action: str, profile: str, parameters: Json) -> Json:
 def status_lines(status: Json) -> Sequence[str]:
     lines = []
     for instance in status["instances"]:
-        state = (
-            f"down: {instance['problem']}" if instance["problem"] else f"up, pid {instance['pid']}"
-        )
+        problem = instance["problem"]
+        state = f"down: {problem}" if problem else f"up, pid {instance['pid']}"
         lines.append(f"{instance['name']} at {instance['url']} is {state}")
         for model in instance["models"]:
             holders = ", ".join(f"{one['kind']} {one['name']}" for one in model["held_by"])

@@ -38,11 +38,8 @@ def _instances(gpus: Sequence[Gpu]) -> Iterator[tuple[str, list[int], str]]:
         yield f"gpu{gpu.index}", [gpu.index], " ".join((gpu.name or "a GPU").split())
     for one, other in zip(gpus[::2], gpus[1::2], strict=False):
         if one.name == other.name:
-            yield (
-                f"wide-{one.index}{other.index}",
-                [one.index, other.index],
-                "for tensor parallelism",
-            )
+            pair = [one.index, other.index]
+            yield f"wide-{one.index}{other.index}", pair, "for tensor parallelism"
     if not gpus:
         yield "cpu", [], "no GPU was found"
 

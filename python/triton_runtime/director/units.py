@@ -63,13 +63,9 @@ class Units:
     def _unit(self, title: str, start: str, needs: Iterable[str], settings: Iterable[str]) -> str:
         config, (program, *first) = self.config, self.ourselves
         part, _, instance = start.partition(" ")
-        words = (
-            _quoted(word).replace("$", "$$") for word in (*first, "director", part, config.file)
-        )
+        words = (_quoted(w).replace("$", "$$") for w in (*first, "director", part, config.file))
         has_gpus = any(instance.gpus for instance in config.instances.values())
-        carried = (
-            f"{name}={self.environment[name]}" for name in CARRIED if name in self.environment
-        )
+        carried = (f"{n}={self.environment[n]}" for n in CARRIED if n in self.environment)
         lines = (
             "[Unit]",
             f"Description={title}",

@@ -32,11 +32,8 @@ class Served:
         """The input and output of a model that takes text and gives a vector."""
         inputs = [tensor for tensor in self.config.input if not tensor.optional]
         batch = 0 if self.config.max_batch_size else 1
-        vectors = [
-            tensor
-            for tensor in self.config.output
-            if type_name(tensor) in VECTORS and 1 <= len(tensor.dims) <= 1 + batch
-        ]
+        flat = (tensor for tensor in self.config.output if 1 <= len(tensor.dims) <= 1 + batch)
+        vectors = [tensor for tensor in flat if type_name(tensor) in VECTORS]
         takes_text = len(inputs) == 1 and type_name(inputs[0]) == "TYPE_STRING"
         return (inputs[0], vectors[0]) if takes_text and vectors and not self.is_llm else None
 

@@ -69,11 +69,9 @@ async def _from_engine(
 
 
 def _encoded(vector: Vector, form: str) -> Vector | str:
-    return (
-        vector
-        if form == "float"
-        else base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
-    )
+    if form == "float":
+        return vector
+    return base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
 
 
 async def embed(catalog: Catalog, request: Embedding, cleanup: ExitStack) -> Json:
@@ -83,9 +81,7 @@ async def embed(catalog: Catalog, request: Embedding, cleanup: ExitStack) -> Jso
         results: list[tuple[Vector, int]] = []
         for start in range(0, len(texts), ENGINE_BATCH):
             batch = texts[start : start + ENGINE_BATCH]
-            calls = (
-                _from_engine(catalog, model, text, request.dimensions, cleanup) for text in batch
-            )
+            calls = (_from_engine(catalog, model, t, request.dimensions, cleanup) for t in batch)
             results += await asyncio.gather(*calls)
         vectors, tokens = [vector for vector, _ in results], sum(count for _, count in results)
     else:
@@ -95,13 +91,7 @@ async def embed(catalog: Catalog, request: Embedding, cleanup: ExitStack) -> Jso
         tokens = await asyncio.to_thread(_count_tokens, tokenizer, texts)
     if request.dimensions not in (None, len(vectors[0])):
         raise refuse("dimensions", f"{model.name} gives only {len(vectors[0])}.")
-    data = [
-        {
-            "object": "embedding",
-            "index": index,
-            "embedding": _encoded(vector, request.encoding_format),
-        }
-        for index, vector in enumerate(vectors)
-    ]
+    encoded = (_encoded(vector, request.encoding_format) for vector in vectors)
+    data = [{"object": "embedding", "index": i, "embedding": one} for i, one in enumerate(encoded)]
     usage = {"prompt_tokens": tokens, "total_tokens": tokens}
     return {"object": "list", "data": data, "model": model.name, "usage": usage}

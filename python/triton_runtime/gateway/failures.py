@@ -1,7 +1,5 @@
 """Errors as OpenAI's clients expect them."""
 
-from typing import Any
-
 from starlette.responses import JSONResponse
 
 TYPES = {401: "authentication_error", 429: "rate_limit_error"}
@@ -14,9 +12,7 @@ class ApiError(Exception):
         super().__init__(message)
         self.status = status
         kind = TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
-        self.body: dict[str, Any] = {
-            "error": {"message": message, "type": kind, "param": param, "code": code}
-        }
+        self.body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
     def response(self, as_kserve: bool = False) -> JSONResponse:
         """KServe's errors are plain text."""

@@ -105,11 +105,8 @@ class Message(Fields):
 
     @property
     def text(self) -> str:
-        return (
-            self.content
-            if isinstance(self.content, str)
-            else "\n".join(p.text for p in self.content)
-        )
+        content = self.content
+        return content if isinstance(content, str) else "\n".join(part.text for part in content)
 
 
 class Function(Fields):

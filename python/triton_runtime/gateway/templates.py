@@ -57,11 +57,9 @@ class ChatTemplate:
 
     def render(self, messages: Sequence[Json], tools: Sequence[Json]) -> str:
         template = self.with_tools if tools and self.with_tools else self.plain
-        given = {"tools": tools} if tools else {"tools": None}
+        given = {"tools": tools or None, **self.tokens}
         try:
-            text = template.render(
-                messages=messages, add_generation_prompt=True, **given, **self.tokens
-            )
+            text = template.render(messages=messages, add_generation_prompt=True, **given)
         except ApiError:
             raise
         except SecurityError as error:
@@ -79,9 +77,8 @@ def _json(file: Path) -> Json:
 def _sources(directory: Path, config: Json) -> dict[str, str]:
     if (own := directory / "chat_template.jinja").is_file():
         return {"default": read_text(own)}
-    found = config.get("chat_template") or _json(directory / "chat_template.json").get(
-        "chat_template"
-    )
+    key = "chat_template"
+    found = config.get(key) or _json(directory / f"{key}.json").get(key)
     if isinstance(found, list):
         return {entry["name"]: entry["template"] for entry in found}
     return {"default": found} if found else {}

@@ -121,14 +121,12 @@ class Triton:
 
     async def loaded(self) -> list[str]:
         request = self._service.RepositoryIndexRequest(ready=True)
-        return sorted(
-            {model.name for model in (await self._call("RepositoryIndex", request)).models}
-        )
+        index = await self._call("RepositoryIndex", request)
+        return sorted({model.name for model in index.models})
 
     async def config(self, model: str) -> Any:
-        return (
-            await self._call("ModelConfig", self._service.ModelConfigRequest(name=model))
-        ).config
+        reply = await self._call("ModelConfig", self._service.ModelConfigRequest(name=model))
+        return reply.config
 
     async def version(self, model: str) -> int:
         metadata = await self._call("ModelMetadata", self._service.ModelMetadataRequest(name=model))

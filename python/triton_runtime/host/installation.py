@@ -99,9 +99,8 @@ class Installation:
     @property
     def data(self) -> Path:
         """For what must outlive a cache."""
-        return (
-            self.settings.user_data or _home("XDG_DATA_HOME") / ".local/share"
-        ) / "triton-runtime"
+        shared = self.settings.user_data or _home("XDG_DATA_HOME") / ".local/share"
+        return shared / "triton-runtime"
 
     @property
     def assembled_backends(self) -> Path:

@@ -82,12 +82,8 @@ class Endpoint:
         return f"TRITON_{self.protocol.upper()}_PORT"
 
     def listeners(self) -> list[Listener]:
-        return [
-            found
-            for found in _listeners()
-            if found.port == self.port
-            and (_covers(found.address, self.address) or _covers(self.address, found.address))
-        ]
+        own, sharing = self.address, (found for found in _listeners() if found.port == self.port)
+        return [one for one in sharing if _covers(one.address, own) or _covers(own, one.address)]
 
     def is_free(self) -> bool:
         """The kernel decides, since /proc does not say whether [::] takes IPv4 too."""

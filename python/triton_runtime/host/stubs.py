@@ -48,9 +48,8 @@ def serving(stubs: list[Stub], model: str, version: str) -> list[Stub]:
     """Triton copies a model from a bucket or a request, and then only the instance has its name."""
     by_path = [stub for stub in stubs if f"/{model}/{version}/" in stub.file]
     instance = re.compile(rf"{re.escape(model)}_\d+_\d+")
-    return by_path or [
-        s for s in stubs if f"/{version}/" in s.file and instance.fullmatch(s.instance)
-    ]
+    by_name = [s for s in stubs if f"/{version}/" in s.file and instance.fullmatch(s.instance)]
+    return by_path or by_name
 
 
 def held_directory(server: Process, model: str, version: str) -> Path | None:
@@ -92,8 +91,7 @@ def remove_regions(prefix: str = REGION_PREFIX) -> None:
 def sweep(grace: float) -> None:
     """Clear up after supervisors that were killed."""
     if left := launch.abandoned():
-        log.info(
-            "stopping what a killed supervisor left: %s", ", ".join(map(processes.label, left))
-        )
+        names = ", ".join(map(processes.label, left))
+        log.info("stopping what a killed supervisor left: %s", names)
         processes.stop(left, grace)
     remove_regions()

@@ -46,6 +46,5 @@ def remembering(installation: Installation) -> Target:
 def find_target(installation: Installation) -> Target:
     root = _server_root(installation)
     has_gpu = any(Path("/dev", name).exists() for name in ("nvidiactl", "dxg"))
-    return Target(
-        _server_version(installation, root), _backends(installation, root) or None, has_gpu
-    )
+    backends = _backends(installation, root) or None
+    return Target(_server_version(installation, root), backends, has_gpu)

@@ -87,9 +87,8 @@ class Model:
     ) -> None:
         """Record a fault. One that isn't `certain` is a warning."""
         path, field_line = self._locate(place)
-        finding = Finding(
-            certain, self.name, path, line or field_line, cause, fix, repair, subjects
-        )
+        line = line or field_line
+        finding = Finding(certain, self.name, path, line, cause, fix, repair, subjects)
         self.findings.append(finding)
 
     def warn(self, place: Place, cause: str, fix: str) -> None:

@@ -30,9 +30,8 @@ def complaint(path: Path) -> str | None:
         return f"nothing in its graph produces {name!r}"
     for tensor in onnx_file.tensors(model.graph):
         if tensor.dims or tensor.external_data:
-            tensor.CopyFrom(
-                onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=[0])
-            )
+            empty = onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=[0])
+            tensor.CopyFrom(empty)
     if model.graph.sparse_initializer or model.functions:  # Their tensors lost their data too.
         return None
     try:

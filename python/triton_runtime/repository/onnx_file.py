@@ -7,6 +7,7 @@ from typing import Any, BinaryIO
 import onnx
 from google.protobuf.message import DecodeError
 
+from triton_runtime.base.text import Json
 from triton_runtime.repository.onnx_summary import WHOLE_SHAPE, Damaged, Signature, Tensor
 
 # Shape inference reads small tensors, such as a Reshape's target, so those are kept.
@@ -119,7 +120,7 @@ def _declared(value: onnx.ValueInfoProto) -> Tensor:
     return Tensor(_type_name(tensor.elem_type), tuple(max(size, -1) for size in sizes))
 
 
-def _infer_outputs(model: onnx.ModelProto) -> dict[str, Any]:
+def _infer_outputs(model: onnx.ModelProto) -> Json:
     """What follows from the inputs alone, with each variable input size given a name."""
     if any(node.op_type in INFERRED_DIFFERENTLY for node in model.graph.node):
         return {}
@@ -147,9 +148,8 @@ def _refine(declared: onnx.ValueInfoProto, inferred: onnx.ValueInfoProto | None)
     stated = _declared(declared)
     if inferred is None or not inferred.type.tensor_type.HasField("shape"):
         unsure = [position for position, size in enumerate(stated.shape) if size == -1]
-        return Tensor(
-            stated.data_type, stated.shape, frozenset(unsure if stated.shape else [WHOLE_SHAPE])
-        )
+        unknown = frozenset(unsure if stated.shape else [WHOLE_SHAPE])
+        return Tensor(stated.data_type, stated.shape, unknown)
     found = _declared(inferred).shape
     given = stated.shape if declared.type.tensor_type.HasField("shape") else (-1,) * len(found)
     if len(given) != len(found):

@@ -104,10 +104,8 @@ class _Parser:
         if token.kind == "end":
             cause = f"expected {expected}, but the file ends."
         elif token.kind == "placeholder":
-            cause, fix = (
-                f"the placeholder {token.text} was never filled in.",
-                "Put its value there.",
-            )
+            cause = f"the placeholder {token.text} was never filled in."
+            fix = "Put its value there."
         elif token.text in ("'", '"'):
             cause, fix = "a string has no closing quote.", "Close it on the same line."
         elif token.text in ("//", "/*"):

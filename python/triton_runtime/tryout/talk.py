@@ -18,9 +18,8 @@ def loaded_models(client: Client) -> list[str]:
     try:
         names = {entry["name"] for entry in client.index() if entry.get("state") == "READY"}
     except Restricted:
-        raise Error(
-            "listing the models needs a key. Set TRITON_ADMIN_KEY, or TRITON_MODEL."
-        ) from None
+        advice = "Set TRITON_ADMIN_KEY, or TRITON_MODEL."
+        raise Error(f"listing the models needs a key. {advice}") from None
     configs = [client.call(model_route(name, "config")) for name in names]
     steps = (step for one in configs for step in one.get("ensemble_scheduling", {}).get("step", ()))
     return sorted(names - {step["model_name"] for step in steps})

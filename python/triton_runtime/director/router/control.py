@@ -123,11 +123,8 @@ class ControlRoutes:
         seen = [(model, member) for member in self.fleet for model in member.models]
         for model, member in sorted(seen, key=lambda pair: pair[0].state != health.READY):
             if model.state != health.NOT_LOADED and (model.state == health.READY or not only_ready):
-                state = (
-                    model.state
-                    if model.state in ("ready", "loading", "unloading")
-                    else "unavailable"
-                )
+                is_tritons = model.state in ("ready", "loading", "unloading")
+                state = model.state if is_tritons else "unavailable"
                 fields = {"name": model.name, "version": model.version, "state": state.upper()}
                 fields |= {"reason": model.problem} if model.problem else {}
                 entry = entries.setdefault((model.name, model.version), {**fields, "instances": []})

@@ -47,6 +47,12 @@ class Loader:
             await asyncio.gather(*(member.refresh() for member in near))
             yield
 
+    def _occupants(self, member: Member) -> list[str]:
+        """For a message."""
+        names = sorted(self._fleet.occupants(member))
+        holders = {name: self._ledger.holders(member.name, name) for name in names}
+        return [f"{name} for {held[0]}" if held else name for name, held in holders.items()]
+
     async def objections(
         self, plan: Mapping[Member, Mapping[str, Needs]], checks_memory: bool
     ) -> list[str]:
@@ -54,15 +60,7 @@ class Loader:
             member.instance: {name: one for name, one in needs.items() if name not in member.loaded}
             for member, needs in plan.items()
         }
-        occupants = {
-            member.instance: [
-                f"{name} for {holders[0]}"
-                if (holders := self._ledger.holders(member.name, name))
-                else name
-                for name in sorted(self._fleet.occupants(member))
-            ]
-            for member in self._fleet
-        }
+        occupants = {member.instance: self._occupants(member) for member in self._fleet}
         return objections(arrivals, occupants, await self._fleet.gpus() if checks_memory else None)
 
     async def _drop(self, member: Member, models: Sequence[str], report: Report) -> None:
@@ -90,9 +88,8 @@ class Loader:
                     report(member, model, "ready")
                 except Error as error:
                     log_file = self._fleet.config.logs / f"{member.name}.log"
-                    failures.append(
-                        f"{model} did not load on {member.name}: {error}. See {log_file}."
-                    )
+                    cause = f"{model} did not load on {member.name}: {error}."
+                    failures.append(f"{cause} See {log_file}.")
                     report(member, model, "failed")
 
         await asyncio.gather(*map(fill, plan))
@@ -103,9 +100,8 @@ class Loader:
                     failures.append(f"{model} on {member.name} is {member.state_of(model)}.")
         if failures:
             await self._drop_all(added, report)
-            raise ApiError(
-                400, "\n".join([*failures, "What this load had added is unloaded again."])
-            )
+            failures.append("What this load had added is unloaded again.")
+            raise ApiError(400, "\n".join(failures))
 
     async def _drop_all(self, added: Mapping[Member, Sequence[str]], report: Report) -> None:
         await asyncio.gather(*(self._drop(one, models, report) for one, models in added.items()))
@@ -124,18 +120,14 @@ class Loader:
             await self._fill(plan, report, reloads=holder.kind == MODEL)
             before = self._ledger.holdings.get(holder, {})
             # A model's holder gathers instances. A profile is what its file now says.
-            held = {
-                **({} if holder.kind == PROFILE else before),
-                **{m.name: list(plan[m]) for m in plan},
-            }
+            held = {} if holder.kind == PROFILE else dict(before)
+            held |= {member.name: list(plan[member]) for member in plan}
             try:
                 self._ledger.record({holder: held})
             except OSError:
                 await self._drop_all(added, report)
                 raise
-            outdated = {
-                n: [m for m in own if m not in held.get(n, ())] for n, own in before.items()
-            }
+            outdated = {n: [m for m in before[n] if m not in held.get(n, ())] for n in before}
             await self._drop_unheld(outdated, report)
 
     async def _drop_unheld(self, placement: Placement, report: Report) -> None:

@@ -166,9 +166,8 @@ class Member:
         while self.busy[model] and time.monotonic() < deadline:
             await asyncio.sleep(POLL_SECONDS)
         await self.refresh()
-        if self.server and (
-            self._is_frozen or self._is_in(model, "loading", "failed", "unloading")
-        ):
+        is_there = self._is_frozen or self._is_in(model, "loading", "failed", "unloading")
+        if self.server and is_there:
             await self._remove(self.server, model)
 
     @contextmanager

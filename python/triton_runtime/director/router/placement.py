@@ -41,16 +41,14 @@ def _rivalries(instance: Instance, occupants: Mapping[Instance, Collection[str]]
 def _shortages(arrivals: Arrivals, gpus: Mapping[int, Gpu]) -> Iterator[str]:
     """The weights are a lower bound: a model that passes may still not fit."""
     wanted: dict[int | None, Counter[str]] = {}
+    totals: dict[int | None, int] = {i: gpu.memory_total_mib or 0 for i, gpu in gpus.items()}
     for instance, models in arrivals.items():
         for model, needs in models.items():
             wanted.setdefault(None, Counter())[model] += needs.weights * needs.host_copies
             for place, copies in needs.gpu_copies:
                 own = instance.gpus if place is None else instance.gpus[place : place + 1]
                 for index in own or [None]:
-                    total = (
-                        None if index is None or index not in gpus else gpus[index].memory_total_mib
-                    )
-                    size = max(needs.weights, int(needs.share * (total or 0) * MIB))
+                    size = max(needs.weights, int(needs.share * totals.get(index, 0) * MIB))
                     wanted.setdefault(index, Counter())[model] += size * copies
     free = {index: gpu.memory_free_mib for index, gpu in gpus.items()}
     for index, sizes in wanted.items():

@@ -27,6 +27,7 @@ MODEL_ROUTE = re.compile(
     r"/v2/models/(?P<model>[^/]+)(?P<rest>(?:/versions/(?P<version>[0-9]+))?"
     r"(?:/(?P<action>infer|generate|generate_stream|config|ready|stats))?)"
 )
+CHANGE_ROUTE = "/v2/repository/models/([^/]+)/(load|unload)"
 EXTENSIONS = [
     *("binary_tensor_data", "classification", "model_configuration", "model_repository"),
     *("parameters", "schedule_policy", "sequence", "statistics"),
@@ -53,12 +54,7 @@ class Routes:
             (USERS, "GET", "/v2", self._metadata),
             (USERS, "GET", "/metrics", self._metrics),
             (OPERATORS, "POST", "/v2/repository/index", control.index),
-            (
-                OPERATORS,
-                "POST",
-                "/v2/repository/models/([^/]+)/(load|unload)",
-                control.change_model,
-            ),
+            (OPERATORS, "POST", CHANGE_ROUTE, control.change_model),
             (OPERATORS, "GET", "/director/status", control.status),
             (OPERATORS, "GET", "/director/events", control.events),
             (OPERATORS, "GET", "/director/profiles/([^/]+)", control.profile),
@@ -78,9 +74,8 @@ class Routes:
         for member in filter(Member.is_up, self._fleet):
             with suppress(Error):
                 version = await in_thread(member.client.version)
-                return JSONResponse(
-                    {"name": "triton", "version": version, "extensions": EXTENSIONS}
-                )
+                metadata = {"name": "triton", "version": version, "extensions": EXTENSIONS}
+                return JSONResponse(metadata)
         raise ApiError(503, "No instance is up. Try again soon.")
 
     async def _metrics(self, _: Request) -> Response:
@@ -90,9 +85,8 @@ class Routes:
     def _admit(self, scope: Scope, audience: str) -> None:
         if audience == OPERATORS and self._admin_key:
             if not has_key(scope, self._admin_key, HEADER):
-                raise ApiError(
-                    403, f"This needs the header {HEADER}. Set TRITON_ADMIN_KEY to the key."
-                )
+                advice = "Set TRITON_ADMIN_KEY to the key."
+                raise ApiError(403, f"This needs the header {HEADER}. {advice}")
         elif audience != ANYONE:
             require_api_key(scope, self._api_key)
 

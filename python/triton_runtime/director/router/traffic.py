@@ -43,9 +43,8 @@ class Traffic:
 
     def _why_absent(self, model: str, version: str | None) -> ApiError:
         if version and self.having(model):
-            return ApiError(
-                404, f"{model} has no loaded version {version}. See its version_policy."
-            )
+            cause = f"{model} has no loaded version {version}."
+            return ApiError(404, f"{cause} See its version_policy.")
         for member in self.fleet:
             if model in self.fleet.occupants(member) and model not in member.leaving:
                 state = member.state_of(model)
@@ -56,9 +55,8 @@ class Traffic:
             if any(model in models for models in placement.values())
         ]
         how = ", or ".join([*ways[:1], f"POST to /v2/repository/models/{model}/load"])
-        return ApiError(
-            404, f"{model} is not loaded. To load it, {how}.", "model", "model_not_found"
-        )
+        message = f"{model} is not loaded. To load it, {how}."
+        return ApiError(404, message, "model", "model_not_found")
 
     async def _demand(self, model: str) -> None:
         """Requests that arrive together share one load."""
@@ -77,11 +75,8 @@ class Traffic:
             # It may have been loaded on an instance directly. A frozen one must not hold us up.
             await asyncio.wait([asyncio.ensure_future(self.fleet.refresh())], timeout=LOOK_SECONDS)
             is_held = any(self.fleet.ledger.holders(one.name, model) for one in self.fleet)
-            if (
-                may_load
-                and self.fleet.config.load_on_demand
-                and not (is_held or self.having(model))
-            ):
+            is_absent = not (is_held or self.having(model))
+            if may_load and is_absent and self.fleet.config.load_on_demand:
                 await self._demand(model)
         if members := self.having(model, version):
             return self._least_busy(model, members)

@@ -53,18 +53,15 @@ class Judge:
 
     def read(self, path: Path, name: str | None, destination: Path | None = None) -> Repository:
         """The named model or all of them. Faults that `triton-serve` can hide don't count."""
-        target = replace(
-            self.target, opens_artifacts=self.settings.is_deep, destination=destination
-        )
+        is_deep, names = self.settings.is_deep, [name] if name else None
+        target = replace(self.target, opens_artifacts=is_deep, destination=destination)
         try:
-            repository = read_repository(path, target, [name] if name else None)
+            repository = read_repository(path, target, names)
         except ImportError as error:
             if not (error.name or "").startswith("onnx"):
                 raise
             self._cannot_check(f"{path / (name or '')} needs the onnx package, which is missing.")
-            repository = read_repository(
-                path, replace(target, opens_artifacts=False), [name] if name else None
-            )
+            repository = read_repository(path, replace(target, opens_artifacts=False), names)
         models = [model for model in repository.models.values() if not model.is_clutter]
         if faults := repository.own_findings + [f for model in models for f in model.blockers]:
             raise Error("\n".join(map(str, dict.fromkeys(faults))))

@@ -15,7 +15,6 @@ from triton_runtime.models.download.downloader import Downloader
 from triton_runtime.models.recipes import plan
 from triton_runtime.models.recipes.layout import Layout, Tools, require_real_file
 from triton_runtime.models.sources import Lister
-from triton_runtime.models.sources.listing import SourceFile
 from triton_runtime.models.store.manifest import Manifest
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.origin import Origin
@@ -75,9 +74,8 @@ class Installer:
 
     def __init__(self, request: Wanted, store: ModelStore, scratch: Path, network: Network) -> None:
         self._request, self._store, self._scratch, self._network = request, store, scratch, network
-        self._downloader = Downloader(
-            request.name, store.blobs, scratch.with_name("drafts"), network
-        )
+        drafts = scratch.with_name("drafts")
+        self._downloader = Downloader(request.name, store.blobs, drafts, network)
         self._stored = store.stored()
 
     def install(self, judge: Judge) -> Accepted:
@@ -122,33 +120,24 @@ class Installer:
         if self._request.is_add or (record := self._stored.get(name)) is None:
             return None
         stored = record.current
-        is_remade = (
-            stored.listing_sha256 == layout.listing.sha256 and stored.recipe != layout.recipe
-        )
+        has_same_files = stored.listing_sha256 == layout.listing.sha256
+        is_remade = has_same_files and stored.recipe != layout.recipe
         return stored if is_remade and self._store.is_whole(name, record) else None
 
     def _download(self, layouts: Mapping[str, Layout]) -> dict[str, Manifest]:
         downloader, blobs = self._downloader, self._store.blobs
-        files = [
-            f
-            for layout in layouts.values()
-            for f in layout.files.values()
-            if isinstance(f, SourceFile)
-        ]
+        files = [file for layout in layouts.values() for file in layout.fetched.values()]
         downloader.fetch(files)
         for file in files:
             if file.size < LFS_POINTER_BYTES:
                 require_real_file(downloader.path(file), file.name)
-        return {
-            name: Manifest(
-                layout.directories,
-                {
-                    path: blobs.add(file) if isinstance(file, bytes) else downloader.content(file)
-                    for path, file in layout.files.items()
-                },
-            )
-            for name, layout in layouts.items()
-        }
+
+        def manifest(layout: Layout) -> Manifest:
+            written = {path: blobs.add(content) for path, content in layout.written.items()}
+            fetched = {path: downloader.content(file) for path, file in layout.fetched.items()}
+            return Manifest(layout.directories, written | fetched)
+
+        return {name: manifest(layout) for name, layout in layouts.items()}
 
     def _is_published(self, name: str, manifest: Manifest) -> bool:
         store, record = self._store, self._stored.get(name)
@@ -158,10 +147,8 @@ class Installer:
         wants_other_form = record.strategy != store.settings.strategy and (
             store.settings.migrate or (store.repository / name).is_symlink()
         )
-        return (
-            not wants_other_form
-            and replace(store.manifest(record.current.sha256), steps={}) == manifest
-        )
+        published = replace(store.manifest(record.current.sha256), steps={})
+        return published == manifest and not wants_other_form
 
     def _accept_built(
         self,
@@ -185,27 +172,19 @@ class Installer:
             def shown(found: re.Match[str]) -> str:
                 return places.get(found[1], f"{store.repository}/{found[1]}")
 
-            raise Error(
-                re.sub(rf"{re.escape(str(scratch))}/([\w.-]*[\w-])", shown, str(error))
-            ) from None
+            staged = rf"{re.escape(str(scratch))}/([\w.-]*[\w-])"
+            raise Error(re.sub(staged, shown, str(error))) from None
 
     def _record(
         self, name: str, layout: Layout, sha256: str, old: Record | None, is_built: bool
     ) -> Record:
         request, origin = self._request, layout.listing.origin
-        was_added = request.is_add or (
-            old is not None and old.was_added and old.origin.same_place(origin)
-        )
+        same = old if old and old.origin.same_place(origin) else None
+        was_added = request.is_add or bool(same and same.was_added)
         strategy = old.strategy if old and not is_built else self._store.settings.strategy
-        record = Record(
-            replace(origin, commit=None),
-            old.generations if old else (),
-            strategy,
-            request.name,
-            was_added,
-        )
-        if old and not request.is_add and old.origin.same_place(origin):
-            record = replace(record, brought_by=old.brought_by)
+        brought_by = same.brought_by if same and not request.is_add else request.name
+        earlier = old.generations if old else ()
+        record = Record(replace(origin, commit=None), earlier, strategy, brought_by, was_added)
         generation = Generation(sha256, origin, layout.listing.sha256, now(), layout.recipe)
         return record.with_generation(generation)
 
@@ -229,12 +208,8 @@ class Installer:
             publisher.apply(changes)
         for name, change in changes.items():
             if change.built:
-                log.info(
-                    "%s: published %s from %s",
-                    name,
-                    change.record.current.sha256[:12],
-                    change.record.origin.url,
-                )
+                sha256, url = change.record.current.sha256, change.record.origin.url
+                log.info("%s: published %s from %s", name, sha256[:12], url)
 
 
 def _place(name: str, layout: Layout) -> str:

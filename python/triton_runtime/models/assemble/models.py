@@ -69,9 +69,8 @@ def assemble_models(
         for name, source in shelf.discover(parents + optional, qualifies).items():
             with problems.gather():
                 require_plain_name(source.name, repr(str(source)))
-                contents[name] = _content(
-                    source, source.parent == parents[0], backends, shelf, engine
-                )
+                is_packaged = source.parent == parents[0]
+                contents[name] = _content(source, is_packaged, backends, shelf, engine)
         problems.raise_any()
         shelf.sync(contents)
     return shelf.directory

@@ -96,9 +96,7 @@ class Downloader:
 
     def _receive(self, drafts: dict[SourceFile, Path]) -> Iterator[tuple[SourceFile, str | None]]:
         present = {entry.name: entry.stat().st_size for entry in os.scandir(self._drafts)}
-        offsets = {
-            file: min(present.get(draft.name, 0), file.size) for file, draft in drafts.items()
-        }
+        offsets = {file: min(present.get(drafts[file].name, 0), file.size) for file in drafts}
         needed = sum(file.size - offset for file, offset in offsets.items())
         require_space(self._drafts, needed, FREE_SPACE)
         with (

@@ -51,12 +51,8 @@ def _repaired(name: str, layout: Layout, tools: Tools) -> tuple[Layout, list[str
         layout = replace(layout, files=layout.files | {CONFIG: model.rewrite.content})
     has_version = any(path.isdecimal() for path in layout.directories)
     if not has_version:  # Buckets and git hold no empty directory.
-        versions = [
-            number for number in model.config.version_policy.specific.versions if number >= 0
-        ]
-        layout = replace(
-            layout, empty_directories=layout.empty_directories | set(map(str, versions or [1]))
-        )
+        named = [str(n) for n in model.config.version_policy.specific.versions if n >= 0]
+        layout = replace(layout, empty_directories=layout.empty_directories.union(named or ["1"]))
     return layout, model.step_names
 
 

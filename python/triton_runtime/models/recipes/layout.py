@@ -28,6 +28,14 @@ class Layout:
     recipe: RecipeId | None = None
 
     @property
+    def fetched(self) -> dict[str, SourceFile]:
+        return {path: file for path, file in self.files.items() if isinstance(file, SourceFile)}
+
+    @property
+    def written(self) -> dict[str, bytes]:
+        return {path: file for path, file in self.files.items() if isinstance(file, bytes)}
+
+    @property
     def directories(self) -> frozenset[str]:
         return self.empty_directories | parents([*self.files, *self.empty_directories])
 
@@ -45,8 +53,6 @@ class Recipe:
 def require_real_file(path: Path, title: str) -> Path:
     with path.open("rb", buffering=0) as file:
         if file.read(len(LFS_POINTER)) == LFS_POINTER:
-            raise Error(
-                f"{title} is a Git LFS pointer, not the file itself. "
-                "Run git lfs pull where it came from."
-            )
+            cause = f"{title} is a Git LFS pointer, not the file itself."
+            raise Error(f"{cause} Run git lfs pull where it came from.")
     return path

@@ -56,9 +56,8 @@ def _describe(path: Path, title: str) -> tuple[bytes, list[str]]:
                 dims = shape_text(tensor.shape[batches:] or [1])
                 reshape = " reshape { shape: [] }" * (batches and len(tensor.shape) == 1)
                 fields = f"data_type: {tensor.data_type} dims: {dims}{reshape}"
-                lines.append(
-                    f'{side} {{ name: "{CEscape(name.encode(), as_utf8=False)}" {fields} }}'
-                )
+                escaped = CEscape(name.encode(), as_utf8=False)
+                lines.append(f'{side} {{ name: "{escaped}" {fields} }}')
                 continue
             cause = f"{title}: the {side} {name!r} is {tensor.data_type}, which cannot be served."
             if side == "input" or not any(found.data_type in types for found in tensors.values()):
@@ -76,15 +75,12 @@ def _with_graph(listing: Listing, path: str, tools: Tools) -> Layout:
     files: dict[str, SourceFile | bytes] = {"config.pbtxt": config, "1/model.onnx": graph}
     for location in (name.removeprefix("./") for name in data):
         if not is_confined(location) or location == "model.onnx":
-            raise Error(
-                f"{graph.name} keeps data in {location!r}. Export it with the data beside it."
-            )
+            advice = "Export it with the data beside it."
+            raise Error(f"{graph.name} keeps data in {location!r}. {advice}")
         found = listing.files.get(str(PurePosixPath(path).parent / location))
         try:
-            files[f"1/{location}"] = (
-                found
-                or tools.list_files(origin.beside(location)).files[PurePosixPath(location).name]
-            )
+            beside, name = origin.beside(location), PurePosixPath(location).name
+            files[f"1/{location}"] = found or tools.list_files(beside).files[name]
         except (Absent, KeyError):
             raise Error(f"{graph.name} needs {location} beside it. Put it there.") from None
     return Layout(listing, files)
@@ -97,9 +93,8 @@ def _lay_out(_name: str, listing: Listing, tools: Tools) -> Layout | None:
     if not graphs:
         return None
     url = listing.origin.url
-    raise Error(
-        f"{url} has several ONNX files: {names_text(graphs)}. Name one, as in {url}/{graphs[0]}."
-    )
+    advice = f"Name one, as in {url}/{graphs[0]}."
+    raise Error(f"{url} has several ONNX files: {names_text(graphs)}. {advice}")
 
 
 RECIPE = Recipe(RecipeId("onnx", 1), "ONNX file", _lay_out)

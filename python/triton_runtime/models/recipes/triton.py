@@ -17,9 +17,7 @@ def _as_it_is(listing: Listing, prefix: str) -> Layout:
     def inside(path: str) -> bool:
         return path.startswith(prefix)
 
-    files = {
-        path.removeprefix(prefix): listing.files[path] for path in filter(inside, listing.files)
-    }
+    files = {p.removeprefix(prefix): file for p, file in listing.files.items() if inside(p)}
     directories = (path.removeprefix(prefix) for path in filter(inside, listing.directories))
     return Layout(listing, dict(files), frozenset(directories), is_one_of_many=bool(prefix))
 

@@ -51,9 +51,8 @@ def _weights(listing: Listing, tools: Tools) -> list[str]:
         if isinstance(shards, dict):
             needed = sorted(set(map(str, shards.values())))
             if missing := [shard for shard in needed if shard not in listing.files]:
-                raise Error(
-                    f"{listing.origin.url} lacks {names_text(missing)}, of {index}. Add them."
-                )
+                url = listing.origin.url
+                raise Error(f"{url} lacks {names_text(missing)}, of {index}. Add them.")
             return [index, *needed]
         if name in listing.files:
             return [name]

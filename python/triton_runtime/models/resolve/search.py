@@ -39,9 +39,8 @@ def _configured(source: str, name: str, choice: ModelChoice) -> Origin:
         return Origin.in_bucket(bucket, f"{choice.prefix}/{name}")
     if not (choice.model_id or choice.organization):
         raise Error("neither TRITON_MODEL_ID nor TRITON_MODEL_ORG is set.")
-    return Origin.on_hub(
-        source, choice.model_id or f"{choice.organization}/{name}", choice.revision
-    )
+    repo = choice.model_id or f"{choice.organization}/{name}"
+    return Origin.on_hub(source, repo, choice.revision)
 
 
 def _as_asked(origin: Origin, choice: ModelChoice) -> Origin:

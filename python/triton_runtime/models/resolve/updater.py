@@ -72,9 +72,8 @@ class Updater:
     def _is_pinned(self, record: Record) -> bool:
         """Whether the source can have nothing newer for us."""
         store, origin = self._store, record.current.origin
-        is_fixed = self._judge.settings.sha256 or (
-            origin.commit and origin.commit == record.origin.revision
-        )
+        names_commit = origin.commit and origin.commit == record.origin.revision
+        is_fixed = self._judge.settings.sha256 or names_commit
         return bool(is_fixed) and record.strategy == store.settings.strategy
 
     def _repair(self, name: str, scratch: Path) -> None:

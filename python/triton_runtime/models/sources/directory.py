@@ -9,7 +9,7 @@ from triton_runtime.base.errors import Error
 from triton_runtime.base.files import stamp
 from triton_runtime.models.sources.listing import BLOCK_BYTES, Absent, Listing, SourceFile
 from triton_runtime.models.store.manifest import walk
-from triton_runtime.models.store.origin import Origin
+from triton_runtime.models.store.origin import FORMS, Origin
 from triton_runtime.settings import Network
 
 
@@ -44,7 +44,5 @@ def entries_under(root: Path) -> Iterator[tuple[str, LocalFile | None]]:
 
 def list_files(origin: Origin, _network: Network) -> Listing:
     if not os.path.lexists(origin.url):
-        raise Absent(
-            f"{origin.url} does not exist. Use a path, hf://ORG/REPO or s3://BUCKET/PREFIX."
-        )
+        raise Absent(f"{origin.url} does not exist. {FORMS}")
     return Listing.of(origin, entries_under(Path(origin.url)))

@@ -5,8 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
-from typing import Any
+from functools import cache, partial
 
 import httpx2
 import huggingface_hub as hub
@@ -16,6 +15,7 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status  # type:
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.redaction import without_secrets
+from triton_runtime.base.text import Json
 from triton_runtime.base.waiting import Transient, busy, may_pass
 from triton_runtime.models.sources.checksum import Checksum
 from triton_runtime.models.sources.listing import (
@@ -39,21 +39,16 @@ def _gated(origin: Origin) -> Error:
 
 
 def _refusal(error: errors.HfHubHTTPError, origin: Origin) -> Error:
-    status, repo = error.response.status_code, origin.root
+    status, repo, url = error.response.status_code, origin.root, origin.url
     if isinstance(error, errors.GatedRepoError):
         return _gated(origin)
     if isinstance(error, errors.RevisionNotFoundError):
-        return Absent(
-            f"{repo} has no revision {origin.revision!r}. Use a branch, a tag or a commit."
-        )
+        advice = "Use a branch, a tag or a commit."
+        return Absent(f"{repo} has no revision {origin.revision!r}. {advice}")
     if isinstance(error, errors.RepositoryNotFoundError) or status == 404:
-        return Absent(
-            f"the Hub has no {origin.url}. Check the name, or set HF_TOKEN if it is private."
-        )
+        return Absent(f"the Hub has no {url}. Check the name, or set HF_TOKEN if it is private.")
     if status in (401, 403):
-        return Error(
-            f"the Hub refused {origin.url} with status {status}. Check the name and HF_TOKEN."
-        )
+        return Error(f"the Hub refused {url} with status {status}. Check the name and HF_TOKEN.")
     cause = f"the Hub answered {status} for {origin.url}"
     if may_pass(status):
         return busy(cause, error.response.headers)
@@ -68,9 +63,8 @@ def _explaining(origin: Origin) -> Iterator[None]:
     except errors.HfHubHTTPError as error:
         raise _refusal(error, origin) from None
     except errors.OfflineModeIsEnabled:
-        raise Error(
-            f"HF_HUB_OFFLINE forbids fetching {origin.url}. Unset it, or use hf-cache."
-        ) from None
+        advice = "Unset it, or use hf-cache."
+        raise Error(f"HF_HUB_OFFLINE forbids fetching {origin.url}. {advice}") from None
     except errors.HFValidationError:
         raise Error(f"{origin.root!r} is not a model id. Use ORG/REPO.") from None
     except (httpx2.LocalProtocolError, UnicodeEncodeError):
@@ -100,7 +94,7 @@ class _HubFile(SourceFile):
         """Where the Hub redirects to. Asking for each piece would exceed its rate limit."""
         with LOCATING:
             if self._location is None:
-                options: dict[str, Any] = {"timeout": self.timeout, "follow_redirects": False}
+                options: Json = {"timeout": self.timeout, "follow_redirects": False}
                 reply = hub.get_session().head(self.url, headers=headers, **options)
                 if may_pass(reply.status_code):
                     hf_raise_for_status(reply)
@@ -115,9 +109,8 @@ class _HubFile(SourceFile):
                 headers["Range"] = wanted
             if httpx2.URL(url).netloc != httpx2.URL(self.url).netloc:
                 headers.pop("authorization", None)
-            with hub.get_session().stream(
-                "GET", url, headers=headers, timeout=self.timeout
-            ) as reply:
+            session = hub.get_session()
+            with session.stream("GET", url, headers=headers, timeout=self.timeout) as reply:
                 if reply.is_error and url != self.url:
                     self._location = None  # A signed link expires.
                     cause = f"the Hub's file server answered {reply.status_code} for {self.name}"
@@ -134,6 +127,7 @@ def _tree(endpoint: str | None, repo: str, commit: str) -> list[RepoFile]:
 
 
 def _entries(origin: Origin, timeout: float) -> Iterator[tuple[str, SourceFile]]:
+    url_of = partial(hub.hf_hub_url, revision=origin.commit, endpoint=origin.endpoint)
     for file in _tree(origin.endpoint, origin.root, str(origin.commit)):
         if origin.path and not f"{file.path}/".startswith(f"{origin.path}/"):
             continue
@@ -141,9 +135,7 @@ def _entries(origin: Origin, timeout: float) -> Iterator[tuple[str, SourceFile]]
         if not re.fullmatch(r"[0-9a-f]{64}" if sha256 else r"[0-9a-f]{40}", sha256 or file.blob_id):
             # The Hub masks the hashes of a gated model.
             raise _gated(origin)
-        url = hub.hf_hub_url(
-            origin.root, file.path, revision=origin.commit, endpoint=origin.endpoint
-        )
+        url = url_of(origin.root, file.path)
         key = sha256 or f"git:{origin.root}:{file.blob_id}"
         name = f"hf://{origin.root}/{file.path}"
         below = file.path[len(origin.path) + 1 :] if origin.path else file.path
@@ -151,10 +143,8 @@ def _entries(origin: Origin, timeout: float) -> Iterator[tuple[str, SourceFile]]
 
 
 def list_files(origin: Origin, network: Network) -> Listing:
-    origin, timeout = (
-        replace(origin, endpoint=network.hub_endpoint or origin.endpoint),
-        stall_seconds(network),
-    )
+    origin = replace(origin, endpoint=network.hub_endpoint or origin.endpoint)
+    timeout = stall_seconds(network)
     with _explaining(origin):
         if origin.commit is None:
             info = hub.HfApi(origin.endpoint).model_info(

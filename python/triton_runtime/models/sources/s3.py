@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from triton_runtime.base.errors import Error
+from triton_runtime.base.text import Json
 from triton_runtime.base.waiting import Transient
 from triton_runtime.models.sources.checksum import Checksum
 from triton_runtime.models.sources.listing import BLOCK_BYTES, Listing, SourceFile, stall_seconds
@@ -45,7 +46,7 @@ class _Object(SourceFile):
     _has_guessed: bool = False
 
     @classmethod
-    def listed(cls, bucket: Bucket, item: dict[str, Any]) -> "_Object":
+    def listed(cls, bucket: Bucket, item: Json) -> "_Object":
         key, size, etag = item["Key"], item["Size"], item.get("ETag", "")
         # An ETag that comes from the content finds it again under another key.
         place = "" if MD5_ETAG.fullmatch(etag) else f":{key}:{item.get('LastModified')}"
@@ -111,11 +112,9 @@ def _entries(bucket: Bucket, origin: Origin) -> Iterator[tuple[str, SourceFile |
 
 def list_files(origin: Origin, network: Network) -> Listing:
     with explaining(origin.url):
-        bucket = connect(
-            origin.root, network.s3_endpoint or origin.endpoint, stall_seconds(network)
-        )
+        endpoint = network.s3_endpoint or origin.endpoint
+        bucket = connect(origin.root, endpoint, stall_seconds(network))
         is_aws = bucket.endpoint.endswith(".amazonaws.com")
-        origin = replace(
-            origin, endpoint=None if is_aws else re.sub(r"//.*@", "//", bucket.endpoint)
-        )
+        endpoint = None if is_aws else re.sub(r"//.*@", "//", bucket.endpoint)
+        origin = replace(origin, endpoint=endpoint)
         return Listing.of(origin, _entries(bucket, origin))

@@ -81,7 +81,7 @@ class Bucket:
         self._client = session.create_client("s3", endpoint_url=endpoint, config=config)
         self.name, self.endpoint = name, str(self._client.meta.endpoint_url)
 
-    def objects(self, prefix: str, **options: int) -> Iterator[dict[str, Any]]:
+    def objects(self, prefix: str, **options: int) -> Iterator[Json]:
         pages = self._client.get_paginator("list_objects_v2")
         for page in pages.paginate(Bucket=self.name, Prefix=prefix, **options):
             yield from page.get("Contents", ())

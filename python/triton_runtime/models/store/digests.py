@@ -70,8 +70,7 @@ class Digests:
         if not self._changes:
             return
         with locked(self._path.with_suffix(".lock")):
-            self._saved = {
-                key: found for key, found in (self._read() | self._changes).items() if found
-            }
+            merged = self._read() | self._changes
+            self._saved = {key: found for key, found in merged.items() if found}
             FORMAT.write(self._path, {"sha256": self._saved})
         self._changes = {}

@@ -39,9 +39,8 @@ def restore(
 def _step_at(step: Record, sha256: str, ensemble: Generation) -> Record:
     hashes = [generation.sha256 for generation in step.generations]
     if sha256 in hashes:
-        return replace(
-            step, generations=step.generations[: len(hashes) - hashes[::-1].index(sha256)]
-        )
+        kept = len(hashes) - hashes[::-1].index(sha256)
+        return replace(step, generations=step.generations[:kept])
     # Its own history was collected, and the ensemble's kept its files.
     origin = replace(step.origin, commit=ensemble.origin.commit)
     return replace(step, generations=(replace(ensemble, sha256=sha256, origin=origin),))
@@ -83,9 +82,7 @@ def release(store: ModelStore, name: str) -> None:
         records = publisher.records
         store.record_of(name, records)
         held = [member for member in store.with_steps(name, records) if records[member].is_held]
-        publisher.apply(
-            {member: Publication(replace(records[member], is_held=False)) for member in held}
-        )
+        publisher.apply({m: Publication(replace(records[m], is_held=False)) for m in held})
     log.info("%s %s", name, "follows its source again." if held else "was not held.")
 
 

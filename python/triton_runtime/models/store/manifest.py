@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from triton_runtime.base.errors import Error
+from triton_runtime.base.text import Json
 from triton_runtime.base.walk import with_steps
 
 # What tools leave in a directory. It is neither copied nor hashed.
@@ -55,25 +56,17 @@ class Manifest:
         return cls(frozenset(name for name, entry in entries if entry.is_dir()), files, steps)
 
     @classmethod
-    def from_entries(cls, entries: list[dict[str, Any]]) -> "Manifest":
+    def from_entries(cls, entries: list[Json]) -> "Manifest":
         return cls(
             frozenset(e["path"] for e in entries if e["type"] == "directory"),
             {e["path"]: Content(e["size"], e["sha256"]) for e in entries if e["type"] == "file"},
             {e["path"]: e["sha256"] for e in entries if e["type"] == "step"},
         )
 
-    def entries(self) -> list[dict[str, Any]]:
-        entries: list[dict[str, Any]] = [
-            *({"type": "directory", "path": path} for path in self.directories),
-            *(
-                {"type": "file", "path": path, **found._asdict()}
-                for path, found in self.files.items()
-            ),
-            *(
-                {"type": "step", "path": name, "sha256": found}
-                for name, found in self.steps.items()
-            ),
-        ]
+    def entries(self) -> list[Json]:
+        entries: list[Json] = [{"type": "directory", "path": path} for path in self.directories]
+        entries += [{"type": "file", "path": p, **one._asdict()} for p, one in self.files.items()]
+        entries += [{"type": "step", "path": p, "sha256": one} for p, one in self.steps.items()]
         return sorted(entries, key=lambda entry: (entry["path"], entry["type"]))
 
     @cached_property

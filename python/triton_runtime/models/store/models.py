@@ -52,22 +52,22 @@ class ModelStore:
             raise Error(f"the model store has published no {name!r} in {self.repository}.{hint}")
         return records[name]
 
+    def manifest_file(self, sha256: str) -> Path:
+        return self.manifests / f"{sha256}.json"
+
     def manifest(self, sha256: str) -> Manifest:
-        path = self.manifests / f"{sha256}.json"
+        path = self.manifest_file(sha256)
         with suppress(FileNotFoundError, KeyError, TypeError):
-            if (
-                manifest := Manifest.from_entries(MANIFEST_FORMAT.read(path)["entries"])
-            ).sha256 == sha256:
+            manifest = Manifest.from_entries(MANIFEST_FORMAT.read(path)["entries"])
+            if manifest.sha256 == sha256:
                 return manifest
         raise Error(f"{path} is missing or damaged. Add the model again.")
 
     def has_manifest(self, sha256: str) -> bool:
-        return (self.manifests / f"{sha256}.json").exists()
+        return self.manifest_file(sha256).exists()
 
     def keep(self, manifest: Manifest) -> None:
-        MANIFEST_FORMAT.write(
-            self.manifests / f"{manifest.sha256}.json", {"entries": manifest.entries()}
-        )
+        MANIFEST_FORMAT.write(self.manifest_file(manifest.sha256), {"entries": manifest.entries()})
 
     def is_foreign(self, name: str, record: Record | None) -> bool:
         """Whether the repository has something of this name that we did not put there."""

@@ -84,9 +84,7 @@ class Origin:
 
     def same_place(self, other: "Origin") -> bool:
         """Whether both ask for the same thing, by whatever way."""
-        first, second = (
-            replace(found, revision=found.revision or "main").url for found in (self, other)
-        )
+        first, second = (replace(one, revision=one.revision or "main").url for one in (self, other))
         return first == second
 
     def beside(self, name: str) -> "Origin":

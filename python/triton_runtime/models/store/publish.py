@@ -91,11 +91,8 @@ def _replace_directory(
         built.rename(entry)
         return
     # It goes first to where the old one belongs, so that the exchange is the only step.
-    spare = (
-        built.rename(aside)
-        if aside
-        else _shelve(store, name, built, old.current.sha256 if old else "link")
-    )
+    sha256 = old.current.sha256 if old else "link"
+    spare = built.rename(aside) if aside else _shelve(store, name, built, sha256)
     exchange(spare, entry)
     if spare.is_symlink() and not aside:
         spare.unlink()

@@ -98,10 +98,7 @@ class Ledger:
                 name: Pending(_record(found["record"], recipes.get(name, {})), found["inode"])
                 for name, found in fields["pending"].items()
             }
-            records = {
-                name: _record(found, recipes.get(name, {}))
-                for name, found in fields["records"].items()
-            }
+            records = {n: _record(one, recipes.get(n, {})) for n, one in fields["records"].items()}
             return cls(fields["repository"], records, pending)
         except (FileNotFoundError, NotADirectoryError):
             return cls("", {}, {})

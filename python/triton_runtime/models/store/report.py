@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import hash_file, size_text, stamp
@@ -24,7 +23,7 @@ def _state(store: ModelStore, name: str, record: Record) -> str:
     return "held" if record.is_held else "published"
 
 
-def summary(store: ModelStore, name: str, record: Record) -> dict[str, Any]:
+def summary(store: ModelStore, name: str, record: Record) -> Json:
     current = record.current
     return {
         "name": name,
@@ -80,7 +79,7 @@ def _damage(store: ModelStore, name: str, record: Record, rehash: _Rehasher) -> 
     try:
         manifest = store.manifest(record.current.sha256)
     except Error:
-        return [Damage(name, store.manifests / f"{record.current.sha256}.json", "unreadable")]
+        return [Damage(name, store.manifest_file(record.current.sha256), "unreadable")]
     rehash.read_ahead(root / path for path in manifest.files)
     return [Damage(name, *found) for found in manifest.differences(root, rehash)]
 
@@ -96,9 +95,7 @@ def verify(store: ModelStore, names: Sequence[str]) -> tuple[list[str], list[Dam
         chosen = {name: store.record_of(name, records) for name in names} or records
         with suppress(Error):
             chosen = {m: records[m] for name in chosen for m in store.with_steps(name, records)}
-        damage = [
-            d for name, record in chosen.items() for d in _damage(store, name, record, rehash)
-        ]
+        damage = [found for name in chosen for found in _damage(store, name, chosen[name], rehash)]
         if not damage or store.records() == records:
             with suppress(OSError):
                 store.digests.save()

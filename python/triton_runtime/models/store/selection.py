@@ -28,11 +28,8 @@ class Selection:
     def existing_env_file(self) -> Path | None:
         """Other resolvers have left the hash out of the name."""
         unhashed = self.env_file.with_name(re.sub(r"\.\w+\.env$", ".env", self.env_file.name))
-        choices = (
-            (self.env_file, unhashed)
-            if self.env_file == self._default_env_file
-            else (self.env_file,)
-        )
+        is_default = self.env_file == self._default_env_file
+        choices = (self.env_file, unhashed) if is_default else (self.env_file,)
         return next(filter(Path.exists, choices), None)
 
 

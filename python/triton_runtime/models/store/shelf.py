@@ -183,10 +183,8 @@ class Shelf:
         # All building comes before the switch, so that a full disk changes nothing.
         for name, content in contents.items():
             if not self.owns(name) and os.path.lexists(self.directory / name):
-                log.warning(
-                    "%s hides the installed %s. Remove it to use that one.",
-                    *(self.directory / name, name),
-                )
+                other = self.directory / name
+                log.warning("%s hides the installed %s. Remove it to use that one.", other, name)
             elif self.has(name, content):
                 wanted[name] = present[name]
             else:
@@ -194,9 +192,8 @@ class Shelf:
         self._entries.switch(wanted)
         for name in sorted(present | wanted):
             if present.get(name) != wanted.get(name):
-                log.info(
-                    "%s: %s", self.directory / name, "assembled" if name in wanted else "removed"
-                )
+                change = "assembled" if name in wanted else "removed"
+                log.info("%s: %s", self.directory / name, change)
         for name in set(names_in(self._generations)) - wanted.keys():
             _prune(self._generations / name, keep=None)
             with suppress(OSError):

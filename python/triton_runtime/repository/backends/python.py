@@ -32,9 +32,8 @@ def _parse(model: Model, file: Path) -> ast.Module | None:
 
 def _names(tree: ast.AST) -> list[str]:
     """Every identifier, however it is used."""
-    fields = (
-        getattr(n, key, None) for n in ast.walk(tree) for key in ("id", "name", "asname", "attr")
-    )
+    keys = ("id", "name", "asname", "attr")
+    fields = (getattr(node, key, None) for node in ast.walk(tree) for key in keys)
     return [name for name in fields if isinstance(name, str)]
 
 

@@ -43,9 +43,7 @@ class _Engine:
         if str(self.arguments.get("enable_lora")).lower() != "true":
             return own
         if not (file := self.version / ADAPTERS).exists():
-            raise BadFile(
-                file, "it is missing, and enable_lora is set.", "List the adapters in it."
-            )
+            raise BadFile(file, "it is missing, and enable_lora is set.", "Add it.")
         return [*own, *read_object(file).values()]
 
 
@@ -96,9 +94,8 @@ class Vllm(Backend):
         with suppress(Error, OSError):
             engine = _Engine.read(version)
             name = str(engine.arguments.get("tokenizer") or engine.arguments["model"])
-            revision = engine.arguments.get("tokenizer_revision") or engine.arguments.get(
-                "revision"
-            )
+            arguments = engine.arguments
+            revision = arguments.get("tokenizer_revision") or arguments.get("revision")
             return engine.path_of(name) or HubModel(name, revision and str(revision))
         return None
 

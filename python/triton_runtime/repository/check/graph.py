@@ -28,9 +28,7 @@ def _style(*lines: str, faulty: bool) -> str:
 
 def _forms(ends: list[End], writer: int | None, reader: int | None) -> list[str]:
     """The type and shape at each end of one edge, or once if they agree."""
-    written = [
-        end for end in ends if end.step == writer and ("output_map" in end.at or not end.at[2:])
-    ]
+    written = [e for e in ends if e.step == writer and ("output_map" in e.at or not e.at[2:])]
     read = [end for end in ends if end.step == reader and ("input_map" in end.at or not end.at[2:])]
     forms = list(dict.fromkeys(end.form for end in written[:1] + read[:1]))
     return [" \u2192 ".join(forms)] if forms else []

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
+from triton_runtime.base.text import Json
 from triton_runtime.repository.reader import Repository, read_repository
 from triton_runtime.repository.target import Target
 
@@ -36,7 +36,7 @@ def as_text(repository: Repository) -> Iterator[str]:
     yield summary
 
 
-def as_json(repository: Repository, target: Target) -> dict[str, Any]:
+def as_json(repository: Repository, target: Target) -> Json:
     return {
         "ok": passes(repository),
         "triton_version": "{}.{}".format(*target.version),

@@ -18,9 +18,8 @@ def _matches(backend: Backend, artifact: Artifact, model: Model, first: Path | N
     if config.backend not in ("", backend.name):
         return False
     if config.platform:
-        return config.platform == artifact.platform or bool(
-            config.backend and not artifact.platform
-        )
+        takes_any = bool(config.backend) and not artifact.platform
+        return takes_any or config.platform == artifact.platform
     if config.backend and len(backend.artifacts) == 1:
         return True
     if not backend.is_guessed:

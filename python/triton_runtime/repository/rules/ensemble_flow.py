@@ -62,9 +62,8 @@ def _writers(model: Model) -> dict[str, int]:
         title = step_title(model, index)
         for field in ("model_name", "input_map", "output_map"):
             if not getattr(step, field):
-                model.error(
-                    step_place(index), f"{title} has no {field}.", "Add it.", subjects=(index,)
-                )
+                cause = f"{title} has no {field}."
+                model.error(step_place(index), cause, "Add it.", subjects=(index,))
         for key, name in sorted(step.output_map.items()):
             if name in writers:
                 cause = f"{name!r} is written by {step_title(model, writers[name])} and by {title}."
@@ -85,9 +84,8 @@ def _check_ends(model: Model, writers: dict[str, int]) -> set[str]:
     for index, name in enumerate(inputs):
         if name not in readers and name not in writers:
             fix = f"Map it to a step's input, or remove it.{did_you_mean(name, unwritten)}"
-            model.error(
-                ("input", index), f"no step reads the input {name!r}.", fix, subjects=(name,)
-            )
+            cause = f"no step reads the input {name!r}."
+            model.error(("input", index), cause, fix, subjects=(name,))
     for index, name in enumerate(outputs):
         if name in unwritten:
             fix = f"Map a step's output to it, or remove it.{did_you_mean(name, unread)}"
@@ -125,9 +123,8 @@ def _check_cycles(model: Model, writers: dict[str, int], unwritten: set[str]) ->
         if name in trail:
             cycle = trail[trail.index(name) :]
             involved = [writers[tensor] for tensor in cycle]
-            cause = (
-                f"{names_text(cycle)} form a cycle, so {step_title(model, involved[0])} never runs."
-            )
+            title = step_title(model, involved[0])
+            cause = f"{names_text(cycle)} form a cycle, so {title} never runs."
             fix = "An ensemble cannot loop. Loop inside a Python model instead."
             model.error(step_place(involved[0]), cause, fix, subjects=(*cycle, *involved))
 

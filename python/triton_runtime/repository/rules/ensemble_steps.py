@@ -106,12 +106,8 @@ def _check_batch(model: Model, index: int, owner: Model, ends: Mapping[str, list
                 cause = f"{title} does not batch, so any batch above 1 fails."
                 model.warn(at, cause, "Give it a max_batch_size, or a leading -1 in its dims.")
             return
-        if (
-            limit
-            and not first.batches
-            and len(first.dims) > len(ours.dims)
-            and first.dims[0] > limit
-        ):
+        holds_batch = not first.batches and len(first.dims) > len(ours.dims)
+        if limit and holds_batch and first.dims[0] > limit:
             cause = f"{name!r} is {first.form}, a larger batch than the {limit} that {title} takes."
             model.error(at, cause, "Raise the step's max_batch_size.", subjects=(name,))
 
@@ -132,9 +128,8 @@ def _check_maps(model: Model, index: int, step: Any, owner: Model) -> None:
                 certain=not is_open,
                 subjects=(name,),
             )
-    unmapped = [
-        t.name for t in owner.config.input if not t.optional and t.name not in step.input_map
-    ]
+    required = (tensor.name for tensor in owner.config.input if not tensor.optional)
+    unmapped = [name for name in required if name not in step.input_map]
     if unmapped and not (misnamed and not is_open):
         cause = f"{title} needs {names_text(unmapped)}, and is given nothing for it."
         model.error(step_place(index), cause, "Add an input_map.", subjects=(index,))

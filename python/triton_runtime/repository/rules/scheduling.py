@@ -28,9 +28,7 @@ def _check_dynamic_batching(model: Model) -> None:
                 cause = f"priority_queue_policy has the level {level}."
                 model.error((*at, "priority_queue_policy", level), cause, fix)
     policies = [batching.default_queue_policy, *batching.priority_queue_policy.values()]
-    delays = any(
-        policy.default_timeout_microseconds and policy.timeout_action for policy in policies
-    )
+    delays = any(one.default_timeout_microseconds and one.timeout_action for one in policies)
     if batching.preserve_ordering and (levels > 1 or delays):
         rival = "several priority_levels" if levels > 1 else "a timeout_action of DELAY"
         cause = f"preserve_ordering cannot go with {rival}."
@@ -42,9 +40,8 @@ def _check_instances(model: Model) -> None:
     for index, group in enumerate(groups):
         at, kind = ("instance_group", index), enum_name(group, "kind")
         if group.gpus and kind in ("KIND_CPU", "KIND_MODEL"):
-            model.error(
-                (*at, "gpus"), f"a {kind} group lists gpus.", "Remove them, or use KIND_GPU."
-            )
+            cause = f"a {kind} group lists gpus."
+            model.error((*at, "gpus"), cause, "Remove them, or use KIND_GPU.")
         elif kind == "KIND_GPU" and min(group.gpus, default=0) < 0:
             model.error((*at, "gpus"), "a GPU's number is negative.", "Count from 0.")
         elif (kind == "KIND_GPU" or group.gpus) and model.target.has_gpu is False:

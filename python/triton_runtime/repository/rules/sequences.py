@@ -42,9 +42,8 @@ def _check_controls(model: Model) -> None:
     for index, tensor in enumerate(model.config.sequence_batching.control_input):
         at = (*AT, "control_input", index)
         if not tensor.name or tensor.name in names:
-            model.error(
-                at, f"the control name {tensor.name!r} is empty or used twice.", "Rename it."
-            )
+            cause = f"the control name {tensor.name!r} is empty or used twice."
+            model.error(at, cause, "Rename it.")
         names.add(tensor.name)
         for position, control in enumerate(tensor.control):
             if control.kind in kinds:

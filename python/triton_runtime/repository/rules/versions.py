@@ -78,6 +78,5 @@ def check(model: Model, directories: list[Path]) -> None:
                 model.served.append(version)
             else:
                 cause = f"Triton takes this for version {version}, and then opens {version}/."
-                model.error(
-                    numbered[version], cause, "Rename it to start with a letter, or move it."
-                )
+                fix = "Rename it to start with a letter, or move it."
+                model.error(numbered[version], cause, fix)

@@ -83,11 +83,8 @@ def _through_steps(models: list[Health]) -> list[Health]:
     """An ensemble is as healthy as the version of each step that it would use."""
 
     def used(name: str, version: str) -> int | None:
-        loaded = (
-            index
-            for index, model in enumerate(models)
-            if model.is_loaded and model.name == name and version in ("-1", model.version)
-        )
+        own = (i for i, model in enumerate(models) if model.is_loaded and model.name == name)
+        loaded = (index for index in own if version in ("-1", models[index].version))
         return max(loaded, key=lambda index: int(models[index].version or 0), default=None)
 
     uses = [[(name, used(name, version)) for name, version in model.steps] for model in models]

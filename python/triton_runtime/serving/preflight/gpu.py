@@ -4,9 +4,9 @@ import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from triton_runtime.base.errors import Error, Problems
+from triton_runtime.base.text import Json
 from triton_runtime.host.driver import CUDA
 from triton_runtime.host.gpus import Gpu, hides_all, select_visible
 from triton_runtime.host.gpus.read import NoAnswer, read_gpus
@@ -61,16 +61,13 @@ def _choose(gpus: list[Gpu], settings: Gpus) -> list[Gpu]:
             raise Error(line)
         log.warning("%s", line)
     is_mixed = len({gpu.name for gpu in gpus if gpu.name}) > 1
-    if (
-        is_mixed
-        and (settings.visible or "").strip()[:1].isdigit()
-        and settings.order != "PCI_BUS_ID"
-    ):
+    is_by_index = (settings.visible or "").strip()[:1].isdigit()
+    if is_mixed and is_by_index and settings.order != "PCI_BUS_ID":
         log.warning("CUDA may number mixed cards otherwise. Set CUDA_DEVICE_ORDER=PCI_BUS_ID.")
     return chosen
 
 
-def _judge(gpu: Gpu, settings: Gpus, problems: Problems) -> dict[str, Any]:
+def _judge(gpu: Gpu, settings: Gpus, problems: Problems) -> Json:
     title, warnings = f"GPU {gpu.index}" + (f" ({gpu.name})" if gpu.name else ""), []
     if gpu.fault:
         problems.add(f"{title}: {gpu.fault}. Leave it out of CUDA_VISIBLE_DEVICES, or repair it.")
@@ -86,9 +83,7 @@ def _judge(gpu: Gpu, settings: Gpus, problems: Problems) -> dict[str, Any]:
     return shown | {"warnings": warnings}
 
 
-def check(
-    settings: Gpus, driver: Mapping[str, Path], environment: Mapping[str, str]
-) -> dict[str, Any]:
+def check(settings: Gpus, driver: Mapping[str, Path], environment: Mapping[str, str]) -> Json:
     """The GPUs' part of the report."""
     is_wanted = not (settings.skip or hides_all(settings.visible))
     if not (is_wanted and (found := _read(driver, environment))):

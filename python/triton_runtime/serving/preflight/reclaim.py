@@ -70,11 +70,8 @@ def _is_server(process: Process, settings: Preflight) -> bool:
 
 def _topmost(sharing: Sequence[Process]) -> list[Process]:
     """Children inherit a socket, and stand or fall with the ancestor that opened it."""
-    return [
-        process
-        for process in sharing
-        if not any(parent in sharing for parent in processes.seen(process.parents, ()))
-    ]
+    above = {process: processes.seen(process.parents, ()) for process in sharing}
+    return [process for process in sharing if set(sharing).isdisjoint(above[process])]
 
 
 def _owners(endpoints: Sequence[Endpoint]) -> Iterator[tuple[Endpoint, Process | str]]:
@@ -129,9 +126,8 @@ def find_occupants(endpoints: Sequence[Endpoint], settings: Preflight) -> Occupa
         spared = f"{Occupants(list(servers))} holds the rest, and was left running."
         raise PortsTaken(Outcome.MIXED, [*_lines(foreign), spared])
     if foreign or others:
-        raise PortsTaken(
-            Outcome.FOREIGN if foreign else Outcome.OTHER_USER, _lines(foreign or others)
-        )
+        outcome = Outcome.FOREIGN if foreign else Outcome.OTHER_USER
+        raise PortsTaken(outcome, _lines(foreign or others))
     return Occupants(list(servers), list(set(filter(None, map(launch.supervisor_of, servers)))))
 
 

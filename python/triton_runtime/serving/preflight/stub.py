@@ -86,6 +86,5 @@ def check_shared_memory(needs: StubNeeds) -> None:
     if usage.free < needs.shared_bytes:
         raise Error(f"{state}, and the stubs need {size_text(needs.shared_bytes)}. {ENLARGE}.")
     if usage.free < needs.shared_bytes + COMFORTABLE_BYTES:
-        log.warning(
-            "%s. Requests and answers pass through it, so large ones fail. %s.", state, ENLARGE
-        )
+        effect = "Requests and answers pass through it, so large ones fail"
+        log.warning("%s. %s. %s.", state, effect, ENLARGE)

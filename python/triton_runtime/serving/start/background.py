@@ -38,9 +38,8 @@ def start_in_background(command: Command, launch: Launch, readiness: Readiness) 
     try:
         is_ready = readiness.awaited(server, seconds)
         if not is_ready and processes.is_alive(server):
-            cause = (
-                readiness.failure if listens(server, readiness.endpoint) else "it is still loading"
-            )
+            is_loading = not listens(server, readiness.endpoint)
+            cause = "it is still loading" if is_loading else readiness.failure
             raise Error(
                 f"Triton is not ready after {seconds:g} s, and was stopped: {cause}. "
                 "Raise TRITON_SERVE_READY_TIMEOUT if it needs longer."

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from triton_runtime.base.errors import Problems
+from triton_runtime.models.store.selection import Selection
 from triton_runtime.repository.backend import HubModel
 from triton_runtime.repository.reader import read_repository
 from triton_runtime.repository.target import NEWEST, Target
@@ -24,11 +25,10 @@ def frontend_arguments(
     listening: Listening,
     settings: Server,
     tokenizer: str | None,
-    repository: Path,
-    model: str | None,
+    selection: Selection,
     environment: Mapping[str, str],
 ) -> Iterator[str]:
-    problems = Problems()
+    repository, model, problems = selection.repository, selection.model, Problems()
     if not (listening.openai_main and listening.openai_main.is_file()):
         problems.add(
             f"TRITON_OPENAI_MAIN is {listening.openai_main}. Set it to the main.py of "

@@ -152,17 +152,9 @@ def _triton(request: Request) -> tuple[list[str], list[Endpoint], stub.StubNeeds
 
 
 def _frontend(request: Request) -> tuple[list[str], list[Endpoint], None]:
-    path, endpoints = request.selection.repository, endpoints_of(request.listening)
-    ours = list(
-        frontend_arguments(
-            request.listening,
-            request.server,
-            request.gateway.tokenizer,
-            path,
-            request.selection.model,
-            request.environment,
-        )
-    )
+    endpoints = endpoints_of(request.listening)
+    options = request.listening, request.server, request.gateway.tokenizer
+    ours = list(frontend_arguments(*options, request.selection, request.environment))
     if not all(endpoint.address.is_loopback for endpoint in endpoints):
         log.warning("NVIDIA's frontend cannot close KServe's administration APIs to other hosts.")
     if request.starting.supervise:

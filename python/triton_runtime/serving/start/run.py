@@ -67,19 +67,12 @@ def start(
         arguments = [*ourselves, "supervise", "--", *arguments]
 
     if settings.preflight and settings.preflight_program:
-        program = find_program(
-            settings.preflight_program, environment, "TRITON_SERVE_PREFLIGHT_BIN"
-        )
+        role = "TRITON_SERVE_PREFLIGHT_BIN"
+        program = find_program(settings.preflight_program, environment, role)
         arguments = [program, "--", *arguments]
     elif settings.preflight:
-        checks = Checks(
-            request.preflight,
-            request.gpus,
-            plan.endpoints,
-            plan.driver,
-            plan.stub_needs,
-            environment,
-        )
+        needs = plan.endpoints, plan.driver, plan.stub_needs
+        checks = Checks(request.preflight, request.gpus, *needs, environment)
         if not checks.lets_command_run(checks.run()):
             return
 

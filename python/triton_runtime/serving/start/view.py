@@ -68,13 +68,8 @@ def repository_to_serve(path: Path, installation: Installation, flags: Invocatio
         advice = "Triton was not started. TRITON_SERVE_CHECK=false starts it regardless."
         raise _fail(advice, list(dict.fromkeys(blocking + hanging)))
 
-    hidden = [
-        finding
-        for model in repository.models.values()
-        if loads_all or not model.is_clutter
-        for finding in model.errors
-        if finding not in model.blockers
-    ]
+    shown = (model for model in repository.models.values() if loads_all or not model.is_clutter)
+    hidden = [found for model in shown for found in model.errors if found not in model.blockers]
     if hidden and flags.control_mode == "poll":
         raise _fail(
             "poll mode must watch the repository itself, so these cannot be hidden. Run "

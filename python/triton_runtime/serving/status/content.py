@@ -42,9 +42,7 @@ class Contents:
         self._caches = (Digests(selection.state_file(".digests.json")), store.digests)
         self._flags, self._server = flags, server
         self._launch = launch.Launch.of(server) if server else None
-        self._steps = {
-            model.name: [name for name, _ in model.steps] for model in models if model.steps
-        }
+        self._steps = {m.name: [name for name, _ in m.steps] for m in models if m.steps}
         self._models = models
         self._allowance = HASHING_BYTES
 

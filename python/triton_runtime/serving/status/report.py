@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
 
-from triton_runtime.base.text import table
+from triton_runtime.base.text import Json, table
 from triton_runtime.serving.live.health import READY
 
 SHORT_HASH = 12
@@ -47,7 +46,7 @@ class Status:
         return not self.server.problem and all(model.health == READY for model in expected)
 
 
-def as_fields(status: Status) -> dict[str, Any]:
+def as_fields(status: Status) -> Json:
     return {"healthy": status.is_healthy, **asdict(status)}
 
 

@@ -92,17 +92,14 @@ class Supervisor:
         """Kill all that the server started, whose orphans become our children."""
         for _ in range(3):  # One may fork while we look.
             own = [found for found in processes.children(Process()) if found not in self._strangers]
-            own = [
-                found for found in own if not self._gateway or found.pid != self._gateway.child.pid
-            ]
+            own = [one for one in own if not self._gateway or one.pid != self._gateway.child.pid]
             processes.kill([member for root in own for member in processes.tree(root)])
         if self._server:
             self._server.finish()
             self._server = None
         self._tend()
-        stubs.remove_regions(
-            self._invocation.backend_option(stubs.REGION_OPTION) or stubs.REGION_PREFIX
-        )
+        prefix = self._invocation.backend_option(stubs.REGION_OPTION)
+        stubs.remove_regions(prefix or stubs.REGION_PREFIX)
 
     def _keep_serving(self) -> None:
         """Returns when someone else has stopped the server cleanly."""

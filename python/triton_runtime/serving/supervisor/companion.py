@@ -52,9 +52,8 @@ class Companion:
             return
         if self._restart_at is None:
             pause = self._backoff.next_pause()
-            log.warning(
-                "%s ended with status %s. Restarting it in %g s.", self._title, status, pause
-            )
+            ending = f"{self._title} ended with status {status}"
+            log.warning("%s. Restarting it in %g s.", ending, pause)
             self._restart_at = time.monotonic() + pause
         if time.monotonic() >= self._restart_at:
             self.child, self._restart_at = self._command.start(STDERR, STDERR), None

@@ -43,9 +43,8 @@ class Transcript:
         quoted = logged and (logged[1] or logged[2] or "")
         message = re.sub(r"\\(.)", lambda m: ESCAPES.get(m[1], m[1]), quoted) if quoted else line
         if found := MODEL_FAULT.match(message):
-            self.model_fault = (
-                self.model_fault or f"{found[1]} failed to load: {first_line(found[2])}"
-            )
+            fault = f"{found[1]} failed to load: {first_line(found[2])}"
+            self.model_fault = self.model_fault or fault
         elif found := LOADING.fullmatch(message):
             self.loading[found[1]] = None
         elif found := SETTLED.fullmatch(message):

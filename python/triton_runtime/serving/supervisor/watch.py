@@ -104,14 +104,11 @@ class Watch:
         inspected, noted_at = None, 0.0
         while not (self._fault or self._server.ending):
             self._repairs = {name: job for name, job in self._repairs.items() if job.is_alive()}
-            children = {
-                c.pid: processes.is_alive(c) for c in processes.children(self._server.process)
-            }
-            state = (children, set(self._repairs))
+            children = processes.children(self._server.process)
+            state = ({one.pid: processes.is_alive(one) for one in children}, set(self._repairs))
             try:
-                if self._can_reload and (
-                    state != inspected or time.monotonic() > noted_at + INDEX_SECONDS
-                ):
+                is_due = state != inspected or time.monotonic() > noted_at + INDEX_SECONDS
+                if self._can_reload and is_due:
                     self._note_loaded()
                     noted_at = time.monotonic()
                 if state != inspected:

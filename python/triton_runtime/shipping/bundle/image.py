@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import replacing, require_space
+from triton_runtime.base.text import Json
 from triton_runtime.shipping.bundle import archive
 from triton_runtime.shipping.bundle.nar import BLOCK_BYTES, PathInfo
 
@@ -106,7 +107,7 @@ class _Blob(io.RawIOBase):
     def tell(self) -> int:
         return self._size
 
-    def finish(self, media_type: str) -> dict[str, Any]:
+    def finish(self, media_type: str) -> Json:
         sha256 = self._digest.hexdigest()
         self._file.write(archive.padding(self._size))
         self._file.seek(self._start)
@@ -115,7 +116,7 @@ class _Blob(io.RawIOBase):
         return {"mediaType": media_type, "digest": f"sha256:{sha256}", "size": self._size}
 
 
-def _write_layer(file: BinaryIO, fill: Callable[[tarfile.TarFile], None]) -> dict[str, Any]:
+def _write_layer(file: BinaryIO, fill: Callable[[tarfile.TarFile], None]) -> Json:
     blob = _Blob(file)
     with tarfile.TarFile(fileobj=blob, mode="w", encoding="utf-8", copybufsize=BLOCK_BYTES) as tar:
         fill(tar)
@@ -126,16 +127,14 @@ def _encode(document: object) -> bytes:
     return json.dumps(document, sort_keys=True, separators=(",", ":")).encode()
 
 
-def _write_json(file: BinaryIO, kind: str, document: object) -> dict[str, Any]:
+def _write_json(file: BinaryIO, kind: str, document: object) -> Json:
     blob = _Blob(file)
     blob.write(_encode(document))
     return blob.finish(f"{MEDIA}.{kind}.v1+json")
 
 
-def _indexes(
-    manifest: dict[str, Any], config: dict[str, Any], layers: list[dict[str, Any]], tag: str
-) -> dict[str, object]:
-    def member(blob: dict[str, Any]) -> str:
+def _indexes(manifest: Json, config: Json, layers: list[Json], tag: str) -> dict[str, object]:
+    def member(blob: Json) -> str:
         return f"blobs/{blob['digest'].replace(':', '/')}"
 
     named = manifest | {"annotations": {"org.opencontainers.image.ref.name": tag}}

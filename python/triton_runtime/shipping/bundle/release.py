@@ -6,11 +6,10 @@ Models become store paths too, so that one switch of the profile changes everyth
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import require_plain_name
-from triton_runtime.base.text import read_text
+from triton_runtime.base.text import Json, read_text
 from triton_runtime.host.installation import PROVENANCE
 from triton_runtime.models.store.manifest import Manifest
 from triton_runtime.models.store.provenance import Provenance
@@ -53,7 +52,7 @@ class Made:
     tree: Node
 
 
-def _place(tree: dict[str, Any], path: str, node: Node) -> None:
+def _place(tree: Json, path: str, node: Node) -> None:
     """A link on the way becomes a directory of links."""
     *parents, name = path.split("/")
     for parent in parents:
@@ -92,7 +91,7 @@ def wheels_of(model: BundledModel) -> list[Path]:
 
 def package(model: BundledModel) -> Made:
     require_plain_name(model.name, f"the model {model.name!r}")
-    tree: dict[str, Any] = {}
+    tree: Json = {}
     for name in sorted(model.manifest.directories):
         _place(tree, name, {})
     for name, content in model.manifest.files.items():
@@ -104,7 +103,7 @@ def package(model: BundledModel) -> Made:
 def assemble(
     roots: Sequence[Path], models: Sequence[BundledModel], packages: Mapping[str, Made], sbom: bytes
 ) -> Made:
-    tree: dict[str, Any] = merge([root for root in roots if root.is_dir()])
+    tree: Json = merge([root for root in roots if root.is_dir()])
     for name, made in packages.items():
         _place(tree, f"share/models/{name}", Path(made.info.path))
     for model in models:

@@ -6,26 +6,24 @@ import urllib.parse
 from collections.abc import Iterator, Mapping, Sequence
 from email.parser import BytesHeaderParser
 from pathlib import Path
-from typing import Any
 
 from triton_runtime import __version__
 from triton_runtime.base.files import directories_in
+from triton_runtime.base.text import Json
 from triton_runtime.shipping.bundle.nar import PathInfo
 from triton_runtime.shipping.bundle.release import NAME, BundledModel
-
-Component = dict[str, Any]
 
 # Where a package of ours lists what it was made from.
 INGREDIENTS = "nix-support/components.json"
 
 
-def _wheels(path: Path) -> Iterator[Component]:
+def _wheels(path: Path) -> Iterator[Json]:
     for file in sorted(path.glob("*.dist-info/METADATA")):
         metadata = BytesHeaderParser().parsebytes(file.read_bytes())
         name, version = str(metadata["Name"]), str(metadata["Version"])
         project = re.sub(r"[-_.]+", "-", name).lower()
         purl = f"pkg:pypi/{project}@{urllib.parse.quote(version)}"
-        wheel: Component = {"type": "library", "name": name, "version": version, "purl": purl}
+        wheel: Json = {"type": "library", "name": name, "version": version, "purl": purl}
         classified = re.findall(r"License :: (?:.* :: )?(.+)", str(metadata.as_bytes(), "latin-1"))
         stated = metadata["License-Expression"] or "".join(classified[:1]) or metadata["License"]
         if lines := str(stated or "").strip().splitlines():
@@ -33,7 +31,7 @@ def _wheels(path: Path) -> Iterator[Component]:
         yield wheel
 
 
-def _inside(path: Path) -> Iterator[Component]:
+def _inside(path: Path) -> Iterator[Json]:
     yield from _wheels(path)
     if (path / INGREDIENTS).is_file():
         yield from json.loads((path / INGREDIENTS).read_bytes())
@@ -42,7 +40,7 @@ def _inside(path: Path) -> Iterator[Component]:
             yield {"type": "machine-learning-model", "name": model.name}
 
 
-def _store_path(info: PathInfo) -> Component:
+def _store_path(info: PathInfo) -> Json:
     name, *version = re.split(r"-(?=\d)", Path(info.path).name[33:], maxsplit=1)
     return {
         "type": "library" if Path(info.path).is_dir() else "file",
@@ -53,7 +51,7 @@ def _store_path(info: PathInfo) -> Component:
     }
 
 
-def _model(model: BundledModel) -> Component:
+def _model(model: BundledModel) -> Json:
     names = ("source", "source_identity", "resolved_revision")
     facts = {name: getattr(model.provenance, name) for name in names}
     return {

@@ -79,9 +79,8 @@ def _file(
     is_read_later = any(word in member.name for word in READ_LATER)
     text = start[:MAX_TEXT_BYTES].decode(errors="replace") if is_read_later else ""
     linking = _linking(spool) if is_elf else None
-    return ImageFile(
-        digest.hexdigest(), member.size, layer, bool(member.mode & 0o100), linking, text
-    )
+    is_executable = bool(member.mode & 0o100)
+    return ImageFile(digest.hexdigest(), member.size, layer, is_executable, linking, text)
 
 
 class Filesystem:

@@ -89,19 +89,12 @@ class Resolver:
         return None
 
     def _opened_by(self, path: str, directories: list[str]) -> list[str]:
-        patterns = [
-            pattern
-            for owner, opened in OPENED_AT_RUN_TIME.items()
-            if fnmatchcase(posixpath.basename(path), owner)
-            for pattern in opened
-        ]
+        owners = (one for one in OPENED_AT_RUN_TIME if fnmatchcase(posixpath.basename(path), one))
+        patterns = [pattern for owner in owners for pattern in OPENED_AT_RUN_TIME[owner]]
         places = (*directories, *self._system) if patterns else ()
         names = {name for place in places for name in self._files.directory(place)}
-        return sorted(
-            name
-            for name in names
-            if any(fnmatchcase(name, p) for p in patterns) and not fnmatchcase(name, NEVER_OPENED)
-        )
+        opened = (name for name in names if any(fnmatchcase(name, one) for one in patterns))
+        return sorted(name for name in opened if not fnmatchcase(name, NEVER_OPENED))
 
     def part(self, path: str, inherited: Iterable[str] = ()) -> Part:
         """`inherited` are the directories that whatever loads it has already searched."""

@@ -12,7 +12,7 @@ from triton_runtime.models.download.downloader import Downloader
 from triton_runtime.models.recipes import plan
 from triton_runtime.models.recipes.layout import Layout, Tools, require_real_file
 from triton_runtime.models.sources import Lister
-from triton_runtime.models.sources.listing import SourceFile
+from triton_runtime.models.sources.listing import SourceFile, parents
 from triton_runtime.models.store.blobs import Blobs
 from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.origin import Origin
@@ -34,26 +34,18 @@ FORMAT = Format(1)
 
 
 def _sources(layouts: Mapping[str, Layout]) -> dict[str, SourceFile]:
-    return {
-        f"{name}/{path}": file
-        for name, layout in layouts.items()
-        for path, file in sorted(layout.files.items())
-        if isinstance(file, SourceFile)
-    }
+    fetched = {name: sorted(layout.fetched.items()) for name, layout in layouts.items()}
+    return {f"{name}/{path}": file for name in fetched for path, file in fetched[name]}
 
 
 def _own_files(layouts: Mapping[str, Layout]) -> dict[str, bytes]:
     """What goes in `models/`. Git keeps a directory only for the sake of a file."""
     files: dict[str, bytes] = {}
     for name, layout in layouts.items():
-        written = {path: file for path, file in layout.files.items() if isinstance(file, bytes)}
-        empty = [
-            d for d in layout.directories if not any(p.startswith(f"{d}/") for p in layout.files)
-        ]
-        written |= {f"{directory}/.gitkeep": b"" for directory in empty}
-        files |= {
-            f"models/{name}/{path}": text for path, text in (written or {".gitkeep": b""}).items()
-        }
+        empty = layout.directories - parents(layout.files)
+        written = layout.written | {f"{directory}/.gitkeep": b"" for directory in empty}
+        written = written or {".gitkeep": b""}
+        files |= {f"models/{name}/{path}": text for path, text in written.items()}
     return files
 
 
@@ -61,9 +53,8 @@ def _require_ours(package: Path) -> None:
     pin = package / "pin.json"
     is_ours = "source" in FORMAT.read(pin) if pin.exists() else not any(package.glob("[!.]*"))
     if not is_ours or Path(f"{package}.nix").exists():
-        raise Error(
-            f"{package.name} is a package that pin model did not write. Choose another name."
-        )
+        cause = f"{package.name} is a package that pin model did not write."
+        raise Error(f"{cause} Choose another name.")
 
 
 def pin_model(name: str, origin: Origin, packages: Path, network: Network) -> list[Path]:
@@ -72,9 +63,8 @@ def pin_model(name: str, origin: Origin, packages: Path, network: Network) -> li
     if not origin.is_on_hub:
         raise Error(f"Nix cannot fetch {origin.url}. Use hf://ORG/REPO[@REV][/PATH].")
     if not packages.is_dir():
-        raise Error(
-            f"{packages} is not a directory. Run this in the checkout, or give --directory."
-        )
+        advice = "Run this in the checkout, or give --directory."
+        raise Error(f"{packages} is not a directory. {advice}")
     package = packages / f"triton-model-{name}"
     _require_ours(package)
 
@@ -96,13 +86,10 @@ def pin_model(name: str, origin: Origin, packages: Path, network: Network) -> li
             for place, file in sources.items()
         }
     commit = layouts[name].listing.origin.commit
-    FORMAT.write(
-        package / "pin.json",
-        {"source": origin.url, "repo": origin.root, "revision": commit, "files": files},
-    )
-    for path, text in (
-        {"default.nix": PACKAGE.format(name=name).encode()} | _own_files(layouts)
-    ).items():
+    pin = {"source": origin.url, "repo": origin.root, "revision": commit, "files": files}
+    FORMAT.write(package / "pin.json", pin)
+    own = {"default.nix": PACKAGE.format(name=name).encode()} | _own_files(layouts)
+    for path, text in own.items():
         if not (package / path).exists():
             write_atomically(package / path, text, 0o644)
         elif path != "default.nix" and (package / path).read_bytes() != text:

@@ -40,9 +40,7 @@ def _groups(packages: Mapping[str, Mapping[str, Part]]) -> dict[str, Json]:
         for part in closure(contents.values()):
             users.setdefault(part, []).append(name)
     group_of = {part: "+".join(names) for part, names in users.items()}
-    groups: dict[str, Json] = {
-        name: {"files": {}, "links": {}} for name in (*packages, *group_of.values())
-    }
+    groups: Json = {name: {"files": {}, "links": {}} for name in (*packages, *group_of.values())}
 
     def link(group: str, path: str, part: Part) -> None:
         if (group, path) != (group_of[part], part.path):

@@ -39,9 +39,8 @@ class Survey:
         return self.files.real_path(HOME)
 
     def version(self) -> str:
-        server, stated = (
-            self.files.file(f"{HOME}/{n}") for n in ("bin/tritonserver", "TRITON_VERSION")
-        )
+        server = self.files.file(f"{HOME}/bin/tritonserver")
+        stated = self.files.file(f"{HOME}/TRITON_VERSION")
         if not (server and stated):
             lacking = "TRITON_VERSION" if server else "bin/tritonserver"
             raise Error(f"{self.name} is not Triton: it has no {HOME}/{lacking}. Use a -py3 image.")
@@ -108,9 +107,8 @@ class Survey:
 
     def runtime(self) -> dict[str, ImageFile]:
         paths = {name: self.resolver.find(name) for name in GLIBC + GCC}
-        found = {
-            name: file for name, path in paths.items() if (file := self.files.file(path or ""))
-        }
+        files = {name: self.files.file(path or "") for name, path in paths.items()}
+        found = {name: file for name, file in files.items() if file}
         if lacking := [name for name in (LOADER, "libc.so.6") if name not in found]:
             raise Error(f"{self.name} lacks {' and '.join(lacking)}. Use a complete image.")
         return found
