@@ -10,8 +10,8 @@ import pytest
 
 from support import write_tree
 from support.checking import ensemble, graph, judge, step, tensor
-from triton_runtime.repository import onnx_file
-from triton_runtime.repository.onnx_summary import summarize
+from triton_runtime.repository.onnx import file as onnx_file
+from triton_runtime.repository.onnx.summary import summarize
 
 X, Y = tensor("input", "x"), tensor("output", "y")
 BATCHED = "max_batch_size: 8\n"

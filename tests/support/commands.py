@@ -15,7 +15,7 @@ PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
     [
         "triton_runtime.cli.group",
-        "triton_runtime.repository.onnx_checker",
+        "triton_runtime.repository.onnx.checker",
         "triton_runtime.models.store.history",
         "triton_runtime.models.store.report",
         "triton_runtime.models.resolve",

@@ -11,6 +11,7 @@ from triton_runtime.cli.edge import find_installation, load, log, running, warn_
 
 
 def backends() -> Path:
+    """Assemble the backend directory and print its path."""
     from triton_runtime.models.assemble.backends import assemble_backends
 
     installation = find_installation()
@@ -22,17 +23,18 @@ def backends() -> Path:
 
 
 def models() -> Path:
+    """Assemble the model repository and print its path."""
     from triton_runtime.models.assemble.models import assemble_models
 
     chosen = load(settings.ModelChoice).model
     return assemble_models(find_installation(), load(settings.Engine), chosen)
 
 
-def _run(assemble: Callable[[], Path], command: str) -> None:
+def _run(assemble: Callable[[], Path]) -> None:
     if sys.argv[1:]:
-        from triton_runtime.cli.group import main
+        from triton_runtime.cli.context import setup_command
 
-        main.commands[command]()  # It has the help, and says that it takes nothing else.
+        setup_command(assemble)()  # It has the help, and says that it takes nothing else.
     # Looking for garbage, now and at the exit, would free nothing and take a tenth of the run.
     gc.disable()
     gc.freeze()
@@ -42,8 +44,8 @@ def _run(assemble: Callable[[], Path], command: str) -> None:
 
 
 def setup_backends() -> None:
-    _run(backends, "setup-backends")
+    _run(backends)
 
 
 def setup_models() -> None:
-    _run(models, "setup-models")
+    _run(models)

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -66,6 +66,11 @@ def say(text: object, err: bool = False) -> None:
 def show(as_json: bool, fields: object, text: str) -> None:
     shown = json.dumps(fields, indent=2, default=str) if as_json else text
     click.echo(shown.encode(errors="backslashreplace"))
+
+
+def setup_command(assemble: Callable[[], Path]) -> CliCommand:
+    name = f"setup-{assemble.__name__}"
+    return CliCommand(name, callback=lambda: say(assemble()), help=assemble.__doc__)
 
 
 def find_store(environment: Mapping[str, str] = os.environ) -> "ModelStore":

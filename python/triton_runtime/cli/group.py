@@ -7,16 +7,17 @@ import click
 
 from triton_runtime import __version__
 from triton_runtime.base.process import on_stop
+from triton_runtime.cli import activation
 from triton_runtime.cli.bundle import bundle
 from triton_runtime.cli.check import check
 from triton_runtime.cli.clients import chat, infer, test
-from triton_runtime.cli.context import CommandGroup
+from triton_runtime.cli.context import CommandGroup, setup_command
 from triton_runtime.cli.director import director
 from triton_runtime.cli.edge import find_installation, log
 from triton_runtime.cli.models import models
 from triton_runtime.cli.pin import pin
 from triton_runtime.cli.preflight import preflight
-from triton_runtime.cli.resolve import resolve_model, setup_backends, setup_models
+from triton_runtime.cli.resolve import resolve_model
 from triton_runtime.cli.serve import gateway, serve, supervise, with_driver
 from triton_runtime.cli.status import status
 
@@ -32,7 +33,8 @@ def main() -> None:
 
 for command in (
     *(bundle, chat, check, director, gateway, infer, models, pin, preflight, resolve_model),
-    *(serve, setup_backends, setup_models, status, supervise, test, with_driver),
+    *(serve, status, supervise, test, with_driver),
+    *map(setup_command, (activation.backends, activation.models)),
 ):
     main.add_command(command)
 

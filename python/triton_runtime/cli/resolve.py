@@ -1,4 +1,4 @@
-"""`triton-resolve-model`, and the assembly that comes before it."""
+"""`triton-resolve-model`."""
 
 import os
 from collections.abc import Mapping
@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import click
 
 from triton_runtime import settings
-from triton_runtime.cli import activation
 from triton_runtime.cli.context import CliCommand, find_judge, find_store, say
 from triton_runtime.cli.edge import find_installation, load
 
@@ -15,18 +14,9 @@ if TYPE_CHECKING:
     from triton_runtime.models.resolve.search import Search
 
 RESOLVING = (
-    settings.ModelChoice,
-    settings.Validation,
-    settings.Network,
-    settings.Publishing,
-    settings.Engine,
+    *(settings.ModelChoice, settings.Validation, settings.Network),
+    *(settings.Publishing, settings.Engine),
 )
-
-
-@click.command("setup-backends", cls=CliCommand)
-def setup_backends() -> None:
-    """Assemble the backend directory and print its path."""
-    say(activation.backends())
 
 
 def prepare_search(environment: Mapping[str, str]) -> "Search":
@@ -41,12 +31,6 @@ def prepare_search(environment: Mapping[str, str]) -> "Search":
     search = Search(choice, installation, store, judge, updater)
     search.assemble(load(settings.Engine))
     return search
-
-
-@click.command("setup-models", cls=CliCommand)
-def setup_models() -> None:
-    """Assemble the model repository and print its path."""
-    say(activation.models())
 
 
 @click.command("resolve-model", cls=CliCommand, reads=RESOLVING)

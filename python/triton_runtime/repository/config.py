@@ -55,3 +55,13 @@ def config_advice(model: Model) -> str:
     if misnamed := closest("config.pbtxt", names):
         return f" Rename {misnamed} to config.pbtxt."
     return ""
+
+
+def undeclared(model: Model) -> tuple[str, str] | None:
+    """The start of a cause, and a fix, if the config has no inputs or no outputs."""
+    config = model.config
+    if (config.input and config.output) or not config.backend or not model.served:
+        return None
+    lacking = " or ".join(side for side in ("input", "output") if not getattr(config, side))
+    cause = f"it declares no {lacking}" if model.config_path.exists() else "it is missing"
+    return cause, f"Declare the inputs and outputs in config.pbtxt.{config_advice(model)}"

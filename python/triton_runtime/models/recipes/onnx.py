@@ -12,7 +12,7 @@ from triton_runtime.models.sources.listing import Absent, Listing, SourceFile
 from triton_runtime.models.store.origin import is_confined
 from triton_runtime.models.store.records import RecipeId
 from triton_runtime.repository.findings import names_text, shape_text
-from triton_runtime.repository.onnx_summary import Damaged
+from triton_runtime.repository.onnx import Damaged
 from triton_runtime.repository.schema import schema
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def _describe(path: Path, title: str) -> tuple[bytes, list[str]]:
     """The config of a graph, and the names of its external data."""
     from google.protobuf.text_encoding import CEscape
 
-    from triton_runtime.repository import onnx_file
+    from triton_runtime.repository.onnx import file as onnx_file
 
     try:
         graph = onnx_file.load(path)

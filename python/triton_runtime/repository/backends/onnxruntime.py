@@ -8,18 +8,10 @@ from triton_runtime.base.errors import Error, did_you_mean
 from triton_runtime.repository.backend import Artifact, Backend, Uninspectable
 from triton_runtime.repository.findings import FieldPath, names_text, shape_text
 from triton_runtime.repository.model import Model
-from triton_runtime.repository.onnx_summary import (
-    WHOLE_SHAPE,
-    Damaged,
-    Signature,
-    Tensor,
-    is_ort_format,
-    summarize,
-)
+from triton_runtime.repository.onnx import WHOLE_SHAPE, Damaged, Signature, Tensor
+from triton_runtime.repository.onnx.summary import is_ort_format, summarize
 from triton_runtime.repository.placeholders import check_not_placeholder
-from triton_runtime.repository.rules.sequences import control_type
-from triton_runtime.repository.rules.tensors import declared, inner_dims
-from triton_runtime.repository.schema import schema, type_name
+from triton_runtime.repository.schema import control_type, declared, inner_dims, schema, type_name
 
 PROTOBUF_LIMIT = 2**31
 DEFAULT_MAX_BATCH_SIZE = 4
@@ -188,7 +180,7 @@ class OnnxRuntime(Backend):
         return artifact / "model.onnx" if artifact.is_dir() else artifact
 
     def companions(self, artifact: Path) -> list[Path]:
-        from triton_runtime.repository.onnx_file import external_files
+        from triton_runtime.repository.onnx.file import external_files
 
         names = external_files(artifact) if artifact.is_file() else ()
         return [artifact.parent / name for name in names]
@@ -203,7 +195,7 @@ class OnnxRuntime(Backend):
             _compare(model, graph)
 
     def inspect(self, file: Path) -> None:
-        from triton_runtime.repository.onnx_checker import complaint
+        from triton_runtime.repository.onnx.checker import complaint
 
         if is_ort_format(file):
             raise Uninspectable(f"{file} is in ONNX Runtime's format, which onnx cannot read.")

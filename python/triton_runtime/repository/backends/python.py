@@ -6,8 +6,8 @@ from pathlib import Path
 
 from triton_runtime.base.text import MAX_TEXT_BYTES
 from triton_runtime.repository.backend import Artifact, Backend
+from triton_runtime.repository.config import undeclared
 from triton_runtime.repository.model import Model
-from triton_runtime.repository.rules.tensors import undeclared
 
 CLASS = "TritonPythonModel"
 # With any of these, a module can define names that its text doesn't show.

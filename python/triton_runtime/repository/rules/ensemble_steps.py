@@ -15,8 +15,8 @@ from triton_runtime.repository.rules.ensemble_flow import (
     step_place,
     step_title,
 )
-from triton_runtime.repository.rules.tensors import choose_from, declared, dims_fit, inner_dims
-from triton_runtime.repository.schema import type_name
+from triton_runtime.repository.rules.tensors import choose_from, dims_fit
+from triton_runtime.repository.schema import declared, inner_dims, type_name
 
 
 @dataclass(frozen=True)

@@ -7,20 +7,10 @@ from triton_runtime.repository.model import Model
 from triton_runtime.repository.rules.samples import check_data_file
 from triton_runtime.repository.rules.scheduling import check_preferred_sizes
 from triton_runtime.repository.rules.tensors import dims_fit
-from triton_runtime.repository.schema import enum_name, type_name
+from triton_runtime.repository.schema import FLAG_TYPES, enum_name, type_name
 
 AT = ("sequence_batching",)
-FLAG_TYPES = {
-    "int32_false_true": "TYPE_INT32",
-    "fp32_false_true": "TYPE_FP32",
-    "bool_false_true": "TYPE_BOOL",
-}
 ID_TYPES = ("TYPE_UINT64", "TYPE_INT64", "TYPE_UINT32", "TYPE_INT32", "TYPE_STRING")
-
-
-def control_type(control: Any) -> str:
-    flags = (name for field, name in FLAG_TYPES.items() if getattr(control, field))
-    return next(flags, type_name(control))
 
 
 def _check_control(model: Model, at: FieldPath, control: Any) -> None:

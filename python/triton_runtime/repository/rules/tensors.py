@@ -1,24 +1,14 @@
 """Inputs and outputs: names, types, dims, reshapes, labels and ragged batches."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from triton_runtime.base.errors import did_you_mean
-from triton_runtime.repository.config import config_advice
+from triton_runtime.repository.config import undeclared
 from triton_runtime.repository.findings import FieldPath, names_text, shape_text
 from triton_runtime.repository.model import Model
-from triton_runtime.repository.schema import enum_name, type_name
-
-
-def declared(config: Any) -> Iterator[tuple[FieldPath, Any]]:
-    for side in ("input", "output"):
-        yield from (((side, index), tensor) for index, tensor in enumerate(getattr(config, side)))
-
-
-def inner_dims(tensor: Any) -> list[int]:
-    """As the backend sees them, without the batch dimension."""
-    return list(tensor.reshape.shape if tensor.HasField("reshape") else tensor.dims)
+from triton_runtime.repository.schema import declared, enum_name, type_name
 
 
 def dims_fit(first: Sequence[int], second: Sequence[int]) -> bool:
@@ -110,16 +100,6 @@ def _check_ragged(model: Model) -> None:
                 if name not in known:
                     cause, certain = f"there is no {kind} {name!r}.", not model.may_complete_itself
                     model.error(at, cause, choose_from(name, known), certain=certain)
-
-
-def undeclared(model: Model) -> tuple[str, str] | None:
-    """The start of a cause, and a fix, if the config has no inputs or no outputs."""
-    config = model.config
-    if (config.input and config.output) or not config.backend or not model.served:
-        return None
-    lacking = " or ".join(side for side in ("input", "output") if not getattr(config, side))
-    cause = f"it declares no {lacking}" if model.config_path.exists() else "it is missing"
-    return cause, f"Declare the inputs and outputs in config.pbtxt.{config_advice(model)}"
 
 
 def _check_presence(model: Model) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx
 
-from triton_runtime.repository import onnx_file
+from triton_runtime.repository.onnx import file as onnx_file
 
 # The checker refuses these, and ONNX Runtime loads them.
 TOLERATED = re.compile(

@@ -8,7 +8,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from triton_runtime.base.text import Json
-from triton_runtime.repository.onnx_summary import WHOLE_SHAPE, Damaged, Signature, Tensor
+from triton_runtime.repository.onnx import WHOLE_SHAPE, Damaged, Signature, Tensor
 
 # Shape inference reads small tensors, such as a Reshape's target, so those are kept.
 SMALL_BYTES = 1024

@@ -8,34 +8,11 @@ import importlib.util
 import json
 import os
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 from triton_runtime.base.files import replacing, stamp
-
-WHOLE_SHAPE = -1
-
-
-class Damaged(Exception):
-    """The file is not a whole ONNX model."""
-
-
-@dataclass(frozen=True)
-class Tensor:
-    data_type: str
-    """In Triton's spelling."""
-    shape: tuple[int, ...]
-    """With -1 for a variable size. Empty for a scalar or an unknown rank, as in ONNX Runtime."""
-    doubtful: frozenset[int] = frozenset()
-    """The positions, or WHOLE_SHAPE, for which ONNX Runtime may work out something else."""
-
-
-@dataclass(frozen=True)
-class Signature:
-    required: dict[str, Tensor]
-    overridable: dict[str, Tensor]
-    outputs: dict[str, Tensor]
-
+from triton_runtime.repository.onnx import Signature, Tensor
 
 Summary = tuple[Signature, dict[str, int]]
 """With the least size of each external data file."""
@@ -48,7 +25,7 @@ def is_ort_format(path: Path) -> bool:
 
 
 def _read(path: Path) -> Summary:
-    from triton_runtime.repository import onnx_file
+    from triton_runtime.repository.onnx import file as onnx_file
 
     graph = onnx_file.load(path)
     return onnx_file.signature(graph), onnx_file.external_sizes(graph)
@@ -57,7 +34,7 @@ def _read(path: Path) -> Summary:
 def _stamps(path: Path) -> list[str]:
     """Of the file, and of the code that reads it."""
     spec = importlib.util.find_spec("onnx")
-    readers = (Path(__file__).with_name("onnx_file.py"), Path((spec and spec.origin) or __file__))
+    readers = (Path(__file__).with_name("file.py"), Path((spec and spec.origin) or __file__))
     return [stamp(file.stat()) for file in (path, *readers)]
 
 

@@ -1,0 +1,52 @@
+"""What holds the source in shape, beside the import-linter contracts in pyproject.toml."""
+
+import ast
+import graphlib
+import sys
+from collections import Counter
+from importlib.metadata import packages_distributions
+
+import grimp
+import tomllib
+from packaging.utils import canonicalize_name
+
+from support import CHECKOUT
+
+RUNTIME = CHECKOUT / "python/triton_runtime"
+
+
+def nodes(root):
+    for path in sorted(root.rglob("*.py")):
+        yield from ((path, node) for node in ast.walk(ast.parse(path.read_text())))
+
+
+def test_no_module_imports_itself_even_through_its_package():
+    graph = grimp.build_graph("triton_runtime", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    order = list(graphlib.TopologicalSorter(imports).static_order())
+    assert order.index("triton_runtime.base.errors") < order.index("triton_runtime.cli.group")
+
+
+def test_a_class_name_has_one_meaning():
+    names = Counter(n.name for _, n in nodes(CHECKOUT / "python") if isinstance(n, ast.ClassDef))
+    assert names["Model"] == 1
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_only_the_commands_read_the_environment():
+    readers = {
+        path.relative_to(RUNTIME).parts[0]
+        for path, node in nodes(RUNTIME)
+        if isinstance(node, ast.Attribute) and ast.unparse(node) in ("os.environ", "os.getenv")
+    }
+    assert readers == {"cli"}
+
+
+def test_every_imported_package_is_declared():
+    graph = grimp.build_graph("triton_runtime", include_external_packages=True, cache_dir=None)
+    imported = {module.partition(".")[0] for module in graph.modules}
+    others = imported - sys.stdlib_module_names - {"triton_runtime"}
+    poetry = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["tool"]["poetry"]
+    declared, providers = set(poetry["dependencies"]), packages_distributions()
+    assert "pydantic" in others
+    assert [n for n in others if declared.isdisjoint(map(canonicalize_name, providers[n]))] == []
