@@ -2,7 +2,11 @@
 
 import random
 
+import pytest
+
 from support.node_cases import PASSED, judging, load_cases
+
+pytestmark = pytest.mark.slow
 
 
 def test_what_onnxruntime_passes_triton_passes(triton_env, tmp_path):

@@ -11,6 +11,8 @@ from support.llms import LlmHost, llm
 from triton_runtime.base.errors import Error
 from triton_runtime.client.http import Client, model_route
 
+pytestmark = pytest.mark.slow
+
 EVERYTHING = (
     "finish_reason",
     "cumulative_logprob",

@@ -10,6 +10,8 @@ from support.nix import build, last_path, nix
 from triton_dev import inputs
 from triton_dev.nix import OPTIONS, Store
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):

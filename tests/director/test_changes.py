@@ -11,11 +11,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import psutil
+import pytest
 
 from support import echo, python_model, run, snapshot, vector_config, wait_for, write_tree
 from support.gpus import driver
 from support.hosts import ISOLATED, alive
 from support.llms import llm
+
+pytestmark = pytest.mark.slow
 
 TWO = {"a": [], "b": []}
 CARDS = [

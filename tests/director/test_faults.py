@@ -6,9 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from support import echo, python_model, wait_for
 from support.hosts import alive
 from triton_runtime.host import processes
+
+pytestmark = pytest.mark.slow
 
 PROFILES = {"p": {"a": ["own", "shared"], "b": ["other", "shared"]}, "q": {"a": ["dropped"]}}
 MODELS = [python_model(name, "x") for name in ("own", "other", "shared", "dropped")]

@@ -10,6 +10,8 @@ from support import CHECKOUT, host_environment, run, user_environment
 from support.hosts import ISOLATED
 from support.manual import documented
 
+pytestmark = pytest.mark.slow
+
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 
 

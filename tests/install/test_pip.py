@@ -9,6 +9,8 @@ import pytest
 from support import CHECKOUT, echo, host_environment, run, serving, user_environment, write_tree
 from triton_dev import conda, environments, pins
 
+pytestmark = pytest.mark.slow
+
 
 def pip_install(python, requirement, venv):
     """Constrained to our pins, so that a new release of a dependency cannot fail the test."""

@@ -15,6 +15,8 @@ from support.manual import documented
 from triton_runtime.base.process import Command
 from triton_runtime.serving.supervisor.server import DRAIN_MARGIN_SECONDS
 
+pytestmark = pytest.mark.slow
+
 TRITON_DRAIN_SECONDS = 30
 SLOW_ANSWER = "(open('/tmp/asked', 'w'), time.sleep(3), x)[2]"
 

@@ -21,6 +21,8 @@ from support.samples import as_bytes, cache_snapshot, ensemble, model, noise, un
 from triton_runtime.base import files
 from triton_runtime.cli.group import main
 
+pytestmark = pytest.mark.slow
+
 STEPS = {
     *("chmod", "fchmod", "flush", "fsync", "link", "mkdir", "open", "rename"),
     *("replace", "rmdir", "symlink", "unlink", "utime", "write"),

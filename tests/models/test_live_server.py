@@ -6,6 +6,8 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
 
+import pytest
+
 from support import (
     echo,
     python_code,
@@ -18,6 +20,8 @@ from support import (
     write_tree,
 )
 from triton_build import merge
+
+pytestmark = pytest.mark.slow
 
 
 def flox_environment(root, **variables):

@@ -11,6 +11,8 @@ from support.commands import contents
 from support.samples import ensemble, model, onnx_files, under
 from triton_runtime.client.http import model_route
 
+pytestmark = pytest.mark.slow
+
 MINILM = "hf://Xenova/all-MiniLM-L6-v2"
 
 

@@ -11,6 +11,8 @@ import pytest
 from support import SAMPLES, snapshot, write_tree
 from triton_runtime.models.store.shelf import Directory, File, Link, Shelf
 
+pytestmark = pytest.mark.slow
+
 WRITES = {"os.chmod", "os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.symlink", "open"}
 
 

@@ -14,6 +14,8 @@ from support.remotes import Reply
 from support.samples import as_bytes, model, noise, under
 from triton_runtime.models.download.pieces import PIECE_BYTES
 
+pytestmark = pytest.mark.slow
+
 WEIGHTS = noise(2 * PIECE_BYTES + 1000)
 FILES = under("m", model(2, w=WEIGHTS))
 

@@ -12,6 +12,8 @@ from triton_build import elf
 from triton_dev import inputs
 from triton_dev.nix import Store
 
+pytestmark = pytest.mark.slow
+
 PACKAGES = [
     "triton-env",
     "triton-model-minilm",

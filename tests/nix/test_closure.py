@@ -7,12 +7,15 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pytest
 from tokenizers import Tokenizer, Truncation
 
 from support import CHECKOUT, run, user_environment
 from support.nix import build, closure, copy_checkout, last_path, nix
 from triton_build import elf
 from triton_dev.nix import Store
+
+pytestmark = pytest.mark.slow
 
 NOBODY = 65534
 TEXTS = ["This is an example sentence", "", "Grüße, 世界!", "A long text is cut short. " * 80]

@@ -21,6 +21,8 @@ from support import (
 from support.checking import ensemble, step, tensor
 from support.nix import build, commit_all, last_path
 
+pytestmark = pytest.mark.slow
+
 
 def documented_flake():
     page = (CHECKOUT / "docs/packages.md").read_text()

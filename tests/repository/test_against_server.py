@@ -8,6 +8,8 @@ import pytest
 from support import write_tree
 from support.checking import ZEROS, ensemble, judge, step, tensor, zeros_model
 
+pytestmark = pytest.mark.slow
+
 X, Y = tensor("input", "x"), tensor("output", "y")
 HEAD = 'backend: "python"\nmax_batch_size: 4\n'
 PLAIN = HEAD + X + Y

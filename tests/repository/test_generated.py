@@ -6,11 +6,14 @@ A few run by default. For many: CHECK_EXAMPLES=1000 scripts/test -k test_generat
 import itertools
 import os
 
+import pytest
 from hypothesis import HealthCheck, Phase, event, given, settings
 from hypothesis import strategies as st
 
 from support import write_tree
 from support.checking import ensemble, judge, step, tensor, zeros_model
+
+pytestmark = pytest.mark.slow
 
 many = settings(
     max_examples=int(os.environ.get("CHECK_EXAMPLES", "15")),

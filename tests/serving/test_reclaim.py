@@ -10,6 +10,8 @@ import pytest
 from support import CHECKOUT, python_model, run, wait_for
 from support.hosts import ISOLATED, alive
 
+pytestmark = pytest.mark.slow
+
 LISTEN = "import socket, sys, time; s = socket.create_server(('127.0.0.1', int(sys.argv[1]))); print('up', flush=True); time.sleep(99)"  # noqa: E501
 STUBBORN_CHILD = """
 import subprocess

@@ -6,6 +6,8 @@ import pytest
 from support import CHECKOUT, python_model, wait_for, write_tree
 from triton_runtime.host import processes
 
+pytestmark = pytest.mark.slow
+
 
 def healths(status):
     return {model["name"]: model["health"] for model in status["models"]}

@@ -11,6 +11,8 @@ from support import echo, python_model, wait_for, write_tree
 from support.checking import ensemble, step
 from support.hosts import alive
 
+pytestmark = pytest.mark.slow
+
 DAEMON = "import os; os.system('setsid sleep 99 >/dev/null 2>&1 &')"
 # It tells the test that a request has arrived, and takes two seconds over it.
 SLOW = (

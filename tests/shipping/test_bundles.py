@@ -24,6 +24,8 @@ from triton_runtime.base.errors import Error
 from triton_runtime.shipping.bundle import archive, install, keys, nar
 from triton_runtime.shipping.bundle.nix import working_in
 
+pytestmark = pytest.mark.slow
+
 WEIGHTS = random.Random(0).randbytes(300_000)
 
 

@@ -25,6 +25,8 @@ from triton_dev.inputs import IMAGE_FILES
 from triton_runtime.base.process import Command
 from triton_runtime.host.ports import Endpoint, free_ports
 
+pytestmark = pytest.mark.slow
+
 REFERENCE = "nvidia/tritonserver:26.02-py3"
 EVERYTHING = """with import ./. { }; {
   most = mkEnv { paths = [ triton-env triton-tensorrt-backend triton-pytorch-backend ]; };

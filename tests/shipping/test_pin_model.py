@@ -3,10 +3,14 @@
 import json
 import shutil
 
+import pytest
+
 from support import host_environment, run, write_tree
 from support.commands import contents
 from support.nix import commit_all, last_path
 from support.samples import as_bytes, ensemble, model
+
+pytestmark = pytest.mark.slow
 
 SMALL = "hf://Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx"
 

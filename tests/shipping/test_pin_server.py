@@ -15,6 +15,8 @@ from support.nix import copy_checkout, nix
 from triton_runtime.shipping.images.source import ImageSource
 from triton_runtime.shipping.pin.filesystem import Filesystem
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def layers(tmp_path_factory):

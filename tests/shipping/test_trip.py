@@ -6,9 +6,13 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
+
 from support import python_model, run, user_environment, write_tree
 from support.bundles import make_keys
 from support.manual import documented
+
+pytestmark = pytest.mark.slow
 
 HOST_PROGRAMS = ("sh", "tar", "cat", "nix", "nix-env", "nix-hash", "nix-store")
 

@@ -50,6 +50,7 @@ def test_the_script_serves_its_curl_lines_until_stopped(triton_env, tmp_path, st
         assert not list(tmp_path.glob("triton-demo-*"))
 
 
+@pytest.mark.slow
 def test_the_script_works_without_nix():
     shown = run(CHECKOUT / "scripts/demo", "--once", "--without-nix", env=host_environment()).stdout
     assert re.search(r"minilm: closest to .*\n +0\.\d\d +Copy the packages", shown)
