@@ -116,8 +116,8 @@ def _theirs(scratch: Path, weights: Path, variables: dict[str, str]) -> tuple[Co
         "GLOO_SOCKET_IFNAME": "lo",
     }
     program = Path(__file__).with_name("vllm_serve.py")
-    arguments = [cpu_vllm.python(), "-P", program, "serve", weights, *flags]
-    return Command(arguments, variables | own), port
+    command = Command([cpu_vllm.python(), "-P", program, "serve", weights, *flags], variables | own)
+    return command, port
 
 
 def _gateway_mib(ours: Contender) -> float:

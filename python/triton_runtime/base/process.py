@@ -32,17 +32,17 @@ class Child(subprocess.Popen[bytes]):
         return self.poll() is not None
 
 
+def settle(future: Future[Result], work: Callable[[], Result]) -> None:
+    try:
+        future.set_result(work())
+    except Exception as error:
+        future.set_exception(error)
+
+
 def in_background(work: Callable[[], Result]) -> Future[Result]:
     """An executor would not let the process exit while the work is stalled."""
     future: Future[Result] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
+    threading.Thread(target=settle, args=(future, work), daemon=True).start()
     return future
 
 

@@ -7,11 +7,12 @@ prefix to resume from, and memory doesn't grow with the model.
 import math
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from functools import partial
+from queue import SimpleQueue
 
-from triton_runtime.base.process import in_background
+from triton_runtime.base.process import in_background, settle
 from triton_runtime.base.waiting import Transient, retrying
 from triton_runtime.models.download.draft import new_buffer
 from triton_runtime.models.sources.checksum import Checksum
@@ -46,6 +47,14 @@ class Pieces:
         self._network = network
         self._dropped: set[SourceFile] = set()
         self._is_closed = False
+        # They last, because starting a thread costs a fifth of what a small file does.
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._workers = [in_background(self._work) for _ in range(WINDOW_PIECES)]
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            job()
+            del job  # It holds a piece's buffer.
 
     def drop(self, file: SourceFile) -> None:
         """Ask for no more of it."""
@@ -53,6 +62,8 @@ class Pieces:
 
     def close(self) -> None:
         self._is_closed = True
+        for _ in self._workers:
+            self._jobs.put(None)
 
     def _fill(self, buffer: memoryview, file: SourceFile, start: int, is_first: bool) -> Received:
         filled = 0
@@ -82,7 +93,8 @@ class Pieces:
                 if file in self._dropped:
                     break
                 fetch = partial(self._fill, new_buffer(end - start), file, start, start == offset)
-                window.append((file, in_background(fetch)))
+                window.append((file, future := Future[Received]()))
+                self._jobs.put(partial(settle, future, fetch))
                 sizes.append(end - start)
         while window:
             yield window.popleft()

@@ -1,5 +1,6 @@
 """A bucket of S3 or its kin, and its errors in our words."""
 
+import gc
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -58,10 +59,16 @@ def explaining(url: str) -> Iterator[None]:
         raise Transient(f"cannot fetch {url}: {reason}. {advice}") from None
 
 
+def _plain_headers(response_dict: Json, **_others: object) -> None:
+    """botocore's parser looks for dozens of headers, and its own mapping is slow to miss one."""
+    response_dict["headers"] = {k.lower(): text for k, text in response_dict["headers"].items()}
+
+
 class Bucket:
     """Without credentials, it can still read a public bucket."""
 
     def __init__(self, name: str, endpoint: str | None, timeout: float) -> None:
+        gc.set_threshold(20_000)  # botocore makes so many objects that collections slow it down.
         session = botocore.session.get_session()
         # We use no dates, and parsing them takes most of a listing's time.
         session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=str)
@@ -79,6 +86,7 @@ class Bucket:
             response_checksum_validation="when_required",  # We check whole files, not replies.
         )
         self._client = session.create_client("s3", endpoint_url=endpoint, config=config)
+        self._client.meta.events.register("before-parse.s3.GetObject", _plain_headers)
         self.name, self.endpoint = name, str(self._client.meta.endpoint_url)
 
     def objects(self, prefix: str, **options: int) -> Iterator[Json]:
