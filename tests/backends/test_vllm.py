@@ -96,7 +96,9 @@ def test_a_load_that_fails_says_why(host):
         "absent is missing": llm("b", model="./absent"),
         "multi_lora.json cannot be read": llm("c", enable_lora=True),
     }
-    host.add(*models.values())
+    host.add()
+    for files in models.values():  # Past the resolver, which would refuse the last two itself.
+        write_tree(host.repository, files)
     host.serve(TRITON_MODEL_CONTROL_MODE="explicit")
     for name, complaint in zip("abc", models, strict=True):
         with pytest.raises(Error, match=complaint):
@@ -105,6 +107,7 @@ def test_a_load_that_fails_says_why(host):
         "triton-serve",
         status=1,
         TRITON_VLLM_PYTHON="",
+        TRITON_SERVE_CHECK=0,
         TRITON_SERVE_SUPERVISE=1,
         TRITON_TERM_GRACE=0,
     )

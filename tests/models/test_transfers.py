@@ -152,7 +152,7 @@ def test_a_real_small_disk_is_refused_before_the_download(user, proxy):
     small_disk = ["--size", str(PIECE_BYTES), "--tmpfs", user.state]
     command = ["bwrap", "--dev-bind", "/", "/", *small_disk, sys.executable, "-m", "triton_runtime"]
     said = run(*command, "resolve-model", env=user.environment(TRITON_MODEL="m"), status=1).stderr
-    assert "m needs 16.0 MiB more" in said
+    assert "needs 16.0 MiB of space, and has" in said
     assert "models gc" in said
     assert proxy.downloads("w.bin") == []
 

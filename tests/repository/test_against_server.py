@@ -69,7 +69,7 @@ ROWS = {
     "mixed braces": added("dynamic_batching { >", "found '>'"),
     "bad escape": added('parameters { key: "C:\\models" }', "not an escape"),
     "broken string": added('parameters { key: "a\nb" }', "closing quote"),
-    "NUL in comment": added("# a\0b", "only in a string"),
+    "NUL in comment": added("# a\0b", "NUL character"),
     "curly in string": added('parameters { key: "\u201ca\u201d\xa0" }'),
     "latin-1 in string": whole((PLAIN + 'parameters { key: "caf\xe9" }').encode("latin-1")),
     "map key twice": added('parameters [{ key: "a" }, { key: "a" }]'),

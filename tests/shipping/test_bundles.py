@@ -85,7 +85,7 @@ def rewrite(bundle, change):
 def test_our_archives_and_names_are_those_of_nix(tmp_path):
     files = {"a/é": b"12345678", "B": b"", "link": Path("/nowhere"), "empty": None, "x": b"#!"}
     write_tree(tmp_path / "t", files).joinpath("x").chmod(0o755)
-    program = nar.ImageSource(tmp_path / "t/x", 2, hashlib.sha256(b"#!").hexdigest())
+    program = nar.HostFile(tmp_path / "t/x", 2, hashlib.sha256(b"#!").hexdigest())
     tree = {"a": {"é": b"12345678"}, "B": b"", "link": Path("/nowhere"), "empty": {}, "x": program}
     assert nar.PathInfo.of("t", tree).path == str(add_to_store(tmp_path / "t", {}))
 

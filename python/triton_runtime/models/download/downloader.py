@@ -98,7 +98,7 @@ class Downloader:
         present = {entry.name: entry.stat().st_size for entry in os.scandir(self._drafts)}
         offsets = {file: min(present.get(drafts[file].name, 0), file.size) for file in drafts}
         needed = sum(file.size - offset for file, offset in offsets.items())
-        require_space(self._drafts, needed, FREE_SPACE)
+        require_space(self._blobs.directory, needed, FREE_SPACE)
         with (
             closing(Pieces(self._network)) as pieces,
             showing_progress(self._title, needed) as advance,
