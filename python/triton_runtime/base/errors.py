@@ -28,8 +28,13 @@ class Problems:
             self._lines += str(error).splitlines()
 
     def raise_any(self) -> None:
-        if self._lines:
-            raise Error("\n".join(dict.fromkeys(self._lines)))
+        raise_any(self._lines)
+
+
+def raise_any(lines: Iterable[str]) -> None:
+    """One Error with every problem, if there are any."""
+    if found := dict.fromkeys(lines):
+        raise Error("\n".join(found))
 
 
 def describe(error: Error | OSError) -> list[str]:

@@ -10,15 +10,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from triton_runtime.base.files import require_plain_name
 from triton_runtime.base.process import on_stop
 from triton_runtime.cli.context import PATH, CommandGroup, environment_for, json_flag, say
 from triton_runtime.cli.edge import find_installation
 from triton_runtime.cli.resolve import prepare_search
 
 if TYPE_CHECKING:
-    from triton_runtime.models.store.manifest import Manifest
-    from triton_runtime.models.store.provenance import Provenance
     from triton_runtime.shipping.bundle.nix import Nix
     from triton_runtime.shipping.bundle.seal import Seal
 
@@ -54,13 +51,6 @@ def _nix() -> Iterator["Nix"]:
         yield nix
 
 
-def _resolved(name: str) -> "tuple[dict[str, Manifest], Provenance]":
-    from triton_runtime.models.resolve import find_model  # It is slow to import.
-
-    require_plain_name(name, f"the model {name!r}")
-    return find_model(prepare_search(environment_for(name)), name)
-
-
 def _report(manifest: "Seal", as_json: bool, line: str | Path, **more: str) -> None:
     fields = {name: getattr(manifest, name) for name in ("release", "roots", "models", "base")}
     say(json.dumps(fields | more, indent=2) if as_json else line)
@@ -93,7 +83,7 @@ def create(
     secret, roots = keys.read_secret(key), list(dict.fromkeys(map(store_path, paths)))
     parts.require_unused(file)
     with _nix() as nix:
-        models = release.models_of(map(_resolved, names))
+        models = release.resolved(names, lambda name: prepare_search(environment_for(name)))
         for part in create.create(nix, file, roots, models, secret, since, split):
             say(part)
 

@@ -19,7 +19,7 @@ from triton_runtime.cli.context import (
 )
 from triton_runtime.cli.director import status as director_status
 from triton_runtime.cli.edge import load
-from triton_runtime.cli.status import status
+from triton_runtime.cli.serve import status
 
 if TYPE_CHECKING:
     from triton_runtime.client.http import Client

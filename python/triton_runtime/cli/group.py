@@ -18,8 +18,7 @@ from triton_runtime.cli.models import models
 from triton_runtime.cli.pin import pin
 from triton_runtime.cli.preflight import preflight
 from triton_runtime.cli.resolve import resolve_model
-from triton_runtime.cli.serve import gateway, serve, supervise, with_driver
-from triton_runtime.cli.status import status
+from triton_runtime.cli.serve import gateway, serve, status, supervise, with_driver
 
 
 @click.group(cls=CommandGroup)

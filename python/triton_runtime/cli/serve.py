@@ -1,17 +1,18 @@
-"""`triton-serve`, and the supervisor that it may become."""
+"""`triton-serve`, the supervisor that it may become, and `status`, which asks how they are."""
 
 import gc
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from triton_runtime import settings
-from triton_runtime.base.errors import Problems
-from triton_runtime.cli.context import CliCommand, StartingCommand, find_store, say
+from triton_runtime.base.errors import Error, Problems
+from triton_runtime.cli.context import CliCommand, StartingCommand, find_store, json_flag, say, show
 from triton_runtime.cli.edge import find_installation, load, warn_of_misspellings
 from triton_runtime.host.installation import own_command
 
@@ -23,6 +24,7 @@ GROUPS = (
     *(settings.Access, settings.Server, settings.Starting, settings.Preflight, settings.Gpus),
     *(settings.Engine, settings.Gateway),
 )
+STATUS_GROUPS = (settings.ModelChoice, settings.Listening, settings.Access, settings.Server)
 
 
 def resolved_environment() -> Mapping[str, str]:
@@ -127,3 +129,28 @@ def gateway(arguments: tuple[str, ...]) -> None:
 
     model = load(settings.ModelChoice).model
     run(Invocation(arguments), load(settings.Listening), load(settings.Gateway), model)
+
+
+@click.command("status", cls=CliCommand, reads=STATUS_GROUPS)
+@json_flag
+@click.option("--live", is_flag=True, help="Exit 1 only if no server is up or starting.")
+def status(as_json: bool, live: bool) -> None:
+    """Show the server and its models. Exits 1 unless every expected model can answer."""
+    from triton_runtime.models.store.selection import select
+    from triton_runtime.serving.status import Inquiry
+    from triton_runtime.serving.status.report import as_fields, as_text
+
+    environment: Mapping[str, str] = os.environ
+    with suppress(Error):  # A server that was started by hand has no env file.
+        environment = resolved_environment()
+    settings.check_all(STATUS_GROUPS, environment)
+    found = Inquiry(
+        load(settings.Listening, environment),
+        load(settings.Access, environment),
+        load(settings.Server, environment),
+        select(load(settings.ModelChoice, environment), find_installation(environment)),
+        find_store(environment),
+    ).run()
+    show(as_json, as_fields(found), as_text(found))
+    if not (found.is_alive if live else found.is_healthy):
+        sys.exit(1)

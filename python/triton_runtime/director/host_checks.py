@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 
-from triton_runtime.base.errors import Error, Problems, did_you_mean
+from triton_runtime.base.errors import Error, Problems, did_you_mean, raise_any
 from triton_runtime.base.files import directories_in, open_lock, try_lock
 from triton_runtime.director.config import Config, Instance
 from triton_runtime.director.ledger import Holdings
@@ -49,11 +49,8 @@ def require_ports(config: Config, instances: Iterable[Instance], has_router: boo
     """Unlike preflight, this stops no other server: the director shares its host."""
     wanted: dict[KeyPath, Sequence[Endpoint]] = {("listen",): [config.listen]} if has_router else {}
     wanted |= {("instances", one.name, "port"): one.endpoints for one in instances}
-    problems = Problems()
-    for key, endpoints in wanted.items():
-        if cause := next(filter(None, map(_why_unusable, endpoints)), None):
-            problems.add(config.source.line_about(key, cause))
-    problems.raise_any()
+    causes = {key: next(filter(None, map(_why_unusable, wanted[key])), None) for key in wanted}
+    raise_any(config.source.line_about(key, cause) for key, cause in causes.items() if cause)
 
 
 def require_gpus(

@@ -9,6 +9,8 @@ from triton_runtime.base.errors import Error
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.needs import Needs, needs_of_instances
 
+LFS_POINTER = b"version https://git-lfs"
+
 
 class Artifact(NamedTuple):
     name: str
@@ -22,6 +24,21 @@ class HubModel(NamedTuple):
 
 class Uninspectable(Error):
     """The file may be sound, and we cannot tell."""
+
+
+def check_not_placeholder(model: Model, file: Path) -> bool:
+    """Whether it may be the real thing, rather than what a failed transfer leaves."""
+    with file.open("rb") as opened:
+        start = opened.read(64)
+    if start.startswith(LFS_POINTER):
+        model.error(file, "it is a Git LFS pointer, not the file itself.", "Run git lfs pull.")
+    elif not start:
+        model.error(file, "it is empty.", "Copy or export it again.")
+    elif start.lstrip().lower().startswith((b"<!doctype html", b"<html")):
+        model.error(file, "it is a web page, not a model.", "Download the file itself.")
+    else:
+        return True
+    return False
 
 
 @dataclass(frozen=True)

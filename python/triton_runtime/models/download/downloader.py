@@ -6,18 +6,18 @@ import itertools
 import logging
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import require_space, sync_filesystem
+from triton_runtime.base.files import require_space, size_text, sync_filesystem
 from triton_runtime.base.waiting import retrying
 from triton_runtime.models.download.draft import Advance, Draft
 from triton_runtime.models.download.pieces import Pieces, Received, read_exactly
-from triton_runtime.models.download.progress import showing_progress
 from triton_runtime.models.sources.listing import RangeIgnored, SourceFile
 from triton_runtime.models.store.blobs import Blobs
 from triton_runtime.models.store.manifest import Content
@@ -26,10 +26,35 @@ from triton_runtime.settings import Network
 log = logging.getLogger(__name__)
 
 FREE_SPACE = "Free some, run triton-runtime models gc, or set TRITON_MODEL_STATE_DIR elsewhere."
+WORTH_MENTIONING_BYTES = 2**20
 
 
 class _Corrupt(Error):
     """All of it came, and is not what the source says that it has."""
+
+
+@contextmanager
+def _showing_progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function to call with each amount done. Only a terminal gets a bar."""
+    level = logging.INFO if total >= WORTH_MENTIONING_BYTES else logging.DEBUG
+    is_shown = logging.getLogger("triton_runtime").isEnabledFor(level)
+    if not (is_shown and sys.stderr.isatty()):
+        log.log(level, "%s: fetching %s", title, size_text(total))
+        yield lambda _amount: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.DownloadColumn(binary_units=True),
+        progress.TransferSpeedColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True)) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda amount: bar.advance(task, amount)
 
 
 class Downloader:
@@ -101,7 +126,7 @@ class Downloader:
         require_space(self._blobs.directory, needed, FREE_SPACE)
         with (
             closing(Pieces(self._network)) as pieces,
-            showing_progress(self._title, needed) as advance,
+            _showing_progress(self._title, needed) as advance,
         ):
             for file, group in itertools.groupby(pieces.of(offsets.items()), lambda item: item[0]):
                 try:

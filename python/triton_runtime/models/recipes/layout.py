@@ -8,7 +8,7 @@ from triton_runtime.base.errors import Error
 from triton_runtime.models.sources.listing import Listing, SourceFile, parents
 from triton_runtime.models.store.origin import Origin
 from triton_runtime.models.store.records import RecipeId
-from triton_runtime.repository.placeholders import LFS_POINTER
+from triton_runtime.repository.backend import LFS_POINTER
 
 
 @dataclass(frozen=True)

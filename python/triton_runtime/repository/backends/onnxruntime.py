@@ -5,12 +5,16 @@ from pathlib import Path
 from typing import Any
 
 from triton_runtime.base.errors import Error, did_you_mean
-from triton_runtime.repository.backend import Artifact, Backend, Uninspectable
+from triton_runtime.repository.backend import (
+    Artifact,
+    Backend,
+    Uninspectable,
+    check_not_placeholder,
+)
 from triton_runtime.repository.findings import FieldPath, names_text, shape_text
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.onnx import WHOLE_SHAPE, Damaged, Signature, Tensor
 from triton_runtime.repository.onnx.summary import is_ort_format, summarize
-from triton_runtime.repository.placeholders import check_not_placeholder
 from triton_runtime.repository.schema import control_type, declared, inner_dims, schema, type_name
 
 PROTOBUF_LIMIT = 2**31

@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from triton_runtime.base.errors import closest
+from triton_runtime.repository.backend import check_not_placeholder
 from triton_runtime.repository.backends import ARTIFACTS, backend_of
 from triton_runtime.repository.findings import FillVersion
 from triton_runtime.repository.model import Model
-from triton_runtime.repository.placeholders import check_not_placeholder
 
 
 def repair_from_beside(model: Model, version: Path) -> tuple[str, FillVersion | None]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from triton_runtime.base.errors import Error, Problems
+from triton_runtime.base.errors import Error, raise_any
 from triton_runtime.base.process import Command, find_program
 from triton_runtime.host import driver
 from triton_runtime.host.installation import STUB, Installation
@@ -20,10 +20,12 @@ QUIET = {
 }
 
 
-def _stub_problems(backends: Path) -> Iterator[str]:
-    """Triton starts the stub through a shell, unquoted, and hangs when that fails."""
-    if not (backends / "python" / STUB).exists():
+def _problems(listening: Listening, backends: Path | None) -> Iterator[str]:
+    if not listening.ports.keys() & {"http", "grpc"}:
+        yield "TRITON_ALLOW_HTTP and TRITON_ALLOW_GRPC are both false. Allow at least one."
+    if not (backends and (backends / "python" / STUB).exists()):
         return
+    # Triton starts the stub through a shell, unquoted, and hangs when that fails.
     if SHELL_TROUBLE.search(f"{backends}/") or not str(backends).isascii():
         yield (
             f"{str(backends)!r} has a space, shell or non-ASCII character, which Triton's Python "
@@ -31,15 +33,6 @@ def _stub_problems(backends: Path) -> Iterator[str]:
         )
     if not Path("/bin/sh").exists():
         yield "/bin/sh is missing, and Triton needs it to start Python models. Link it to bash."
-
-
-def _check(listening: Listening, backends: Path | None) -> None:
-    problems = Problems()
-    if not listening.ports.keys() & {"http", "grpc"}:
-        problems.add("TRITON_ALLOW_HTTP and TRITON_ALLOW_GRPC are both false. Allow at least one.")
-    for problem in _stub_problems(backends) if backends else ():
-        problems.add(problem)
-    problems.raise_any()
 
 
 def _flags(
@@ -78,7 +71,7 @@ def _plugins(server: Path) -> Iterator[str]:
 def server_arguments(
     server: Path, listening: Listening, settings: Server, repository: Path, backends: Path | None
 ) -> list[str]:
-    _check(listening, backends)
+    raise_any(_problems(listening, backends))
     return [str(server), *_flags(listening, settings, repository, backends), *_plugins(server)]
 
 

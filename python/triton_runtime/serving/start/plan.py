@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
-from triton_runtime.base.errors import Error, Problems
+from triton_runtime.base.errors import Problems, raise_any
 from triton_runtime.base.process import Command
 from triton_runtime.host import driver, stubs
 from triton_runtime.host.installation import Installation
@@ -70,15 +70,13 @@ class Plan:
     stub_needs: stub.StubNeeds | None
 
 
-def _require_directories(request: Request) -> None:
-    problems = Problems()
-    for variable, path in (
-        ("TRITON_MODEL_REPOSITORY", request.selection.repository),
-        ("TRITON_BACKEND_DIR", request.backends),
-    ):
+def _problems(request: Request) -> Iterator[str]:
+    if request.starting.preflight and request.preflight.as_json and not request.is_dry_run:
+        yield JSON_AND_COMMAND
+    paths = {"MODEL_REPOSITORY": request.selection.repository, "BACKEND_DIR": request.backends}
+    for name, path in paths.items():
         if path and not path.is_dir():
-            problems.add(f"{variable} is {path}, which is not a directory. Correct or unset it.")
-    problems.raise_any()
+            yield f"TRITON_{name} is {path}, which is not a directory. Correct or unset it."
 
 
 def _every_model(repository: Repository | None, flags: Invocation) -> list[Model] | None:
@@ -163,9 +161,7 @@ def _frontend(request: Request) -> tuple[list[str], list[Endpoint], None]:
 
 
 def make_plan(request: Request) -> Plan:
-    if request.starting.preflight and request.preflight.as_json and not request.is_dry_run:
-        raise Error(JSON_AND_COMMAND)
-    _require_directories(request)
+    raise_any(_problems(request))
     describe = _frontend if request.runs_nvidias_frontend else _triton
     arguments, endpoints, needs = describe(request)
     libraries = driver.find_libraries(request.gpus.library_path)

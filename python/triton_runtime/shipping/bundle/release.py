@@ -3,9 +3,10 @@
 Models become store paths too, so that one switch of the profile changes everything or nothing.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import require_plain_name
@@ -15,6 +16,9 @@ from triton_runtime.models.store.manifest import Manifest
 from triton_runtime.models.store.provenance import Provenance
 from triton_runtime.shipping.bundle.nar import STORE, HostFile, Node, PathInfo
 from triton_runtime.shipping.merging import merge
+
+if TYPE_CHECKING:
+    from triton_runtime.models.resolve.search import Search
 
 NAME = "triton-release"
 SBOM = "share/triton-runtime/sbom.cdx.json"
@@ -35,14 +39,17 @@ class BundledModel:
         return Path(self.provenance.resolved_repository, self.name)
 
 
-def models_of(resolved: Iterable[tuple[Mapping[str, Manifest], Provenance]]) -> list[BundledModel]:
-    """From each model's manifests, which end with its own. One that was asked for is no step."""
+def resolved(names: Sequence[str], search_for: Callable[[str], "Search"]) -> list[BundledModel]:
+    """Each as `triton-resolve-model` finds it, with its steps."""
     models: dict[str, BundledModel] = {}
-    for manifests, provenance in resolved:
-        *steps, name = manifests
+    for name in names:
+        from triton_runtime.models.resolve import find_model  # It is slow to import.
+
+        require_plain_name(name, f"the model {name!r}")
+        manifests, provenance = find_model(search_for(name), name)
         for part, manifest in manifests.items():
             if part == name or part not in models:
-                models[part] = BundledModel(part, manifest, provenance, is_step=part in steps)
+                models[part] = BundledModel(part, manifest, provenance, is_step=part != name)
     return list(models.values())
 
 
