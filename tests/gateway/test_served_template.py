@@ -14,7 +14,7 @@ def saying(word, config=""):
 
 def template_in_use(host):
     messages = [{"role": "user", "content": "hello"}]
-    host.openai().chat.completions.create(model="m", messages=messages)
+    host.openai().chat.completions.create(model="m", messages=messages, max_tokens=1)
     return host.notes("prompt")[-1].split()[0]
 
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support import write_tree
+from support.commands import contents
 from support.faults import with_a_better_config
 from support.samples import model, onnx_files
 
@@ -74,3 +75,18 @@ def test_a_later_recipe_changes_a_model_only_on_an_add_or_with_its_source(user, 
     hub.push(LLAMA | {"model.safetensors": "newer weights"})
     user.resolve("followed", prepare=with_a_better_config)
     assert state("followed") == (2, True)
+
+
+def test_a_model_with_no_recorded_recipe_still_follows_its_weights(user, hub, tmp_path):
+    old, new = (onnx_files(tmp_path / str(factor), factor, external=True) for factor in (2, 3))
+    assert old["model.onnx"] == new["model.onnx"]
+    hub.push(old)
+    user.add("m", "hf://org/repo/model.onnx")
+    (ledger,) = user.state.glob(".store/repositories/*/models.json")
+    ledger.write_text(json.dumps(json.loads(ledger.read_text()) | {"recipes": {}}))
+    user.resolve()
+    assert user.models()["m"]["recipe"] is None
+
+    hub.push(new)
+    user.resolve()
+    assert contents(user.repository / "m/1") == new

@@ -81,7 +81,8 @@ class Backend:
             model.warn(("backend",), cause, "Install it, or set TRITON_BACKEND_DIR.")
 
     def artifact_name(self, model: Model) -> str:
-        return str(model.config.default_model_filename) if self.is_guessed else self.artifacts[0][0]
+        chosen: str = model.config.default_model_filename
+        return chosen if self.is_guessed else self.artifacts[0].name
 
     def main_file(self, model: Model, artifact: Path) -> Path:
         """Some artifacts are directories."""

@@ -119,10 +119,14 @@ class Installer:
         """What another recipe made of the same files. Only `models add` makes that again."""
         if self._request.is_add or (record := self._stored.get(name)) is None:
             return None
-        stored = record.current
-        has_same_files = stored.listing_sha256 == layout.listing.sha256
-        is_remade = has_same_files and stored.recipe != layout.recipe
-        return stored if is_remade and self._store.is_whole(name, record) else None
+        stored, listing = record.current, layout.listing
+        is_remade = stored.listing_sha256 == listing.sha256 and stored.recipe != layout.recipe
+        if not (is_remade and self._store.is_whole(name, record)):
+            return None
+        # The listing of one ONNX file says nothing of the weights beside it.
+        beside = set(layout.fetched.values()).difference(listing.files.values())
+        held = self._store.manifest(stored.sha256).files.values()
+        return stored if all(self._downloader.content(file) in held for file in beside) else None
 
     def _download(self, layouts: Mapping[str, Layout]) -> dict[str, Manifest]:
         downloader, blobs = self._downloader, self._store.blobs

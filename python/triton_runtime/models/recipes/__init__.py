@@ -17,10 +17,10 @@ from triton_runtime.repository.config import read_config
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.target import NEWEST, Target
 
-# The first that recognises a source wins.
-RECIPES = (triton.RECIPE, vllm.RECIPE, onnx.RECIPE)
 log = logging.getLogger(__name__)
 
+# The first that recognises a source wins.
+RECIPES = (triton.RECIPE, vllm.RECIPE, onnx.RECIPE)
 CONFIG = "config.pbtxt"
 
 

@@ -16,7 +16,6 @@ from triton_runtime.settings import Network
 
 log = logging.getLogger(__name__)
 
-
 MODULES = {"local": "directory", "r2": "s3", "hf-hub": "hub", "hf-cache": "hub_cache"}
 """By source. Each is imported only when it is used, since client libraries are slow to load."""
 

@@ -15,6 +15,7 @@ from triton_runtime.host.ports import Endpoint
 from triton_runtime.serving.live.readiness import listens
 
 log = logging.getLogger(__name__)
+
 LONGEST_SECONDS = 60
 FORGET_SECONDS = 300
 
