@@ -66,7 +66,8 @@ def names_in(directory: Path) -> list[str]:
 
 def directories_in(parent: Path) -> dict[str, Path]:
     """By name, through links, without hidden ones. None if `parent` is absent."""
-    return {n: parent / n for n in names_in(parent) if not is_hidden(n) and (parent / n).is_dir()}
+    visible = {name: parent / name for name in names_in(parent) if not is_hidden(name)}
+    return {name: path for name, path in visible.items() if path.is_dir()}
 
 
 def is_hidden(name: str) -> bool:

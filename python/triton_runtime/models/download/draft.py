@@ -75,8 +75,8 @@ class Draft:
 
     def append(self, data: bytes | memoryview) -> None:
         self._hash(data)
-        written = _write_directly(self._file.fileno(), data) if len(data) > LARGE_BYTES else 0
-        self._file.seek(0, os.SEEK_END)
+        if written := _write_directly(self._file.fileno(), data) if len(data) > LARGE_BYTES else 0:
+            self._file.seek(0, os.SEEK_END)
         self._file.write(data[written:])
         self._file.flush()
         if len(data) > LARGE_BYTES and (not self._syncing or self._syncing.done()):
