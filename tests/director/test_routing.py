@@ -144,6 +144,7 @@ def test_the_commands_need_only_the_url(director):
             "upload code",
         ),
         ("/v2/repository/models/spare/load", {"parameters": {"instance": "c"}}, 404, "It has a, b"),
+        ("/v2/repository/models/spare/load", {"parameters": {"instance": None}}, 400, "is wrong"),
         ("/v2/repository/models/spare/load", b"[", 400, "not a JSON object"),
         ("/v2/repository/models/%2E%2E/load", {}, 404, "no model"),
         ("/v2/repository/models/double/unload", {}, 409, "the profile main needs it"),

@@ -25,7 +25,7 @@ UPLOAD = "The config and file: parameters upload code, and are refused. Use the 
 
 
 class _Parameters(BaseModel, strict=True):
-    instance: str | None = None
+    instance: str = ""  # Not optional: it may be left out, but null is refused.
     check_memory: bool = True
     unload_dependents: bool = False
 
@@ -106,7 +106,8 @@ class ControlRoutes:
     async def change_model(self, request: Request, name: str, action: str) -> Response:
         extra = "check_memory" if action == "load" else "unload_dependents"
         given, changes = await _parameters(request, "instance", extra), self.traffic.changes
-        if (instance := given.instance) is not None:
+        instance = given.instance if "instance" in given.model_fields_set else None
+        if instance is not None:
             _require_among("instance", instance, self.fleet.members)
         if (holder := Holder(MODEL, name)) not in self.fleet.ledger.holdings:
             self.traffic.require_known(name)
