@@ -8,20 +8,10 @@ from pathlib import Path
 from triton_build.bytecode import precompile
 from triton_build.elf import Toolchain, binaries, relocate
 from triton_build.loader import LOADER, seal
+from triton_build.placeholders import fill_placeholder
 from triton_build.tree import copy, link, record
 
 BUILD_TOOLS = ("bin/patchelf", "bin/strip", "lib/libzstd*", "placeholders.json")
-
-
-def fill_placeholder(content: bytes, placeholder: bytes, prefix: bytes, binary: bool) -> bytes:
-    """Conda's prefix replacement. In a binary each C string is padded to keep its length."""
-    if not binary:
-        return content.replace(placeholder, prefix)
-    return re.sub(
-        re.escape(placeholder) + rb"[^\0]*",
-        lambda found: found[0].replace(placeholder, prefix).ljust(len(found[0]), b"\0"),
-        content,
-    )
 
 
 def _is_glibc(path: Path) -> bool:

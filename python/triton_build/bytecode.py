@@ -2,15 +2,18 @@
 
 import py_compile
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from triton_build import BuildError
 from triton_build.tree import regular_files
 
 
-def precompile(root: Path, strict: bool = True) -> None:
+def precompile(root: Path, strict: bool = True, leaving: Sequence[Path] = ()) -> None:
     """With `strict` off, pass over what doesn't compile, as wheels hold templates and samples."""
     for source in regular_files(root, "*.py"):
+        if any(map(source.is_relative_to, leaving)):
+            continue
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")

@@ -18,7 +18,6 @@ def build(
     exclude: list[str],
     texts: dict[str, str],
     toolchain: dict[str, Any],
-    providers: list[str],
     components: list[dict[str, str]],
 ) -> None:
     """`directories` maps each output directory to patterns for the members that go in it."""
@@ -42,4 +41,4 @@ def build(
     for name, text in texts.items():
         write(out / name, [text])
     record(out, components)
-    relocate(out, Toolchain(**toolchain), map(Path, providers))
+    relocate(out, Toolchain(**toolchain))

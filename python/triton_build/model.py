@@ -10,7 +10,7 @@ from triton_build.tree import add_wheels, copy, link
 
 def _is_model(directory: Path) -> bool:
     return directory.is_dir() and any(
-        re.fullmatch(r"config\.pbtxt(\.template)?|model-defaults\.json|\d+", entry.name)
+        re.fullmatch(r"config\.pbtxt(\.template)?|configs|model-defaults\.json|\d+", entry.name)
         for entry in directory.iterdir()
     )
 
@@ -28,7 +28,14 @@ def _lay_out(root: Path, source: Path, files: dict[str, str]) -> None:
             raise BuildError(f"{path.relative_to(root)} links outside src. Put it in files.")
 
 
-def build(out: Path, name: str, source: str, files: dict[str, str], wheels: list[str]) -> None:
+def build(
+    out: Path,
+    name: str,
+    source: str,
+    files: dict[str, str],
+    wheels: list[str],
+    locked: dict[str, list[str]],
+) -> None:
     """Pinned `files` are linked, so that an edit to the code or config never stores them again."""
     repository = out / "share/models"
     _lay_out(repository / name if _is_model(Path(source)) else repository, Path(source), files)
@@ -43,5 +50,7 @@ def build(out: Path, name: str, source: str, files: dict[str, str], wheels: list
         if not re.fullmatch(r"[\w-][\w.-]*", model.name, re.ASCII):
             raise BuildError(f"{model.name!r} is no model name. Use only A-Z a-z 0-9 . _ and -.")
         if any(model.rglob("*.py")):
-            add_wheels(model, wheels)
-    precompile(repository)
+            add_wheels(model, [*locked.get(model.name, locked.get(".", [])), *wheels])
+    # An environment has another Python's code, and its own bytecode.
+    foreign = [path.parents[1] for path in repository.rglob("bin/activate")]
+    precompile(repository, leaving=[*foreign, *repository.glob("*/python-packages")])

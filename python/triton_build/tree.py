@@ -5,6 +5,8 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from triton_build import BuildError
+
 
 def copy(source: Path, target: Path) -> None:
     """Copy a file or tree out of the store, writable and with its links kept as links."""
@@ -48,3 +50,11 @@ def record(out: Path, components: list[dict[str, str]]) -> None:
     """What the package was made from, for a bundle's SBOM, as CycloneDX components."""
     listed = [{"type": "library", **component} for component in components]
     write(out / "nix-support/components.json", [json.dumps(listed, indent=1)])
+
+
+def remove_matches(root: Path, patterns: Iterable[str], owner: str) -> None:
+    for pattern in patterns:
+        if not (matches := sorted(root.glob(pattern), reverse=True)):
+            raise BuildError(f"{owner} has nothing that matches {pattern}. Drop it from exclude.")
+        for path in matches:
+            shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()

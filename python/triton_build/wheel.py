@@ -1,6 +1,5 @@
 """Install one wheel as one store path, whose root goes on `sys.path`."""
 
-import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from installer.sources import WheelFile
 from triton_build import BuildError
 from triton_build.bytecode import precompile
 from triton_build.elf import Toolchain, relocate
-from triton_build.tree import link
+from triton_build.tree import link, remove_matches
 
 
 def _link_siblings(out: Path, name: str, providers: list[Path], patterns: list[str]) -> None:
@@ -44,12 +43,7 @@ def build(
     with WheelFile.open(named) as source:
         install(source, SchemeDictionaryDestination(directories, sys.executable, "posix"), {})
 
-    for pattern in exclude:
-        matches = sorted(out.glob(pattern))
-        if not matches:
-            raise BuildError(f"{name} has nothing that matches {pattern}. Drop it from exclude.")
-        for path in matches:
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+    remove_matches(out, exclude, name)
     _link_siblings(out, name, list(map(Path, providers)), siblings)
     relocate(out, Toolchain(**toolchain), map(Path, providers), optional)
     precompile(out, strict=False)

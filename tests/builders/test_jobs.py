@@ -1,5 +1,6 @@
 """The parts of the build jobs that a good build never exercises."""
 
+import os
 import shutil
 import zipfile
 from pathlib import Path
@@ -7,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from support import run, write_tree
-from triton_build import BuildError, base, elf, loader, merge, wheel
+from triton_build import BuildError, conda_download, elf, loader, merge, placeholders, wheel
+from triton_dev import pins
 
 
 def test_files_collide_even_with_equal_bytes(tmp_path):
@@ -32,7 +34,7 @@ def test_every_missing_library_is_reported(tmp_path):
 
 def test_a_placeholder_keeps_its_length_in_a_binary():
     content = b"\0/long/prefix/a:/long/prefix/b\0rest"
-    filled = base.fill_placeholder(content, b"/long/prefix", b"/out", binary=True)
+    filled = placeholders.fill_placeholder(content, b"/long/prefix", b"/out", binary=True)
     assert filled == b"\0/out/a:/out/b" + b"\0" * 17 + b"rest"
     assert len(filled) == len(content)
 
@@ -67,3 +69,11 @@ def test_a_wheel_gets_links_to_its_siblings_and_keeps_its_own_files(tmp_path):
     assert found == {"own.so": "a's", "b.so": "b's"}
     with pytest.raises(BuildError, match="Drop it from siblings"):
         build("mistaken", "lib64/b.so")
+
+
+@pytest.mark.slow
+def test_the_nixpkgs_base_finds_a_conda_package_by_its_name(tmp_path):
+    pin = next(p for p in pins.read(pins.CPU_TORCH)["packages"] if p["file"].startswith("filelock"))
+    certificates = os.environ.get("SSL_CERT_FILE") or "/etc/ssl/certs/ca-certificates.crt"
+    conda_download.build(tmp_path / "file", pin["subdir"], pin["file"], certificates)
+    assert pins.matches(tmp_path / "file", pin)

@@ -37,6 +37,8 @@ def test_a_numpy_that_is_missing_or_too_new(host, backend):
     newer = write_tree(host.root / "newer", {"numpy/__init__.py": "__version__ = '2.1.0'"})
     host.preflight(PYTHONPATH=newer)
     (backend / "stub-env/python-path.txt").write_text(str(newer))
+    host.preflight()
+    (backend / "stub-env/bin/numpy2").unlink()  # As with a server from an image.
     assert "has numpy 2.1.0, with which every answer fails" in host.preflight(1)["error"]
     (backend / "stub-env/python-path.txt").unlink()
     assert "No module named 'numpy'" in host.preflight(1)["error"]

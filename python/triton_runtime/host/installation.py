@@ -1,5 +1,6 @@
 """Where the server, the backends and the models are, under Flox, plain Nix or pip."""
 
+import importlib.util
 import os
 import shutil
 import sys
@@ -10,9 +11,6 @@ from triton_runtime.base.errors import Error
 from triton_runtime.base.files import directories_in
 from triton_runtime.host import pytriton
 from triton_runtime.settings import General
-
-# Only a wheel has this. See `packages` in pyproject.toml.
-BUNDLED = Path(__file__).parents[1] / "bundled"
 
 STUB = "triton_python_backend_stub"
 
@@ -47,9 +45,18 @@ def own_command(running: Path) -> list[str]:
     return [str(launcher)] if launcher.is_file() else [sys.executable, "-m", "triton_runtime"]
 
 
+def _lacks_its_framework(backend: Path) -> bool:
+    """A wheel has all of our backends, and each names the module that its extra brings."""
+    imports = backend / "imports.txt"
+    if not imports.is_file() or (backend / "python-path.txt").exists():
+        return False
+    return not all(map(importlib.util.find_spec, imports.read_text().split()))
+
+
 def backends_in(parent: Path) -> dict[str, Path]:
     """By name. NAME+VARIANT takes the place of NAME, and of a variant that sorts before it."""
-    return {name.partition("+")[0]: path for name, path in directories_in(parent).items()}
+    usable = (pair for pair in directories_in(parent).items() if not _lacks_its_framework(pair[1]))
+    return {name.partition("+")[0]: path for name, path in usable}
 
 
 def _home(instead: str) -> Path:
@@ -80,7 +87,7 @@ class Installation:
     @property
     def projects(self) -> list[Path]:
         """Directories with a `backends/` and a `models/`, in order of precedence."""
-        return list(filter(None, (self.settings.project, BUNDLED if self.wheel else None)))
+        return list(filter(None, (self.settings.project, pytriton.BUNDLED if self.wheel else None)))
 
     @property
     def backend_sources(self) -> list[Path]:
@@ -121,8 +128,8 @@ class Installation:
                 return prefix / "bin/tritonserver"
         if found := shutil.which("tritonserver", path=self.settings.search_path or ""):
             return Path(found)
-        pytriton.require_supported_python()
         raise Error(
             "tritonserver is not installed or on PATH. Install the triton-server package, "
-            "or run pip install '.[server]' in the checkout."
+            "or run pip install '.[server]' in the checkout. If you have, its build could not "
+            "download the server: add it with pip install --no-deps nvidia-pytriton==0.7.0."
         )

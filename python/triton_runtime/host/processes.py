@@ -105,7 +105,7 @@ def tree(root: Process) -> list[Process]:
     return [*(member for child in below for member in tree(child)), root]
 
 
-def _signal(processes: Sequence[Process], number: int, seconds: float) -> None:
+def send(processes: Sequence[Process], number: int, seconds: float) -> None:
     for process in processes:
         with suppress(psutil.Error):  # psutil refuses a pid that has been reused.
             process.send_signal(number)
@@ -113,7 +113,7 @@ def _signal(processes: Sequence[Process], number: int, seconds: float) -> None:
 
 
 def kill(processes: Sequence[Process]) -> None:
-    _signal(processes, signal.SIGKILL, KILL_SECONDS)
+    send(processes, signal.SIGKILL, KILL_SECONDS)
 
 
 def stop(roots: Sequence[Process], grace: float, first: Sequence[Process] = ()) -> list[Process]:
@@ -124,7 +124,7 @@ def stop(roots: Sequence[Process], grace: float, first: Sequence[Process] = ()) 
         return [found for found in dict.fromkeys([*first, *below]) if found.pid != os.getpid()]
 
     asked = members(roots)
-    _signal(asked, signal.SIGTERM, grace)
+    send(asked, signal.SIGTERM, grace)
     kill(members(asked))
     return asked
 

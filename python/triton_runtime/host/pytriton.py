@@ -7,23 +7,28 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error
 
+# Only a wheel has this. See `packages` in pyproject.toml.
+BUNDLED = Path(__file__).parents[1] / "bundled"
 PYTHON = f"3.{sys.version_info.minor}"
 
 
 def find_root() -> Path | None:
-    """The directory with `bin/tritonserver`, if the wheel is installed."""
+    """The directory with `bin/tritonserver`: in NVIDIA's wheel if that is installed, or in ours.
+
+    Ours counts only with the `server` extra, since without it the host has a server of its own.
+    """
     spec = importlib.util.find_spec("pytriton")
-    if spec is None or spec.origin is None:
-        return None
-    root = Path(spec.origin).with_name("tritonserver")
-    return root if root.is_dir() else None
+    roots = [Path(spec.origin).with_name("tritonserver")] if spec and spec.origin else []
+    if importlib.util.find_spec("onnxruntime"):
+        roots.append(BUNDLED / "nvidia/pytriton/tritonserver")
+    return next(filter(Path.is_dir, roots), None)
 
 
-def require_supported_python() -> None:
-    if sys.version_info >= (3, 13):
+def require_supported_python(root: Path) -> None:
+    if not (root / "python_backend_stubs" / PYTHON).is_dir():
         raise Error(
-            f"Triton cannot run on Python {PYTHON}: its stub needs numpy 1, which ends at 3.12. "
-            "Install '.[server]' in a Python 3.12 venv, or run scripts/demo, which fetches one."
+            f"Triton has no stub for Python {PYTHON}. Install '.[server]' with Python 3.11 to "
+            "3.13, or run scripts/demo, which fetches one."
         )
 
 

@@ -5,6 +5,8 @@ import logging
 import os
 import re
 import signal
+import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +24,8 @@ REGION_PREFIX = "triton_runtime_"
 REGION_OPTION = "shm-region-prefix-name"
 UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 ARGUMENTS = 9
+# Triton collects a stub that it has stopped itself well within this.
+ZOMBIE_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -38,10 +42,26 @@ def stubs_of(server: Process) -> list[Stub]:
     for child in processes.children(server):
         with suppress(psutil.Error):
             arguments = child.cmdline()
+            if arguments[1:2] == ["--library-path"]:  # The launcher ran it through a loader.
+                arguments = arguments[3:]
             if len(arguments) >= ARGUMENTS and Path(arguments[0]).name == STUB:
                 is_frozen = child.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
                 found.append(Stub(child, arguments[1], arguments[8], is_frozen))
     return found
+
+
+def death_watch(server: Process) -> Callable[[], bool]:
+    """A function to call often, which says if a stub has died. Its load would then never end."""
+    dead_since: dict[int, float] = {}
+
+    def has_dead_stub() -> bool:
+        nonlocal dead_since
+        now = time.monotonic()
+        dead = (child.pid for child in processes.children(server) if not processes.is_alive(child))
+        dead_since = {pid: dead_since.get(pid, now) for pid in dead}
+        return any(now - since > ZOMBIE_SECONDS for since in dead_since.values())
+
+    return has_dead_stub
 
 
 def serving(stubs: list[Stub], model: str, version: str) -> list[Stub]:

@@ -9,6 +9,8 @@ from triton_runtime.host.installation import Installation, backends_in
 from triton_runtime.repository.backends import backend_named
 from triton_runtime.repository.target import NEWEST, OLDEST, Target, Version, parse_version
 
+HOST_LIBRARIES = ("/usr/local/lib", "/usr/lib", "/usr/lib64", "/usr/lib/x86_64-linux-gnu")
+
 
 def _server_root(installation: Installation) -> Path | None:
     try:
@@ -26,14 +28,19 @@ def _server_version(installation: Installation, root: Path | None) -> Version:
     return (file.is_file() and parse_version(file.read_text(errors="replace"))) or NEWEST
 
 
-def _backends(installation: Installation, root: Path | None) -> dict[str, bool]:
+def _homes(installation: Installation, root: Path | None) -> dict[str, Path]:
     parents = [*installation.backend_sources, *([root / "backends"] if root else [])]
     if installation.settings.backend_directory:
         parents = [installation.settings.backend_directory]
-    found: dict[str, bool] = {}
-    for name, backend in (entry for parent in parents for entry in backends_in(parent).items()):
-        found.setdefault(name, backend_named(name).is_python_based(backend))
-    return found
+    return {
+        name: home for parent in reversed(parents) for name, home in backends_in(parent).items()
+    }
+
+
+def _library_path(installation: Installation) -> list[Path]:
+    """Under Nix, the loader never looks in the host's own directories."""
+    chosen = filter(None, (installation.settings.library_path or "").split(":"))
+    return list(map(Path, (*chosen, *(HOST_LIBRARIES if installation.wheel else ()))))
 
 
 def remembering(installation: Installation) -> Target:
@@ -46,5 +53,12 @@ def remembering(installation: Installation) -> Target:
 def find_target(installation: Installation) -> Target:
     root = _server_root(installation)
     has_gpu = any(Path("/dev", name).exists() for name in ("nvidiactl", "dxg"))
-    backends = _backends(installation, root) or None
-    return Target(_server_version(installation, root), backends, has_gpu)
+    homes = _homes(installation, root)
+    return Target(
+        _server_version(installation, root),
+        {name: backend_named(name).is_python_based(home) for name, home in homes.items()} or None,
+        has_gpu,
+        homes=homes,
+        is_from_pip=installation.wheel is not None,
+        library_path=_library_path(installation),
+    )
