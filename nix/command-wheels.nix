@@ -9,6 +9,8 @@ with pinnedWheels; [
   httptools
   jinja2
   nvidia-ml-py
+  packaging
+  pip
   psutil
   pydantic
   pyelftools

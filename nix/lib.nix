@@ -57,6 +57,18 @@ rec {
       platform = part 4;
     };
 
+  # A conda package's pin -> the package as an SBOM lists it.
+  condaComponent =
+    { file, subdir, ... }:
+    let
+      part = builtins.elemAt (builtins.match "(.+)-([^-]+)-([^-.]+)[.].*" file);
+    in
+    {
+      name = part 0;
+      version = part 1;
+      purl = "pkg:conda/${part 0}@${part 1}?build=${part 2}&channel=conda-forge&subdir=${subdir}";
+    };
+
   # A directory as its own store path, so that edits elsewhere don't change it.
   cleanSource =
     source:

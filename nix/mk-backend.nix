@@ -4,6 +4,8 @@
   name,
   # Lets it be installed beside another backend of this name, and be preferred to that one.
   variant ? null,
+  # The package's name, if it is not triton-NAME-backend.
+  pname ? null,
   version ? "0",
   # A directory with model.py, or with a compiled libtriton_NAME.so.
   src,
@@ -23,11 +25,11 @@ let
 in
 runJob "backend" {
   inherit meta version;
-  pname = "triton-${checkName "backend" name}-backend${suffix "-"}";
+  pname = if pname == null then "triton-${name}-backend${suffix "-"}" else pname;
   tools = [ "pyelftools" ];
   arguments = {
     inherit name;
-    directory = name + suffix "+";
+    directory = checkName "backend" name + suffix "+";
     inherit (base) toolchain;
     source = cleanSource src;
     wheels = stubPath wheels;

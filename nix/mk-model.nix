@@ -1,5 +1,5 @@
 # mkModel: a package with one model, or several, under share/models.
-{ checkWheels, nvidia, runJob, stubPath, wheelPath }:
+{ checkWheels, lockedWheels, nvidia, runJob, stubPath, wheelPath }:
 {
   name,
   version ? "0",
@@ -7,7 +7,7 @@
   src,
   # Large files to link in, by their path within `src`.
   files ? { },
-  # What its Python models import.
+  # What its Python models import, beside what each one's requirements.lock.json names.
   wheels ? [ ],
   # Whether what `triton-runtime check` finds fails the build.
   doCheck ? true,
@@ -17,6 +17,16 @@ let
   inherit (import ./lib.nix) checkName cleanSource;
   pname = "triton-model-${checkName "model" name}";
 
+  # By the model's name, or by "." if `src` is itself the model.
+  lockedIn =
+    directory:
+    if builtins.pathExists (src + "/${directory}/requirements.lock.json") then
+      [ { name = directory; value = stubPath (lockedWheels (src + "/${directory}")); } ]
+    else
+      [ ];
+  # Looking into the output of a build would start that build.
+  directories = if src ? drvPath then [ ] else [ "." ] ++ builtins.attrNames (builtins.readDir src);
+
   contents = runJob "model" {
     inherit meta version;
     pname = if doCheck then "${pname}-contents" else pname;
@@ -24,6 +34,7 @@ let
       inherit files name;
       source = cleanSource src;
       wheels = stubPath wheels;
+      locked = builtins.listToAttrs (builtins.concatMap lockedIn directories);
     };
   };
 

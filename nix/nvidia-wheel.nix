@@ -3,15 +3,12 @@
 let
   version = "2.51.0";
   wheel = pinnedWheels.nvidia-pytriton;
-  root = "pytriton/tritonserver";
-
-  extract =
-    pname: providers: texts: directories:
-    runJob "extract" {
+  fromWheel =
+    job: pname: arguments:
+    runJob job {
       inherit pname version;
       tools = [ "pyelftools" ];
-      arguments = {
-        inherit directories providers texts;
+      arguments = arguments // {
         inherit (base) toolchain;
         archive = wheel.src;
         components = [
@@ -21,8 +18,6 @@ let
             purl = "pkg:pypi/nvidia-pytriton@${wheel.version}";
           }
         ];
-        # 32 MB that only the stub for Python 3.13 uses.
-        exclude = [ "*/libpython3*" ];
       };
     };
 in
@@ -33,16 +28,15 @@ rec {
   # The wheel brings CUDA's runtime library.
   license = with licenses; [ asl20 bsd3 nvidiaCudaRedist ];
 
-  server = extract "nvidia-tritonserver" [ ] { TRITON_VERSION = version; } {
-    bin = [ "${root}/bin/tritonserver" ];
-    lib = [ "nvidia_pytriton.libs/*" ];
-    "share/licenses/nvidia-pytriton" = [ "*.dist-info/licenses/*" ];
+  server = fromWheel "extract" "nvidia-tritonserver" {
+    texts.TRITON_VERSION = version;
+    directories = {
+      bin = [ "pytriton/tritonserver/bin/tritonserver" ];
+      lib = [ "nvidia_pytriton.libs/*" ];
+      "share/licenses/nvidia-pytriton" = [ "*.dist-info/licenses/*" ];
+    };
+    # 32 MB that no stub uses once it is mended.
+    exclude = [ "*/libpython3*" ];
   };
-
-  pythonBackend = extract "nvidia-python-backend" [ server ] { } {
-    "." = [
-      "${root}/backends/python/*"
-      "${root}/python_backend_stubs/3.12/*"
-    ];
-  };
+  pythonBackend = fromWheel "python_binaries" "nvidia-python-backend" { inherit server; };
 }

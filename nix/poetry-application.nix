@@ -5,5 +5,6 @@
   python = pkgs.python312;
   preferWheels = true;
   extras = [ ];
+  TRITON_RUNTIME_WITHOUT_SERVER = "1";
   checkGroups = [ ];
 }

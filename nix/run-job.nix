@@ -1,4 +1,4 @@
-# runJob JOB { pname, version, arguments, tools, pythonPath, meta }
+# runJob JOB { pname, version, arguments, tools, pythonPath, attributes, meta }
 #
 # A derivation that runs python/triton_build/JOB.py with `arguments` as keyword arguments.
 # `tools` names the pure-Python wheels that the job imports, straight from their archives, and
@@ -11,6 +11,8 @@ job:
   arguments,
   tools ? [ ],
   pythonPath ? [ ],
+  # More for `derivation`, such as the hash of a download.
+  attributes ? { },
   meta ? { },
 }:
 let
@@ -54,7 +56,7 @@ let
   pinned = (readPins 1 ./pins/wheels.json).wheels;
   toolWheel = name: "${fetchWheel { inherit (pinned.${name}) file sha256; }}";
 in
-derivation {
+derivation (attributes // {
   inherit system;
   name = storeName (if version == null then pname else "${pname}-${version}");
   builder = builtins.head python;
@@ -63,7 +65,7 @@ derivation {
   passAsFile = [ "arguments" ];
   PYTHONPATH = builtins.concatStringsSep ":" ([ code ] ++ map toolWheel tools ++ map toString pythonPath);
   PYTHONHASHSEED = "0";
-}
+})
 // {
   inherit pname;
   # Flox expects what nixpkgs' own packages have.

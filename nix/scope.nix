@@ -1,7 +1,7 @@
 # Ties the functions in this directory and the packages in pkgs/ to one base.
 { base }:
 let
-  inherit (import ./lib.nix) makeOverridable;
+  inherit (import ./lib.nix) cleanSource makeOverridable;
 
   withScope = f: builtins.intersectAttrs (builtins.functionArgs f) scope;
   call = file: let f = import file; in f (withScope f);
@@ -34,7 +34,13 @@ let
       inherit (base) fetchWheel;
       python = [ base.python ];
     };
-    inherit (call ./wheels.nix) loadWheels stubPath wheelPath;
+    inherit (call ./wheels.nix) loadWheels lockedWheels stubPath wheelPath;
+    condaPackages = call ./conda.nix;
+    # What our Python-based backends share, in the shape of a wheel.
+    backendLibrary = scope.runJob "library" {
+      pname = "triton-backend-library";
+      arguments = { name = "triton_backend"; source = cleanSource ../python/triton_backend; };
+    } // { file = "triton_backend"; requires = [ ]; };
     pinnedWheels = scope.loadWheels ./pins/wheels.json;
     # What reading a repository imports. Of tritonclient it uses only the schema.
     checkWheels = with scope.pinnedWheels; [

@@ -1,10 +1,11 @@
-{ licenses, mkBackend, pinnedWheels, project }:
+{ backendLibrary, licenses, mkBackend, pinnedWheels, project }:
 mkBackend {
   name = "onnxruntime";
   inherit (project) version;
   src = ../backends/onnxruntime;
-  # The Python module holds its own copy of this library.
   wheels = [
+    backendLibrary
+    # The Python module holds its own copy of this library.
     (pinnedWheels.onnxruntime.override { exclude = [ "onnxruntime/capi/libonnxruntime.so.*" ]; })
   ];
   meta = {

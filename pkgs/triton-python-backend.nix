@@ -11,10 +11,11 @@ runJob "python_backend" {
   pname = "triton-python-backend";
   inherit (nvidia) version;
   arguments = {
-    inherit (base) bash python;
+    inherit (base) bash locale python toolchain;
     binaries = nvidia.pythonBackend;
     stub = (import ../nix/lib.nix).cleanSource ../stub;
-    wheels = stubPath ([ pinnedWheels.numpy ] ++ wheels);
+    # In this order, a numpy among `wheels` takes the place of ours.
+    wheels = stubPath (wheels ++ [ pinnedWheels.numpy ]);
   };
   meta = {
     description = "Triton's Python backend, with Python 3.12 and numpy";

@@ -28,7 +28,11 @@ def test_no_module_imports_itself_even_through_its_package():
 
 
 def test_a_class_name_has_one_meaning():
-    names = Counter(n.name for _, n in nodes(CHECKOUT / "python") if isinstance(n, ast.ClassDef))
+    # triton_backend runs only inside the stub, where none of the others can be imported.
+    found = (
+        node for path, node in nodes(CHECKOUT / "python") if "triton_backend" not in path.parts
+    )
+    names = Counter(node.name for node in found if isinstance(node, ast.ClassDef))
     assert names["Model"] == 1
     assert [name for name, count in names.items() if count > 1] == []
 

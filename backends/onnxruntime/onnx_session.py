@@ -1,26 +1,24 @@
 """An ONNX Runtime session, with the options of NVIDIA's backend and good defaults."""
 
-import os
 import re
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import onnx_bfloat16
 import onnxruntime
-from onnx_host import server_options, usable_cores
-from onnx_signature import Config, ConfigError, Signature, bfloat16_names, whole_number
+from onnx_locale import with_any_locale
+from onnx_signature import Signature, bfloat16_names
 
-Choice = TypeVar("Choice")
+from triton_backend.config import BOOLEANS, ConfigError, Parameters
+from triton_backend.host import server_options
+from triton_backend.instance import Instance
 
+FILE = "model.onnx"
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 LEVEL = onnxruntime.GraphOptimizationLevel
 LEVELS = {-1: LEVEL.ORT_ENABLE_BASIC, 1: LEVEL.ORT_ENABLE_EXTENDED, 2: LEVEL.ORT_DISABLE_ALL}
 MODES = {"0": onnxruntime.ExecutionMode.ORT_SEQUENTIAL, "1": onnxruntime.ExecutionMode.ORT_PARALLEL}
-BOOLEANS = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
 THREADS = ("intra_op_thread_count", "inter_op_thread_count")
-MAX_THREADS = 1024
 SHRINKAGE = "memory.enable_memory_arena_shrinkage"
 # Parameters from before the `cuda` accelerator, with the names for their numbers.
 CUDA_PARAMETERS = {
@@ -32,15 +30,6 @@ CUDA_PARAMETERS = {
 
 
 @dataclass(frozen=True)
-class Instance:
-    version_directory: str
-    config: Config
-    device: int | None
-    """The GPU that Triton gave it."""
-    warn: Callable[[str], None]
-
-
-@dataclass(frozen=True)
 class Session:
     runtime: Any
     run_options: Any
@@ -48,64 +37,39 @@ class Session:
     checks_joined_runs: bool
 
 
-def _path(text: str) -> Path:
-    """Through bytes, because the stub's file system encoding is ASCII, whatever the locale."""
-    return Path(os.fsdecode(text.encode()))
-
-
-def _model_file(version_directory: str, config: Config) -> str:
-    path = _path(f"{version_directory}/{config.get('default_model_filename') or 'model.onnx'}")
-    if path.is_dir():
-        path /= "model.onnx"
-    text = bytes(path).decode()
-    if not path.is_file():
-        raise ConfigError(f"{text} is missing. Add it, or set default_model_filename.")
-    return text
-
-
-def _base_options(config: Config) -> Any:
+def _base_options(instance: Instance) -> Any:
     options = onnxruntime.SessionOptions()
-    for library in config.get("model_operations", {}).get("op_library_filename", []):
-        options.register_custom_ops_library(library)
+    for name in instance.config.get("model_operations", {}).get("op_library_filename", []):
+        options.register_custom_ops_library(instance.library(name))
     return options
 
 
-def open_for_reading(version_directory: str, config: Config) -> Any:
-    options = _base_options(config)
+def _open(instance: Instance, options: Any, providers: list[Any]) -> Any:
+    file = instance.file(FILE)
+    return with_any_locale(
+        lambda: onnxruntime.InferenceSession(file, options, providers, enable_fallback=0)
+    )
+
+
+def open_for_reading(instance: Instance) -> Any:
+    options = _base_options(instance)
     options.graph_optimization_level = LEVEL.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.add_session_config_entry("session.disable_prepacking", "1")
-    return onnxruntime.InferenceSession(_model_file(version_directory, config), options, [CPU])
+    return _open(instance, options, [CPU])
 
 
-def _take(
-    parameters: dict[str, str], name: str, choices: Mapping[str, Choice], default: str
-) -> Choice:
-    text = parameters.pop(name, default)
-    if text.lower() not in choices:
-        raise ConfigError(f"the parameter {name} is {text!r}. Use one of: {', '.join(choices)}.")
-    return choices[text.lower()]
-
-
-def _session_options(config: Config, parameters: dict[str, str]) -> Any:
-    """Removes the parameters that it uses."""
-    options, flags = _base_options(config), server_options()
+def _session_options(instance: Instance, parameters: Parameters) -> Any:
+    options, flags = _base_options(instance), server_options("onnxruntime")
     if BOOLEANS.get(flags.get("enable-global-threadpool", "").lower()):
         raise ConfigError("enable-global-threadpool needs one process for all models. Remove it.")
-    intra, inter = (
-        whole_number(f"the parameter {name}", parameters.pop(name, flags.get(name, "0")))
-        for name in THREADS
+    options.intra_op_num_threads, options.inter_op_num_threads = (
+        parameters.threads(name, flags.get(name, "0")) or instance.cores for name in THREADS
     )
-    if max(intra, inter) > MAX_THREADS:
-        raise ConfigError(f"{THREADS[inter > intra]} is over {MAX_THREADS}. Use 0 for automatic.")
-    groups = config["instance_group"]
-    instances = sum(group["count"] * max(len(group["gpus"]), 1) for group in groups)
-    share = max(usable_cores() // max(instances, 1), 1)
-    options.intra_op_num_threads, options.inter_op_num_threads = intra or share, inter or share
-    options.execution_mode = _take(parameters, "execution_mode", MODES, "0")
-    options.enable_cpu_mem_arena = _take(parameters, "enable_mem_arena", BOOLEANS, "1")
-    options.enable_mem_pattern = _take(parameters, "enable_mem_pattern", BOOLEANS, "1")
-    level = config["optimization"].get("graph", {}).get("level", 0)
+    options.execution_mode = parameters.choice("execution_mode", MODES, "0")
+    options.enable_cpu_mem_arena = parameters.is_on("enable_mem_arena", True)
+    options.enable_mem_pattern = parameters.is_on("enable_mem_pattern", True)
+    level = instance.config["optimization"].get("graph", {}).get("level", 0)
     options.graph_optimization_level = LEVELS.get(level, LEVEL.ORT_ENABLE_ALL)
     # Threads that spin between runs take the cores from Triton and from the next step.
     entries = {"session.force_spinning_stop": "1"}
@@ -117,14 +81,7 @@ def _session_options(config: Config, parameters: dict[str, str]) -> Any:
     return options
 
 
-def _asks_for_gpu(version_directory: str) -> bool:
-    """On a host with a GPU, Triton also gives it to a model whose config names no kind."""
-    file = _path(version_directory).with_name("config.pbtxt")
-    text = re.sub(rb"#.*", b"", file.read_bytes()) if file.is_file() else b""
-    return bool(re.search(rb"\bKIND_GPU\b|\bgpus\s*:", text))
-
-
-def _providers(instance: Instance, parameters: dict[str, str]) -> list[tuple[str, dict[str, str]]]:
+def _providers(instance: Instance, parameters: Parameters) -> list[tuple[str, dict[str, str]]]:
     accelerators = instance.config["optimization"].get("execution_accelerators", {})
     cuda = {
         name: names.get(text.lower(), text)
@@ -146,29 +103,25 @@ def _providers(instance: Instance, parameters: dict[str, str]) -> list[tuple[str
         onnxruntime.preload_dlls()  # The provider opens cuDNN by its name alone.
         return [(CUDA, cuda | {"device_id": str(instance.device)}), (CPU, {})]
     fix = "Install triton-onnxruntime-backend-cuda, or use KIND_CPU."
-    if _asks_for_gpu(instance.version_directory):
-        raise ConfigError(f"the config asks for KIND_GPU, and this backend has no CUDA. {fix}")
-    instance.warn(f"it runs on the CPU, as this backend has no CUDA. {fix}")
+    instance.give_up_gpu("this backend has no CUDA", fix)
     return [(CPU, {})]
 
 
 def open_session(instance: Instance) -> Session:
-    config = instance.config
-    parameters = {n: found["string_value"].strip() for n, found in config["parameters"].items()}
-    options, providers = _session_options(config, parameters), _providers(instance, parameters)
+    parameters = Parameters.of(instance.config)
+    options, providers = _session_options(instance, parameters), _providers(instance, parameters)
     run_options = onnxruntime.RunOptions()
     if arenas := parameters.pop(SHRINKAGE, ""):
         if not re.fullmatch(r"((cpu|gpu):\d+;?)+", arenas):
             raise ConfigError(f"the parameter {SHRINKAGE} is {arenas!r}. Use cpu:0 or cpu:0;gpu:0.")
+        if "gpu" in arenas and len(providers) == 1:
+            raise ConfigError(f"the parameter {SHRINKAGE} is {arenas!r} on a CPU. Use cpu:0.")
         run_options.add_run_config_entry(SHRINKAGE, arenas)
-    checks_joined_runs = _take(parameters, "check_joined_runs", BOOLEANS, "0")
-    for name in parameters:
-        instance.warn(f"the parameter {name} has no effect, here or in NVIDIA's backend.")
-
-    file = _model_file(instance.version_directory, config)
+    checks_joined_runs = parameters.is_on("check_joined_runs")
+    instance.warn_of_unused(parameters)
     problem = f"CUDA cannot run it on GPU {instance.device}"
     try:
-        runtime = onnxruntime.InferenceSession(file, options, providers, enable_fallback=0)
+        runtime = _open(instance, options, providers)
     except RuntimeError as error:
         if len(providers) == 1:
             raise

@@ -5,7 +5,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-Config = Mapping[str, Any]
+from triton_backend.config import (
+    Config,
+    ConfigError,
+    controls,
+    full_shape,
+    supplied_by_triton,
+    tensors_of,
+    whole_number,
+)
 
 DEFAULT_MAX_BATCH_SIZE = "4"
 TYPES = {
@@ -17,18 +25,6 @@ TYPES = {
     "double": "TYPE_FP64",
 }
 SCHEDULERS = ("dynamic_batching", "sequence_batching", "ensemble_scheduling")
-CONTROL_TYPES = {"int32_false_true": "TYPE_INT32", "fp32_false_true": "TYPE_FP32"}
-CONTROL_TYPES |= {"bool_false_true": "TYPE_BOOL"}
-
-
-class ConfigError(Exception):
-    """The config and the graph cannot be served together."""
-
-
-def whole_number(name: str, text: str) -> int:
-    if not (text.strip().isascii() and text.strip().isdecimal() and len(text) < 20):
-        raise ConfigError(f"{name} is {text!r}. Use a whole number.")
-    return int(text)
 
 
 @dataclass(frozen=True)
@@ -75,26 +71,6 @@ def bfloat16_names(tensors: Mapping[str, Tensor]) -> set[str]:
     return {name for name, tensor in tensors.items() if tensor.data_type == "TYPE_BF16"}
 
 
-def states(config: Config) -> list[Config]:
-    return list(config.get("sequence_batching", {}).get("state", []))
-
-
-def tensors_of(config: Config, side: str) -> list[Config]:
-    """The config's inputs or outputs, with those that carry a sequence's state."""
-    return [*config[side], *({**state, "name": state[f"{side}_name"]} for state in states(config))]
-
-
-def _supplied_by_triton(config: Config) -> dict[str, str]:
-    """The type of each input that comes from no client."""
-    found = {n: batch["data_type"] for batch in config["batch_input"] for n in batch["target_name"]}
-    found |= {state["input_name"]: state["data_type"] for state in states(config)}
-    for tensor in config.get("sequence_batching", {}).get("control_input", []):
-        for control in tensor["control"]:
-            stated = (kind for field, kind in CONTROL_TYPES.items() if control.get(field))
-            found[tensor["name"]] = next(stated, control.get("data_type", ""))
-    return found
-
-
 def _unservable(side: str, name: str, tensor: Tensor) -> str:
     return (
         f"{side} {name!r} is {tensor.data_type}, which cannot be served. "
@@ -111,7 +87,7 @@ def completion(config: Config, graph: Signature, options: Mapping[str, str]) -> 
         size = whole_number(name, options.get(name, DEFAULT_MAX_BATCH_SIZE))
     if size > 1 and not any(scheduler in config for scheduler in SCHEDULERS):
         fields["dynamic_batching"] = {}
-    hidden = _supplied_by_triton(config)
+    hidden = supplied_by_triton(config)
     for side, found in (("input", graph.inputs), ("output", graph.outputs)):
         for name, tensor in found.items() if not config[side] else ():
             if not tensor.can_be_served:
@@ -124,22 +100,29 @@ def completion(config: Config, graph: Signature, options: Mapping[str, str]) -> 
     return fields | {"max_batch_size": size}
 
 
-def full_shape(declared: Config, config: Config) -> list[int]:
-    """As the backend sees it: after any reshape, and with the batch."""
-    dims = declared["reshape"].get("shape", []) if "reshape" in declared else declared["dims"]
-    return [-1] * (config["max_batch_size"] > 0) + list(map(int, dims))
-
-
-def has_spare_axis(declared: Config, config: Config, tensor: Tensor) -> bool:
+def _has_spare_axis(declared: Config, config: Config, tensor: Tensor) -> bool:
     """Triton has no scalars, so a config gives one `dims: [1]`, with or without a reshape."""
     batch = [-1] * (config["max_batch_size"] > 0)
     return full_shape(declared, config) == [*batch, 1] and tensor.shape == batch
 
 
+def scalars(config: Config, graph: Signature) -> set[str]:
+    inputs = graph.inputs | graph.defaults
+    found = {
+        declared["name"]
+        for side, known in (("input", inputs), ("output", graph.outputs))
+        for declared in tensors_of(config, side)
+        if _has_spare_axis(declared, config, known[declared["name"]])
+    }
+    # Controls come with one number for each request.
+    rank, names = int(config["max_batch_size"] > 0), (one["name"] for one in controls(config))
+    return found | {name for name in names if len(inputs[name].shape) == rank}
+
+
 def _shape_problem(side: str, declared: Config, tensor: Tensor, config: Config) -> str | None:
     title, shape = f"{side} {declared['name']!r}", tensor.shape
     full, batches = full_shape(declared, config), config["max_batch_size"] > 0
-    if not shape or has_spare_axis(declared, config, tensor):
+    if not shape or _has_spare_axis(declared, config, tensor):
         return None
     if declared.get("allow_ragged_batch"):
         problem = f"{title} is ragged, but the graph has {shape}. Export it with the shape [-1]."
@@ -169,7 +152,7 @@ def _kind_problem(side: str, name: str, data_type: str, known: Mapping[str, Tens
 
 
 def _problems(config: Config, graph: Signature) -> Iterator[str | None]:
-    inputs, supplied = graph.inputs | graph.defaults, _supplied_by_triton(config)
+    inputs, supplied = graph.inputs | graph.defaults, supplied_by_triton(config)
     scattered = [name for batch in config["batch_output"] for name in batch["target_name"]]
     for side, known in (("input", inputs), ("output", graph.outputs)):
         for declared in tensors_of(config, side):

@@ -1,6 +1,6 @@
 """A Triton backend for vLLM, with the interface of NVIDIA's.
 
-The engine is a child process with its own Python: vLLM needs numpy 2, which aborts Triton's stub.
+The engine is a child process with its own Python: vLLM can then be installed apart from Triton.
 """
 
 import json

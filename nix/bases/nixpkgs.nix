@@ -6,6 +6,7 @@ in
 {
   python = "${pkgs.python312}/bin/python3.12";
   bash = "${pkgs.bash}/bin/bash";
+  locale = "${libraryOf pkgs.glibc}/locale/C.utf8";
   toolchain = {
     patchelf = [ "${pkgs.patchelf}/bin/patchelf" ];
     loader = pkgs.stdenv.cc.bintools.dynamicLinker;
@@ -17,6 +18,9 @@ in
       tags = (import ../lib.nix).parseWheelName file;
     in
     pkgs.fetchPypi (tags // { inherit sha256; format = "wheel"; dist = tags.python; });
+  # In place of fetchCondaPackage, for which nixpkgs has no fetcher.
+  certificates = "${pkgs.cacert}/etc/ssl/certs/ca-bundle.crt";
+
   fetchHubFile =
     { name, repo, revision, path, sha256 }:
     pkgs.fetchurl {

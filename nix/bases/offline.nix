@@ -1,23 +1,11 @@
 # The base that needs no nixpkgs and no network: only files that scripts/build has checked
 # against their pins and added to the store.
 let
-  inherit (import ../lib.nix) readPins;
+  inherit (import ../lib.nix) condaComponent readPins;
   input = import ../input.nix;
 
   seedPin = (readPins 1 ../pins/conda.json).seed;
   seed = input "triton-base-seed" (seedPin // { kind = "seed"; });
-
-  # A conda package as an SBOM lists it.
-  component =
-    { file, subdir, ... }:
-    let
-      part = builtins.elemAt (builtins.match "(.+)-([^-]+)-([^-.]+)[.].*" file);
-    in
-    {
-      name = part 0;
-      version = part 1;
-      purl = "pkg:conda/${part 0}@${part 1}?build=${part 2}&channel=conda-forge&subdir=${subdir}";
-    };
 
   # The seed's programs name a loader that the sandbox lacks, so they start through their own.
   fromSeed = program: [
@@ -39,7 +27,7 @@ let
     tools = [ "pyelftools" ];
     arguments = {
       inherit seed;
-      components = map component seedPin.packages;
+      components = map condaComponent seedPin.packages;
       patchelf = fromSeed "patchelf";
       strip = fromSeed "strip";
     };
@@ -49,6 +37,8 @@ in
   # Paths of programs.
   python = "${runtime}/bin/python3.12";
   bash = "${runtime}/bin/bash";
+  # The directory of a UTF-8 locale.
+  locale = "${runtime}/lib/locale/C.utf8";
 
   # For relocating binaries: a command line, the dynamic loader, and directories of libraries.
   toolchain = {
@@ -60,6 +50,8 @@ in
   # { file, sha256 } -> derivation
   inherit fetchWheel;
 
+  # { file, subdir, sha256 } -> derivation
+  fetchCondaPackage = pin: input pin.file (pin // { kind = "conda"; });
   # { name, repo, revision, path, sha256 } -> derivation
   fetchHubFile = pin: input pin.name (pin // { kind = "hub"; });
 }

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from triton_dev import CHECKOUT, bootstrap, pins
+from triton_runtime.base.files import locked
 from triton_runtime.base.process import Command
+from triton_wheel import WITHOUT_SERVER
 
 
-def conda_prefix(name: str) -> Path:
-    """One of the environments in nix/pins/conda.json."""
-    packages = pins.read(pins.CONDA)["environments"][name]
+def conda_prefix(name: str, packages: Sequence[pins.Pin] = ()) -> Path:
+    """With these packages, or else those of this environment in nix/pins/conda.json."""
+    packages = packages or pins.read(pins.CONDA)["environments"][name]
 
     def create(prefix: Path) -> None:
         bootstrap.activate()
@@ -23,24 +25,40 @@ def conda_prefix(name: str) -> Path:
     return bootstrap.cached(name, packages, create)
 
 
-def venv(name: str, wheels: list[pins.Pin]) -> Path:
-    """The pinned Python with exactly these wheels, private to this checkout."""
-    python = conda_prefix("python") / "bin/python3"
+def venv(name: str, wheels: list[pins.Pin], base: Path | None = None) -> Path:
+    """Exactly these wheels, private to this checkout, on the pinned Python or a conda prefix."""
+    python = (base or conda_prefix("python")) / "bin/python3"
+    options = ["--without-pip", *(["--system-site-packages"] if base else [])]
 
     def create(directory: Path) -> None:
-        Command([python, "-m", "venv", "--without-pip", directory]).output()
+        Command([python, "-m", "venv", *options, directory]).output()
         bootstrap.install_wheels(bootstrap.activate(), directory, wheels)
 
     return bootstrap.cached(name, (CHECKOUT, python, wheels), create)
 
 
-def with_project(name: str, groups: Sequence[str]) -> Path:
-    """A venv with some dependency groups and the checkout as it is now, installed as a wheel."""
-    directory = venv(name, pins.wheels(["server", "build", *groups]))
+def _install_project(directory: Path) -> Path:
+    """The checkout as it is now. NVIDIA's wheel is there already, so ours need not carry it."""
     options = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--force-reinstall"]
     target = f"--python={directory}/bin/python"
-    bootstrap.pip(bootstrap.activate(), target, "install", *options, CHECKOUT).output()
+    pip = bootstrap.pip(bootstrap.activate(), target, "install", *options, CHECKOUT)
+    with locked(directory / ".installing"):
+        Command(pip.arguments, {**(pip.environment or {}), WITHOUT_SERVER: "1"}).output()
     return directory
+
+
+def with_project(name: str, groups: Sequence[str]) -> Path:
+    """A venv with some dependency groups, and the project installed as a wheel."""
+    return _install_project(venv(name, pins.wheels(["server", "build", *groups])))
+
+
+def with_frameworks() -> Path:
+    """The same with numpy 2, PyTorch for the CPU, scikit-learn and the makers of forests."""
+    ours = {pin["file"].split("-")[0]: pin for pin in pins.wheels(["server", "build"])}
+    theirs = pins.read(pins.FRAMEWORKS)["wheels"].values()
+    wheels = ours | {pin["file"].split("-")[0]: pin for pin in theirs}
+    torch = conda_prefix("torch", pins.read(pins.CPU_TORCH)["packages"])
+    return _install_project(venv("frameworks", list(wheels.values()), torch))
 
 
 def main() -> None:

@@ -68,10 +68,13 @@ def _download(item: Input, file: Path) -> None:
             shutil.copyfile(IMAGE_FILES / item.pin["sha256"], draft)
         return
     bootstrap.activate()
-    from triton_dev import download, seed
+    from triton_dev import conda, download, seed
 
     if item.pin["kind"] == "wheel":
         download.wheel(item.pin, file)
+    elif item.pin["kind"] == "conda":
+        with replacing(file) as draft:
+            shutil.copyfile(conda.archive(item.pin), draft)
     elif item.pin["kind"] == "hub":
         download.hub_file(item.pin, file)
     else:

@@ -12,6 +12,7 @@ from triton_dev import CACHE, CHECKOUT, bootstrap, environments, pin_wheels, pin
 from triton_dev.nix import Store
 from triton_runtime.base.files import hash_file
 from triton_runtime.base.process import Command
+from triton_wheel import NVIDIAS_WHEEL
 
 # The last Poetry whose lock poetry2nix can read.
 POETRY = "poetry==1.8.5"
@@ -31,9 +32,14 @@ VLLM_OPTIONAL = {
 }
 
 # NVIDIA's libraries open each other at run time by paths such as ../../cu13/lib.
-CUDA_SIBLINGS = dict.fromkeys(
-    ("nvidia-cublas", "nvidia-cudnn-cu13", "nvidia-cufft", "onnxruntime-gpu"), "nvidia/*/lib/*.so*"
-)
+NVIDIAS_LIBRARIES = "nvidia/*/lib/*.so*"
+CUDA_SIBLINGS = ("nvidia-cublas", "nvidia-cudnn-cu13", "nvidia-cufft", "onnxruntime-gpu")
+TORCH_SIBLINGS = ("nvidia-cublas", "nvidia-cudnn-cu13", "nvidia-cufft", "torch")
+TORCH_OPTIONAL = {
+    "nvidia-cufile": VLLM_OPTIONAL["nvidia-cufile-cu12"],
+    "nvidia-nvshmem-cu13": VLLM_OPTIONAL["nvidia-nvshmem-cu12"],
+    "torch": ["libcuda.so*"],
+}
 # The Python module holds its own copy of the first, and TensorRT is not on PyPI.
 ONNXRUNTIME_UNUSED = ["libonnxruntime.so.*", "libonnxruntime_providers_tensorrt.so"]
 
@@ -50,9 +56,23 @@ CONDA_ENVIRONMENTS = {
         *("python 3.12.*", "pytorch 2.9.1.* cpu_mkl*", "torchvision 0.24.* cpu*", "numpy 2.2.*"),
         *("cmake", "ninja", "libnuma", "setuptools-scm", "wheel"),
     ],
-    # For testing what its users are told.
-    "too-new-python": ["python 3.13.* *_cp313"],
+    # Execution environments to test with: each other Python that NVIDIA's wheel has a stub for.
+    "python-3.8": ["python 3.8.* *_cpython", "numpy 1.*"],
+    **{f"python-3.{n}": [f"python 3.{n}.* *_cp*", "numpy 2.*"] for n in (9, 10, 11, 13)},
 }
+# The PyTorch backend's two packages have one release, so that a model saved for one suits both.
+TORCH, TORCHVISION = "2.13.0", "0.28.0"
+CONDA_TORCH = [
+    *PYTHON,
+    f"pytorch {TORCH}.* cpu_mkl*",
+    f"torchvision {TORCHVISION}.* cpu*",
+    "numpy 2.*",
+]
+# What the tests and scripts/bench make models with, beside that PyTorch.
+FRAMEWORKS = ["conda-pack", "jax", "lightgbm", "scikit-learn", "treelite", "xgboost-cpu"]
+# What a Python model gets if it asks for nothing. Released packages promise this one.
+DEFAULT_NUMPY = "numpy==1.26.4"
+
 # Sysroot 2.39 would need an x86-64-v3 CPU; 2.34 needs v2.
 SEED = [*PYTHON, "bash", "binutils_impl_linux-64", "libgomp", "patchelf", "sysroot_linux-64 2.34.*"]
 NOT_IN_SEED = {"kernel-headers_linux-64", "ld_impl_linux-64", "tk", "tzdata"}
@@ -90,13 +110,13 @@ def lock_wheels() -> None:
 
     versions = _run_poetry()
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
-    groups = {
-        "server": [name for name in project["tool"]["poetry"]["dependencies"] if name != "python"],
-        **project["dependency-groups"],
-    }
+    poetry = project["tool"]["poetry"]
+    plain = (n for n, version in poetry["dependencies"].items() if isinstance(version, str))
+    server = [*(name for name in plain if name != "python"), *poetry["extras"]["server"]]
+    groups = {"server": [*server, NVIDIAS_WHEEL], **project["dependency-groups"]}
     wheels = pin_wheels.resolve(
         [requirement for group in groups.values() for requirement in group],
-        [f"{name}=={version}" for name, version in versions.items()],
+        [DEFAULT_NUMPY, *(f"{n}=={version}" for n, version in versions.items() if n != "numpy")],
         [*pin_wheels.PLATFORMS, pin_wheels.NVIDIA_PLATFORM],
     )
     names = {
@@ -107,7 +127,6 @@ def lock_wheels() -> None:
 
 
 def lock_vllm() -> None:
-    """Apart from the rest, because vLLM needs numpy 2 and Triton's stub needs numpy 1."""
     wheels = pin_wheels.resolve(VLLM, [])
     for name, patterns in VLLM_OPTIONAL.items():
         wheels[name]["optionalLibraries"] = patterns
@@ -122,8 +141,8 @@ def lock_cuda() -> None:
         [f"onnxruntime-gpu[cuda,cudnn]=={ours['onnxruntime']}"],
         [f"{name}=={version}" for name, version in ours.items()],
     )
-    for name, pattern in CUDA_SIBLINGS.items():
-        wheels[name]["siblings"] = [pattern]
+    for name in CUDA_SIBLINGS:
+        wheels[name]["siblings"] = [NVIDIAS_LIBRARIES]
     wheels["onnxruntime-gpu"] |= {
         "exclude": [f"onnxruntime/capi/{name}" for name in ONNXRUNTIME_UNUSED],
         "optionalLibraries": ["libcuda.so*"],
@@ -131,8 +150,26 @@ def lock_cuda() -> None:
     pins.FORMAT.write(pins.CUDA, {"wheels": wheels})
 
 
+def lock_torch() -> None:
+    from triton_dev import conda
+
+    pins.FORMAT.write(pins.CPU_TORCH, {"packages": list(conda.solve(CONDA_TORCH).values())})
+    wheels = pin_wheels.resolve([f"torch=={TORCH}", f"torchvision=={TORCHVISION}"], [])
+    for name, patterns in TORCH_OPTIONAL.items():
+        wheels[name]["optionalLibraries"] = patterns
+    for name in TORCH_SIBLINGS:
+        wheels[name]["siblings"] = [NVIDIAS_LIBRARIES]
+    pins.FORMAT.write(pins.CUDA_TORCH, {"wheels": wheels})
+
+
+def lock_forest() -> None:
+    pins.FORMAT.write(pins.FOREST, {"wheels": pin_wheels.resolve(["treelite"], [])})
+    pins.FORMAT.write(pins.FRAMEWORKS, {"wheels": pin_wheels.resolve(FRAMEWORKS, [])})
+
+
 def main() -> None:
-    jobs = {"conda": lock_conda, "cuda": lock_cuda, "vllm": lock_vllm, "wheels": lock_wheels}
+    everything = (lock_conda, lock_cuda, lock_forest, lock_torch, lock_vllm, lock_wheels)
+    jobs = {job.__name__.removeprefix("lock_"): job for job in everything}
     parser = argparse.ArgumentParser(prog="scripts/lock", description=__doc__)
     parser.add_argument("pins", choices=jobs)
     job = jobs[parser.parse_args().pins]

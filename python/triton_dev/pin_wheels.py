@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import tempfile
 import urllib.parse
 from collections.abc import Iterable, Mapping, Sequence
@@ -83,7 +84,9 @@ def main() -> None:
     earlier = pins.read(options.file, "wheels")["wheels"] if options.file.exists() else {}
     bootstrap.activate()
     numpy = pins.read(pins.WHEELS)["wheels"]["numpy"]["file"].split("-")[1]
-    wheels = resolve(options.requirement, [f"numpy=={numpy}"])
+    # A model keeps the Python backend's own numpy unless it asks for another.
+    names_numpy = any(re.match(r"(?i)numpy\s*[<>=~!]", text) for text in options.requirement)
+    wheels = resolve(options.requirement, [] if names_numpy else [f"numpy=={numpy}"])
     # Keep what the user added by hand, such as `exclude`.
     wheels = {name: earlier.get(name, {}) | pin for name, pin in wheels.items()}
     pins.FORMAT.write(options.file, {"wheels": wheels})

@@ -16,6 +16,10 @@ WHEELS = CHECKOUT / "nix/pins/wheels.json"
 CONDA = CHECKOUT / "nix/pins/conda.json"
 VLLM = CHECKOUT / "pkgs/triton-vllm-backend/wheels.json"
 CUDA = CHECKOUT / "pkgs/triton-onnxruntime-backend-cuda/wheels.json"
+CPU_TORCH = CHECKOUT / "pkgs/triton-torch-backend/conda.json"
+CUDA_TORCH = CHECKOUT / "pkgs/triton-torch-backend-cuda/wheels.json"
+FOREST = CHECKOUT / "pkgs/triton-forest-backend/wheels.json"
+FRAMEWORKS = CHECKOUT / "nix/pins/frameworks.json"
 
 Pin = dict[str, Any]
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from triton_dev import conda, nix, pins
 
 SYSROOT = "x86_64-conda-linux-gnu/sysroot/lib64/"
+LOCALE = "x86_64-conda-linux-gnu/sysroot/usr/lib64/locale/C.utf8/"
 RENAMED = {"bin/x86_64-conda-linux-gnu-strip": "bin/strip"}
 KEPT = ("bin/bash", "bin/patchelf", "bin/python3.12", "bin/strip", "lib/*", "ssl/c*ert.pem")
 DROPPED = (
@@ -39,7 +40,7 @@ DROPPED = (
 
 def place(path: str) -> str | None:
     """Where a package's file goes in the seed, if anywhere."""
-    path = RENAMED.get(path, path).replace(SYSROOT, "lib/")
+    path = RENAMED.get(path, path).replace(SYSROOT, "lib/").replace(LOCALE, "lib/locale/C.utf8/")
     kept = any(fnmatchcase(path, pattern) for pattern in KEPT)
     dropped = any(fnmatchcase(path, pattern) for pattern in DROPPED)
     return path if kept and not dropped else None

@@ -12,6 +12,8 @@ from google.protobuf import json_format, text_format
 
 from support import CHECKOUT, write_tree
 from support.checking import graph
+from triton_backend import batches, host
+from triton_backend.instance import Instance
 from triton_runtime.repository.schema import schema
 
 SIBLINGS = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
@@ -30,8 +32,8 @@ def open_session(backend, root, text, device=None, warn=pytest.fail):
     message = text_format.Parse(text, schema().ModelConfig())
     options = {"preserving_proto_field_name": True, "always_print_fields_with_no_presence": True}
     config = {"optimization": {}} | json.loads(json_format.MessageToJson(message, **options))
-    module = backend("onnx_session")
-    return module.open_session(module.Instance(str(root / "1"), config, device, warn)).runtime
+    instance = Instance(str(root / "1"), config, device, warn)
+    return backend("onnx_session").open_session(instance).runtime
 
 
 @pytest.mark.parametrize(
@@ -54,14 +56,14 @@ def open_session(backend, root, text, device=None, warn=pytest.fail):
         ),
     ],
 )
-def test_cores_follow_the_quota_and_the_affinity(backend, tmp_path, monkeypatch, files, cores):
+def test_cores_follow_the_quota_and_the_affinity(tmp_path, monkeypatch, files, cores):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)))
-    assert backend("onnx_host").usable_cores(write_tree(tmp_path, files)) == cores
+    assert host.usable_cores(write_tree(tmp_path, files)) == cores
 
 
 @pytest.mark.parametrize(("count", "threads"), [(1, 6), (2, 3), (9, 1)])
 def test_instances_share_the_cores(backend, tmp_path, monkeypatch, count, threads):
-    monkeypatch.setattr(backend("onnx_session"), "usable_cores", lambda: 6)
+    monkeypatch.setattr("triton_backend.instance.usable_cores", lambda: 6)
     session = open_session(backend, tmp_path, f"instance_group {{ count: {count} }}")
     assert session.get_session_options().intra_op_num_threads == threads
 
@@ -82,36 +84,32 @@ def test_levels_and_parameters_reach_the_session(backend, tmp_path, level, name)
     assert (options.intra_op_num_threads, options.enable_cpu_mem_arena) == (3, False)
 
 
-def runner_of(backend, compute, checks=False, warn=pytest.fail):
-    runtime = SimpleNamespace(run=lambda _, feed, __: [compute(feed["x"])])
-    row = {"x": backend("onnx_signature").Tensor("TYPE_FP32", [-1, -1], False)}
-    signature = backend("onnx_signature").Signature(row, {}, row)
+def runner_of(compute, checks=False, warn=pytest.fail):
+    engine = batches.Engine(lambda _, feed: [compute(feed["x"])], checks_joined_runs=checks)
     declared = [{"name": "x", "dims": [-1], "allow_ragged_batch": False}]
     config = {"max_batch_size": 8, "input": declared, "output": declared}
-    config |= {"batch_input": [], "batch_output": []}
-    batches = backend("onnx_batches")
-    return batches.Runner(batches.Session(runtime, None, signature, checks), config, warn)
+    return batches.Runner(engine, config | {"batch_input": [], "batch_output": []}, warn)
 
 
 @pytest.mark.parametrize("passed", range(3))
-def test_no_run_is_joined_after_a_check_has_failed(backend, passed):
+def test_no_run_is_joined_after_a_check_has_failed(passed):
     def answers(*rows):
-        requests = [backend("onnx_batches").Request({"x": numpy.float32([r])}, []) for r in rows]
+        requests = [batches.Request({"x": numpy.float32([r])}, []) for r in rows]
         return [answer["x"][0].tolist() for answer in runner.answer(requests)]
 
     warnings = []
     # Rows affect each other only where they are negative.
-    runner = runner_of(backend, lambda x: x + x.min(initial=0), True, warnings.append)
+    runner = runner_of(lambda x: x + x.min(initial=0), True, warnings.append)
     for _ in range(passed):
         assert answers([1], [2]) == [[1], [2]]
     assert answers([-1], [-2], [1, -3], [1, -4]) == [[-2], [-4], [-2, -6], [-3, -8]]
     assert len(warnings) == 1
 
 
-def test_a_batch_that_would_take_long_becomes_several_runs(backend, monkeypatch):
-    batches, sizes, clock = backend("onnx_batches"), [], itertools.count(step=0.04)
+def test_a_batch_that_would_take_long_becomes_several_runs(monkeypatch):
+    sizes, clock = [], itertools.count(step=0.04)
     monkeypatch.setattr(batches, "time", SimpleNamespace(perf_counter=lambda: next(clock)))
-    runner = runner_of(backend, lambda x: sizes.append(len(x)) or -x)
+    runner = runner_of(lambda x: sizes.append(len(x)) or -x)
     requests = [batches.Request({"x": numpy.float32([[n]])}, ["x"]) for n in range(6)]
     runner.answer(requests[:1])
     assert [answer["x"].item() for answer in runner.answer(requests)] == [0, -1, -2, -3, -4, -5]

@@ -4,6 +4,7 @@ from packaging.requirements import Requirement
 import triton_runtime
 from support import CHECKOUT, SAMPLES, host_environment, run
 from triton_dev import pin_wheels, pins
+from triton_runtime.base.walk import with_steps
 
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
 LOCK = (CHECKOUT / "poetry.lock").read_text()
@@ -15,13 +16,20 @@ def test_the_wheel_pins_are_files_of_poetry_lock():
         for package in tomllib.loads(LOCK)["package"]
         for file in package["files"]
     }
-    assert {(wheel["file"], wheel["sha256"]) for wheel in pins.wheels(["server"])} <= locked
+    document = pins.read(pins.WHEELS)
+    wheels = document["wheels"]
+    # Only Nix takes NVIDIA's wheel, and the numpy that released packages promise.
+    shared = set(document["groups"]["server"]) - {"nvidia-pytriton"}
+    needed = set(with_steps(shared, lambda name: wheels[name]["requires"])) - {"numpy"}
+    assert {(wheels[name]["file"], wheels[name]["sha256"]) for name in needed} <= locked
     assert "riscv64" not in LOCK
 
 
 def test_the_pins_cover_pyproject():
     groups = pins.read(pins.WHEELS)["groups"]
-    assert {*groups.pop("server"), "python"} == set(PROJECT["tool"]["poetry"]["dependencies"])
+    packaged_apart = {"python", "torch", "treelite"}
+    needed = set(PROJECT["tool"]["poetry"]["dependencies"]) - packaged_apart
+    assert set(groups.pop("server")) == {*needed, "nvidia-pytriton"}
     declared = PROJECT["dependency-groups"]
     assert groups == {
         name: [Requirement(r).name for r in group] for name, group in declared.items()
@@ -36,7 +44,9 @@ def test_the_bootstrap_wheels_suit_any_host_python():
 
 
 def test_no_pin_holds_a_url():
-    for path in (pins.WHEELS, pins.CONDA):
+    files = [*CHECKOUT.glob("nix/pins/*.json"), *CHECKOUT.glob("pkgs/*/*.json")]
+    assert {pins.WHEELS, pins.CONDA, pins.CPU_TORCH} < set(files)
+    for path in files:
         assert "://" not in path.read_text()
     assert "\nurl = " not in LOCK
 

@@ -11,11 +11,13 @@ from support.nix import build, closure, last_path, nix
 from triton_build import elf
 from triton_dev import inputs
 from triton_dev.nix import Store
+from triton_runtime.base.files import names_in
 
 pytestmark = pytest.mark.slow
 
 PACKAGES = [
     "triton-env",
+    "triton-forest-backend",
     "triton-model-minilm",
     "triton-model-smollm2",
     "triton-onnxruntime-backend",
@@ -23,6 +25,8 @@ PACKAGES = [
     "triton-python-backend",
     "triton-server",
     "triton-tensorrt-backend",
+    "triton-torch-backend",
+    "triton-torch-backend-cuda",
     "triton-vllm-backend",
 ]
 
@@ -34,7 +38,7 @@ let
     fetchHub = file: builtins.mapAttrs (_: _: builtins.toFile "empty" "") (triton.fetchHub file);
   };
   lighten = name: package:
-    if builtins.match ".*(vllm|cuda).*" name != null then
+    if builtins.match ".*(vllm|cuda|torch|forest).*" name != null then
       package.override { inherit (light) mkBackend; }
     else if name == "triton-model-smollm2" then
       package.override { inherit (light) fetchHub; }
@@ -69,7 +73,8 @@ def test_every_package_has_what_a_catalog_shows():
         assert "Apache-2.0" in [found.get("spdxId") for found in licenses], name
         unfree |= {name for found in licenses if not found["free"]}
     assert unfree == {name for name in PACKAGES if "model" not in name} - {
-        "triton-onnxruntime-backend"
+        "triton-forest-backend",
+        "triton-onnxruntime-backend",
     }
 
 
@@ -143,7 +148,7 @@ def test_all_packages_install_together(tmp_path):
     expression = tmp_path / "all.nix"
     expression.write_text(ALL_TOGETHER.replace("CHECKOUT", str(CHECKOUT)))
     merged = last_path(build("--file", expression, "all", link=tmp_path / "result"))
-    assert {"onnxruntime", "python", "vllm"} <= {p.name for p in (merged / "backends").iterdir()}
+    assert {"fil", "onnxruntime", "python", "pytorch", "vllm"} <= set(names_in(merged / "backends"))
     assert {"minilm", "smollm2"} <= {path.name for path in (merged / "share/models").iterdir()}
 
 

@@ -87,7 +87,7 @@ def test_sizes(triton_env, tmp_path):
     names = ("triton-server", "triton-python-backend")
     minimal = [last_path(build(name, link=tmp_path / name)) for name in names]
     print(f"triton-env: {mebibytes(triton_env)} MiB; {names}: {mebibytes(*minimal)} MiB")
-    assert mebibytes(triton_env) <= 800
+    assert mebibytes(triton_env) <= 600
     assert mebibytes(*minimal) <= 550
 
 

@@ -56,12 +56,6 @@ def test_the_documented_flake_builds_and_each_part_gets_its_own_wheels(repositor
     assert answers == [[3, 6], [4, 8], [1, 2]]
 
 
-def pins(file):
-    return json.dumps(
-        {"format": 1, "wheels": {"a": {"file": file, "sha256": "0" * 64, "requires": []}}}
-    )
-
-
 MODEL = 'mkModel { name = "m"; src = ./m; %s }'
 
 
@@ -80,11 +74,6 @@ MODEL = 'mkModel { name = "m"; src = ./m; %s }'
         (MODEL % 'files."../x" = ./f;', {"m/1/a": "", "f": ""}, "is outside src"),
         (MODEL % 'files."1/a" = ./f;', {"m/1/a": "", "f": ""}, "in both src and files"),
         (MODEL % "wheels = wheelsFrom ./w;", {"m/1/a": "", "w": '{"format": 2}'}, "not a pin file"),
-        (
-            MODEL % "wheels = wheelsFrom ./w;",
-            {"m/1/a": "", "w": pins("numpy-2.1.0-cp312-cp312-linux_x86_64.whl")},
-            "cannot use numpy 2.1.0",
-        ),
         (
             MODEL % "files = fetchHub ./p;",
             {"m/1/a": "", "p": (SAMPLES / "hub-pin-1.json").read_text().replace('"751b', '"main')},

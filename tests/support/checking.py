@@ -1,8 +1,11 @@
 """Small repositories, and the two judges of them: our rules and the real Triton."""
 
+import base64
+import json
 import os
 import queue
 import signal
+import subprocess
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -158,3 +161,35 @@ class Oracle:
             self.stop()
             error = repr(failure)
         return ("loads", str(error)) if error else ("answers", "")
+
+
+def check_load(prefix, repository, home, *options, under=(), **variables):
+    """What `check --load` says of each model, as text that starts with its state."""
+    command = (*under, prefix / "bin/triton-runtime", "check", "--load", "--json", *options)
+    environment = user_environment(home, **variables)
+    result = subprocess.run([*command, repository], env=environment, capture_output=True, text=True)
+    assert result.stdout, result.stderr
+    found = json.loads(result.stdout)
+    assert found["ok"] == (result.returncode == 0)
+    said = {
+        one["model"]: "\n".join([f"{one['state']} {one['detail']}", *one["traceback"]])
+        for one in found["loads"]
+    }
+    for finding in found["findings"]:
+        said[finding["model"]] += f"\n{finding['severity']}: {finding['cause']} {finding['fix']}"
+    return said
+
+
+def unanswered(said):
+    return {name: text for name, text in said.items() if not text.startswith("answered")}
+
+
+def recorded_files(case):
+    def content(recorded):
+        if isinstance(recorded, str):
+            return recorded
+        if "base64" in recorded:
+            return base64.b64decode(recorded["base64"])
+        return Path(recorded["symlink"]) if "symlink" in recorded else None
+
+    return {name: content(file) for name, file in case["files"].items()}

@@ -9,7 +9,7 @@ import psutil
 
 from support import echo, run, user_environment, wait_for, write_tree
 from triton_runtime.base.errors import Error
-from triton_runtime.client.http import Client
+from triton_runtime.client.http import Client, model_route
 from triton_runtime.host import processes
 from triton_runtime.host.ports import free_ports
 
@@ -130,3 +130,14 @@ class Host(ExitStack):
 
 def alive(found):
     return list(filter(processes.is_alive, found))
+
+
+def counts(client, model, total):
+    """Its statistics, once they have this many requests. Triton answers before it counts."""
+
+    def read():
+        (stats,) = client.call(model_route(model, "stats"))["model_stats"]
+        return {name: stats["inference_stats"][name]["count"] for name in ("success", "fail")}
+
+    wait_for(lambda: sum(read().values()) >= total)
+    return read()

@@ -43,3 +43,14 @@ def copy_checkout(target):
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(CHECKOUT / name, target / name)
     return commit_all(target)
+
+
+def in_empty_root(packages, *shared, also=None):
+    """The start of a command that sees only their closure and these paths, and has no network."""
+    paths = closure(packages, also or packages)
+    (base,) = (path for path in paths if path.endswith("-triton-base"))
+    sandbox = ["bwrap", "--unshare-all", "--die-with-parent", "--chdir", "/", "--proc", "/proc"]
+    sandbox += ["--dev", "/dev", "--tmpfs", "/tmp", "--symlink", f"{base}/bin/bash", "/bin/sh"]
+    for option, bound in (("--ro-bind", paths), ("--bind", shared)):
+        sandbox += [word for path in bound for word in (option, path, path)]
+    return sandbox

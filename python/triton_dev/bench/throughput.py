@@ -12,11 +12,10 @@ from pathlib import Path
 from triton_dev import CACHE, bootstrap, environments, pins
 from triton_dev.bench.measure import ROUNDS, Result, children_of, resident_mib
 from triton_dev.bench.serving import HERE, Servers
-from triton_dev.bench.traffic import Post, requests_a_second, wait_for
+from triton_dev.bench.traffic import Post, requests_a_second, start_serving
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Child, Command
 from triton_runtime.base.text import Json
-from triton_runtime.client.http import answers
 from triton_runtime.host.ports import free_ports
 
 OURS, DIRECT, MLSERVER = "triton-runtime", "onnxruntime", "MLServer"
@@ -62,11 +61,7 @@ class Subject:
         return [Post(route, json.dumps({"inputs": i}).encode(), right) for i, right in examples]
 
     def _start(self, command: Command, port: int, held: ExitStack) -> Child:
-        log = self.servers.scratch / f"{port}.log"
-        child = held.enter_context(command.running(held.enter_context(log.open("wb"))))
-        url = f"http://127.0.0.1:{port}/v2/models/{self.name}/ready"
-        wait_for(lambda: answers(url), child, log)
-        return child
+        return start_serving(command, port, self.name, self.servers.scratch, held)
 
     def start_ours(self, held: ExitStack) -> Child:
         servers, commands = self.servers, self.servers.prefix / "bin"

@@ -1,5 +1,6 @@
 """Keeping a server busy, from a client that takes little of the CPU that the two share."""
 
+import array
 import itertools
 import json
 import math
@@ -14,8 +15,9 @@ from functools import cached_property
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.process import Child
+from triton_runtime.base.process import Child, Command
 from triton_runtime.base.waiting import wait_until
+from triton_runtime.client.http import answers
 
 START_SECONDS = 180
 TOLERANCE = 1e-3
@@ -28,15 +30,25 @@ class Post:
     body: bytes
     right: Sequence[float]
     """The first output's elements."""
+    raw_input: bytes = b""
+    """Tensors that follow the JSON, as Triton's binary extension has them."""
 
     @cached_property
     def wire(self) -> bytes:
         headers = "Host: bench\r\nContent-Type: application/json\r\n"
-        headers += f"Content-Length: {len(self.body)}"
-        return f"POST {self.route} HTTP/1.1\r\n{headers}\r\n\r\n".encode() + self.body
+        if self.raw_input:
+            headers += f"Inference-Header-Content-Length: {len(self.body)}\r\n"
+        headers += f"Content-Length: {len(self.body) + len(self.raw_input)}"
+        head = f"POST {self.route} HTTP/1.1\r\n{headers}\r\n\r\n".encode()
+        return head + self.body + self.raw_input
+
+    def _elements(self, answer: bytes) -> Sequence[float]:
+        if self.raw_input:
+            return array.array("f", answer[-4 * len(self.right) :])
+        return list(json.loads(answer).get("outputs", [{"data": []}])[0]["data"])
 
     def require_right(self, answer: bytes) -> None:
-        found = json.loads(answer).get("outputs", [{"data": []}])[0]["data"]
+        found = self._elements(answer)
         limit = TOLERANCE * math.hypot(*self.right)
         if len(found) != len(self.right) or not math.dist(found, self.right) <= limit:
             raise Error(f"{self.route} gave a wrong answer: {answer[:300]!r}")
@@ -47,6 +59,13 @@ def wait_for(
 ) -> None:
     if not wait_until(is_ready, seconds, 0.1, server.has_ended):
         raise Error(f"a server did not start:\n{log.read_text()[-3000:]}")
+
+
+def start_serving(command: Command, port: int, model: str, logs: Path, held: ExitStack) -> Child:
+    log = logs / f"{port}.log"
+    child = held.enter_context(command.running(held.enter_context(log.open("wb"))))
+    wait_for(lambda: answers(f"http://127.0.0.1:{port}/v2/models/{model}/ready"), child, log)
+    return child
 
 
 def _body(received: bytes) -> bytes | None:

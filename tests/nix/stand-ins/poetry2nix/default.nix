@@ -2,8 +2,8 @@
 { pkgs }:
 {
   mkPoetryApplication =
-    { checkGroups, extras, preferWheels, projectDir, python }:
-    assert python == pkgs.python312;
+    { checkGroups, extras, preferWheels, projectDir, python, TRITON_RUNTIME_WITHOUT_SERVER }:
+    assert python == pkgs.python312 && TRITON_RUNTIME_WITHOUT_SERVER != "";
     let
       read = name: builtins.fromTOML (builtins.readFile (projectDir + "/${name}"));
     in

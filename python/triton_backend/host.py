@@ -33,18 +33,18 @@ def _core_of(root: Path, cpu: int) -> str:
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    """ONNX Runtime counts the host's, and a container with that many threads is throttled."""
+    """An engine counts the host's, and a container with that many threads is throttled."""
     limits: list[float] = [len({_core_of(root, cpu) for cpu in os.sched_getaffinity(0)})]
     with suppress(OSError):
         limits += _quotas(root)
     return max(math.floor(min(limits)), 1)
 
 
-def server_options() -> dict[str, str]:
+def server_options(backend: str) -> dict[str, str]:
     """The server's --backend-config settings that apply to this backend."""
     try:
         line = Path(f"/proc/{os.getppid()}/cmdline").read_bytes().decode(errors="replace")
     except OSError:
         return {}
-    found = re.findall(r"\0--backend-config[=\0](onnxruntime,)?([\w.-]+)=([^\0]*)", line)
+    found = re.findall(rf"\0--backend-config[=\0]({backend},)?([\w.-]+)=([^\0]*)", line)
     return {name: value for _, name, value in sorted(found, key=lambda match: match[0])}

@@ -7,8 +7,8 @@ the initial state, so the instance can remember the rest.
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from onnx_batches import Request, Runner, Tensors
-from onnx_signature import Config
+from triton_backend.batches import Request, Runner, Tensors
+from triton_backend.config import Config
 
 START, END = 1, 2
 

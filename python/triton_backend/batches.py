@@ -2,14 +2,14 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx_ragged
 from numpy.typing import NDArray
-from onnx_session import Session
-from onnx_signature import Config, full_shape, has_spare_axis, tensors_of
-from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
+
+from triton_backend import ragged
+from triton_backend.config import Config, full_shape, tensors_of
 
 Tensors = dict[str, NDArray[Any]]
 
@@ -25,6 +25,20 @@ class BadRequest(Exception):
 class Request(NamedTuple):
     inputs: Tensors
     wanted: Collection[str]
+
+
+@dataclass(frozen=True)
+class Engine:
+    """A loaded model. Its strings are str, and its bfloat16 is the bits as uint16."""
+
+    run: Callable[[Sequence[str], Tensors], Sequence[Any]]
+    """Gives the named outputs for these inputs."""
+    scalars: Collection[str] = ()
+    """The tensors that lack the last axis, of size 1, which they have in Triton."""
+    defaults: Collection[str] = ()
+    """The inputs that replace a value of the model's own."""
+    client_faults: tuple[type[Exception], ...] = ()
+    checks_joined_runs: bool = False
 
 
 def _map_strings(array: NDArray[Any], method: Any) -> NDArray[Any]:
@@ -43,32 +57,22 @@ def _agree(first: NDArray[Any], second: NDArray[Any]) -> bool:
 
 
 class Runner:
-    def __init__(self, session: Session, config: Config, warn: Callable[[str], None]) -> None:
-        self._session, self._config, self._warn = session, config, warn
-        graph, inputs = session.graph, session.graph.inputs | session.graph.defaults
+    def __init__(self, engine: Engine, config: Config, warn: Callable[[str], None]) -> None:
+        self._engine, self._config, self._warn = engine, config, warn
         self._is_batched = config["max_batch_size"] > 0
         self._outputs = list(dict.fromkeys(d["name"] for d in tensors_of(config, "output")))
         self._ragged = {d["name"] for d in config["input"] if d["allow_ragged_batch"]}
-        self._scalars = {
-            declared["name"]
-            for side, known in (("input", inputs), ("output", graph.outputs))
-            for declared in tensors_of(config, side)
-            if has_spare_axis(declared, config, known[declared["name"]])
-        }
-        # Controls come with one number for each request.
-        for control in config.get("sequence_batching", {}).get("control_input", []):
-            if len(inputs[control["name"]].shape) == self._is_batched:
-                self._scalars.add(control["name"])
+        self._scalars = set(engine.scalars)
         self._scattered = {
             declared["name"]: (full_shape(declared, config), batch["source_input"][0])
             for batch in config["batch_output"]
             for declared in config["output"]
             if declared["name"] in batch["target_name"]
         }
-        self._defaults = graph.defaults.keys()
+        self._defaults = set(engine.defaults)
         self._joins = self._is_batched
         self._seconds_an_element = 0.0
-        self._checks_left = JOINED_RUNS_TO_CHECK if session.checks_joined_runs else 0
+        self._checks_left = JOINED_RUNS_TO_CHECK if engine.checks_joined_runs else 0
 
     def answer(self, requests: Sequence[Request]) -> Sequence[Tensors | Exception]:
         if len(requests) == 1 or not self._joins:
@@ -92,18 +96,17 @@ class Runner:
     def _compatibility(self, request: Request) -> object:
         """Requests with the same can be one run."""
         if not self._defaults.isdisjoint(request.inputs):
-            return object()  # A replaced initializer would apply to the others too.
+            return object()  # A replaced default would apply to the others too.
         shapes = request.inputs.items()
         return frozenset((n, () if n in self._ragged else array.shape[1:]) for n, array in shapes)
 
     def _alone(self, request: Request) -> Tensors | Exception:
         try:
             return self._run([request])[0]
-        except (InvalidArgument, UnicodeDecodeError) as error:
-            return BadRequest(str(error))
         # An exception that left `execute` would fail every request in the batch.
         except Exception as error:
-            return error
+            is_clients = isinstance(error, (UnicodeDecodeError, *self._engine.client_faults))
+            return BadRequest(str(error)) if is_clients else error
 
     def _together(self, requests: Sequence[Request]) -> Sequence[Tensors | Exception]:
         # A check may have failed earlier in this batch.
@@ -148,7 +151,7 @@ class Runner:
             feed[name] = array.reshape(array.shape[:-1]) if name in self._scalars else array
         for batch in self._config["batch_input"]:
             sources = [request.inputs[batch["source_input"][0]] for request in requests]
-            description = onnx_ragged.describe(batch["kind"], batch["data_type"], sources)
+            description = ragged.describe(batch["kind"], batch["data_type"], sources)
             feed |= dict.fromkeys(batch["target_name"], description)
         return feed
 
@@ -159,7 +162,7 @@ class Runner:
             array = _map_strings(array, str.encode)
         if name in self._scattered:
             shape, source = self._scattered[name]
-            return onnx_ragged.scatter(array, shape, [r.inputs[source] for r in requests])
+            return ragged.scatter(array, shape, [r.inputs[source] for r in requests])
         if array.ndim == 0 or (name in self._scalars and array.ndim == 1 and self._is_batched):
             array = array[..., None]
         if len(requests) == 1:
@@ -176,7 +179,7 @@ class Runner:
     def _run(self, requests: Sequence[Request]) -> list[Tensors]:
         names = [n for n in self._outputs if any(n in r.wanted or not r.wanted for r in requests)]
         feed, start = self._feed(requests), time.perf_counter()
-        results = self._session.runtime.run(names, feed, self._session.run_options)
+        results = self._engine.run(names, feed)
         self._seconds_an_element = (time.perf_counter() - start) / max(_elements(requests), 1)
         answers: list[Tensors] = [{} for _ in requests]
         for name, array in zip(names, results, strict=True):

@@ -1,0 +1,55 @@
+# condaPackages: pinned conda-forge packages as one store path, which can stand among wheels.
+{ base, pinnedWheels, runJob, wheelPath }:
+{
+  pname,
+  version,
+  # A file that scripts/lock wrote.
+  pins,
+  # Glob patterns for files to leave out, and for libraries that may be missing.
+  exclude ? [ ],
+  optionalLibraries ? [ ],
+}:
+let
+  inherit (import ./lib.nix) condaComponent readPins;
+  nameOf = pin: (condaComponent pin).name;
+
+  # The base has its own Python, with what that needs, and its own C++ runtime.
+  inBase = map nameOf (readPins 1 ./pins/conda.json).environments.python ++ [ "cpython" "libstdcxx" ];
+  # PyTorch's packages bring another OpenMP, and others need the same compressors as Python.
+  isShared = name: builtins.elem name [ "_openmp_mutex" "icu" "liblzma" "zstd" ];
+  packages = builtins.filter (
+    pin: isShared (nameOf pin) || !builtins.elem (nameOf pin) inBase
+  ) (readPins 1 pins).packages;
+
+  pythonPath = wheelPath [ pinnedWheels.py-rattler ];
+  download =
+    pin:
+    runJob "conda_download" {
+      inherit pythonPath;
+      pname = pin.file;
+      arguments = { inherit (pin) file subdir; inherit (base) certificates; };
+      attributes = {
+        outputHash = pin.sha256;
+        outputHashAlgo = "sha256";
+        impureEnvVars = [ "CONDA_CHANNEL_ALIAS" "https_proxy" "no_proxy" ];
+      };
+    };
+
+  environment = runJob "conda" {
+    inherit pname pythonPath version;
+    tools = [ "pyelftools" ];
+    arguments = {
+      inherit exclude;
+      inherit (base) toolchain;
+      archives = map (base.fetchCondaPackage or download) packages;
+      components = map condaComponent packages;
+      optional = optionalLibraries;
+    };
+  };
+in
+{
+  inherit pname version;
+  outPath = "${environment}/lib/python3.12/site-packages";
+  file = environment.name;
+  requires = [ ];
+}

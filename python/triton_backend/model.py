@@ -1,0 +1,73 @@
+"""The class that Triton calls. A backend subclasses it, and says how to load an engine."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import triton_python_backend_utils as triton
+
+from triton_backend.batches import BadRequest, Engine, Request, Runner, Tensors
+from triton_backend.bfloat16 import bits_of, capsule_of
+from triton_backend.config import data_types, states
+from triton_backend.instance import Instance
+from triton_backend.state import States, Step
+
+
+class EngineModel(ABC):
+    @abstractmethod
+    def load(self, instance: Instance) -> Engine:
+        """Raises ConfigError."""
+
+    def initialize(self, arguments: dict[str, str]) -> None:
+        def warn(line: str) -> None:
+            triton.Logger.log_warn(f"{arguments['model_name']}: {line}")
+
+        config, kind = json.loads(arguments["model_config"]), arguments["model_instance_kind"]
+        device = int(arguments["model_instance_device_id"]) if kind == "GPU" else None
+        engine = self.load(Instance(triton.get_model_dir(), config, device, warn, kind))
+        types = data_types(config, "input") | data_types(config, "output")
+        self._bfloat16 = {name for name in types if types[name] == "TYPE_BF16"}
+        self._runner = Runner(engine, config, warn)
+        self._states = States(self._runner, config) if states(config) else None
+        self._is_decoupled = triton.using_decoupled_model_transaction_policy(config)
+
+    def _array(self, tensor: Any) -> Any:
+        return bits_of(tensor) if tensor.name() in self._bfloat16 else tensor.as_numpy()
+
+    def _request(self, request: Any) -> Request:
+        inputs = {tensor.name(): self._array(tensor) for tensor in request.inputs()}
+        return Request(inputs, request.requested_output_names())
+
+    def _tensor(self, name: str, array: Any) -> Any:
+        if name in self._bfloat16:
+            return triton.Tensor.from_dlpack(name, capsule_of(array))
+        return triton.Tensor(name, array)
+
+    def _response(self, answer: Tensors | Exception) -> Any:
+        if not isinstance(answer, Exception):
+            return triton.InferenceResponse([self._tensor(*output) for output in answer.items()])
+        errors = triton.TritonError
+        code = errors.INVALID_ARG if isinstance(answer, BadRequest) else errors.INTERNAL
+        return triton.InferenceResponse(error=errors(str(answer), code))
+
+    def _answers(self, requests: list[Any]) -> Sequence[Tensors | Exception]:
+        asked = list(map(self._request, requests))
+        if self._states is None:
+            return self._runner.answer(asked)
+        steps = [Step(request.correlation_id(), request.flags()) for request in requests]
+        return self._states.answer(asked, steps)
+
+    def execute(self, requests: list[Any]) -> list[Any] | None:
+        answers = self._answers(requests)
+        responses = list(map(self._response, answers))
+        if not self._is_decoupled:
+            return responses
+        for request, response in zip(requests, responses, strict=True):
+            request.get_response_sender().send(
+                response, triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL
+            )
+        # Triton counts what was sent this way as failed only when the whole call raises.
+        if all(isinstance(answer, Exception) for answer in answers):
+            raise triton.TritonModelException(str(answers[0]))
+        return None
