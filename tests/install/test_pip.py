@@ -1,5 +1,6 @@
 """Installs made with pip, each used from outside the checkout."""
 
+import json
 import sys
 import sysconfig
 from pathlib import Path
@@ -16,8 +17,9 @@ def pip_install(python, requirement, venv):
     """Constrained to our pins, so that a new release of a dependency cannot fail the test."""
     run(python, "-m", "venv", venv)
     versions = ("==".join(wheel["file"].split("-")[:2]) for wheel in pins.wheels(["server"]))
-    (venv / "pins.txt").write_text("".join(f"{v}; python_version < '3.13'\n" for v in versions))
-    install = ("install", "--no-compile", "--constraint", venv / "pins.txt", requirement)
+    free = ("numpy=", "ml_dtypes=", "tokenizers=")
+    (venv / "pins.txt").write_text("".join(f"{v}\n" for v in versions if not v.startswith(free)))
+    install = ("install", "--no-compile", "--constraint", venv / "pins.txt", *requirement)
     run(venv / "bin/pip", *install, env=host_environment())
     return venv
 
@@ -30,14 +32,14 @@ def wheel(tmp_path_factory):
     return next(directory.glob("*.whl"))
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize(("origin", "python"), [("wheel", "3.13"), ("git", "3.11")])
 def test_the_examples_are_served_with_no_setting(
-    origin, wheel, repository_copy, triton_env, scratch
+    origin, python, wheel, repository_copy, triton_env, scratch
 ):
     from_git = f"triton-runtime[server] @ git+file://{repository_copy}"
-    venv = pip_install(
-        sys.executable, from_git if origin == "git" else f"{wheel}[server]", scratch / "v"
-    )
+    requirement = from_git if origin == "git" else f"{wheel}[server]"
+    interpreter = environments.conda_prefix(f"python-{python}") / "bin/python3"
+    venv = pip_install(interpreter, [requirement, "numpy>=2", "tokenizers<1"], scratch / "v")
     commands = {path.name for path in (triton_env / "bin").iterdir()} - {"tritonserver"}
     assert commands == {path.name for path in venv.glob("bin/triton-*")}
 
@@ -55,10 +57,14 @@ def assert_each_command_says(advice, command, home):
         assert advice in line
 
 
-def test_python_3_13_installs_and_says_what_to_do(wheel, scratch):
-    python = environments.conda_prefix("too-new-python") / "bin/python3"
-    venv = pip_install(python, f"{wheel}[server]", scratch / "venv")
-    assert_each_command_says("in a Python 3.12 venv", [venv / "bin/triton-runtime"], scratch)
+def test_the_extras_resolve_beside_the_current_frameworks(wheel):
+    """Without PyPI's PyTorch, which is several gigabytes."""
+    wanted = (f"{wheel}[server,forest]", "numpy>=2", "scikit-learn>=1.10", "transformers>=5.27")
+    options = ("--dry-run", "--ignore-installed", "--quiet", "--report=-")
+    report = run(sys.executable, "-m", "pip", "install", *options, *wanted, env=host_environment())
+    names = {item["metadata"]["name"] for item in json.loads(report.stdout)["install"]}
+    assert {"onnxruntime", "treelite", "transformers"} <= names
+    assert "nvidia-pytriton" not in names
 
 
 def test_a_python_with_no_shared_library_says_what_to_do(scratch):

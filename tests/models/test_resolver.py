@@ -188,7 +188,7 @@ def test_an_unknown_torch_format_only_warns(user):
     write_tree(
         user.repository / "m", {"config.pbtxt": vector_config("pytorch"), "1/model.pt": "junk"}
     )
-    assert "neither a zip nor a pickle" in user.resolve().stderr
+    assert "neither TorchScript nor" in user.resolve().stderr
 
 
 def test_the_lock_is_waited_for_and_must_be_a_file(user):

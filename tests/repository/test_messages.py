@@ -1,7 +1,9 @@
 """What is said, and where, beyond the verdict."""
 
+import io
 import os
 import re
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,9 @@ from triton_runtime.repository.check import report
 from triton_runtime.repository.target import Target
 
 PLAIN = 'backend: "python"\n' + tensor("input", "x") + tensor("output", "y")
+with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+    archive.writestr(zipfile.ZipInfo("model/constants.pkl"), "")
+TORCHSCRIPT = packed.getvalue()
 
 
 @pytest.fixture(autouse=True)
@@ -64,10 +69,11 @@ def test_a_mismatch_shows_both_ends():
     ("backend", "artifact", "content"),
     [
         ('platform: "tensorrt_plan"', "model.plan", "x"),
-        ('backend: "pytorch"', "model.pt", "PK\x03\x04"),
+        ('backend: "pytorch"', "model.pt", TORCHSCRIPT),
         ('platform: "tensorflow_savedmodel"', "model.savedmodel/saved_model.pb", "x"),
         ('backend: "vllm"', "model.json", '{"model": "org/llm"}'),
     ],
+    ids=["tensorrt", "pytorch", "tensorflow", "vllm"],
 )
 def test_each_backend_needs_its_artifact(backend, artifact, content):
     config = PLAIN.replace('backend: "python"', backend)

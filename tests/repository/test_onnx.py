@@ -135,7 +135,8 @@ def test_a_remembered_summary_is_used_until_the_file_changes(tmp_path, monkeypat
     first = summarize(path, memory)
     with monkeypatch.context() as patch:
         patch.delattr(onnx_file, "load")
-        assert summarize(path, memory) == first == (first[0], {})
+        assert summarize(path, memory) == first
+    assert first.external_sizes == {}
     next(memory.iterdir()).write_text("[1,")
     assert summarize(path, memory) == first
     path.write_bytes(

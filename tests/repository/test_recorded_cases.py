@@ -1,28 +1,19 @@
 """Repositories with the verdict that the real server gave. Their `mention` is model-labelled."""
 
-import base64
 import json
 from pathlib import Path
 
 import pytest
 
 from support import SAMPLES, snapshot, write_tree
-from support.checking import judge
+from support.checking import judge, recorded_files
 
 CASES = [json.loads(line) for line in (SAMPLES / "repositories.jsonl").read_bytes().splitlines()]
 
 
-def content(recorded):
-    if isinstance(recorded, str):
-        return recorded
-    if "base64" in recorded:
-        return base64.b64decode(recorded["base64"])
-    return Path(recorded["symlink"]) if "symlink" in recorded else None
-
-
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["id"])
 def test_the_verdict_and_the_message(tmp_path, monkeypatch, case):
-    write_tree(tmp_path / "r", {name: content(file) for name, file in case["files"].items()})
+    write_tree(tmp_path / "r", recorded_files(case))
     before = snapshot(tmp_path)
     monkeypatch.chdir(tmp_path)  # So that no word is found in the test's own path.
     passes, message = judge(Path("r"))

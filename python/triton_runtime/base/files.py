@@ -40,6 +40,14 @@ def hash_file(path: Path) -> str:
     return digest.hexdigest()
 
 
+def source_of(module: str) -> Path:
+    """Its main file, without importing it. Ours stands in for one that is not installed."""
+    import importlib.util
+
+    spec = importlib.util.find_spec(module)
+    return Path((spec and spec.origin) or __file__)
+
+
 def size_text(size: float) -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
         if size < 1024:

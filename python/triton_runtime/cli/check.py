@@ -1,14 +1,25 @@
 """`triton-runtime check`."""
 
+import logging
+import os
 import shutil
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
+from triton_runtime.base.process import on_stop
 from triton_runtime.cli.context import CliCommand, show
-from triton_runtime.cli.edge import find_installation
+from triton_runtime.cli.edge import find_installation, log
+from triton_runtime.host.installation import Installation
 from triton_runtime.repository.target import OLDEST, Version, parse_version
+
+if TYPE_CHECKING:
+    from triton_runtime.repository.check.trial import Trial
+    from triton_runtime.repository.reader import Repository
 
 
 def _version(_context: click.Context, _option: click.Parameter, text: str | None) -> Version | None:
@@ -29,10 +40,39 @@ def _dot_for(graph: Path | None) -> str | None:
     return dot
 
 
+def _load(
+    repository: "Repository",
+    installation: Installation,
+    seconds: float,
+    tell: Callable[[Iterable[str]], None],
+) -> list["Trial"]:
+    from triton_runtime.tryout.loading import load_each
+
+    on_stop()
+    if log.level == logging.INFO:
+        log.setLevel(logging.WARNING)  # Scratch assembly is of no interest.
+    trials = []
+    with closing(load_each(repository, installation, os.environ, seconds)) as each:
+        for trial in each:
+            tell(trial.lines())
+            trials.append(trial)
+    return trials
+
+
 @click.command(cls=CliCommand)
 @click.argument("repo", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--model", metavar="NAME", help="Check only this model and its steps.")
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
+@click.option("--load", is_flag=True, help="Also load each model in a private Triton, and ask it.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 10**6, min_open=True),
+    default=120,
+    show_default=True,
+    metavar="SECONDS",
+    help="With --load, the limit for each load and for each answer.",
+)
+@click.option("--model-config-name", metavar="NAME", help="As for Triton: read configs/NAME.pbtxt.")
 @click.option("--fix", is_flag=True, help="Repair what has one meaning, and keep the originals.")
 @click.option(
     "--graph",
@@ -49,14 +89,17 @@ def check(
     repo: Path,
     model: str | None,
     as_json: bool,
+    load: bool,
+    timeout: float,
+    model_config_name: str | None,
     fix: bool,
     graph: Path | None,
     triton_version: Version | None,
 ) -> None:
     """Say what is wrong with a model repository.
 
-    Exits 0 if stock Triton would load it and answer, and 1 if not. It needs no server and no GPU,
-    and runs no model code.
+    Exits 0 if Triton would load it and answer, and 1 if not. Without --load it needs no server and
+    no GPU, and runs no model code.
     """
     from triton_runtime.host.target import find_target
     from triton_runtime.repository.check import report
@@ -65,11 +108,26 @@ def check(
 
     dot, installation = _dot_for(graph), find_installation()
     target = find_target(installation)
-    target = replace(target, version=triton_version or target.version)
+    if load and triton_version:
+        raise click.UsageError("--load runs the installed server. Leave out --triton-version.")
+    target = replace(
+        target,
+        version=triton_version or target.version,
+        must_serve=triton_version is None,  # Another server has backends of its own.
+        config_name=model_config_name,
+    )
     repository = report.check(repo, target, model)
     if fix and repair(repository, installation.data / "originals"):
         repository = report.check(repo, target, model)
-    show(as_json, report.as_json(repository, target), "\n".join(report.as_text(repository)))
+
+    def tell(lines: Iterable[str]) -> None:
+        for line in () if as_json else lines:
+            show(False, None, line)
+
+    tell(report.finding_lines(repository))
+    trials = _load(repository, installation, timeout, tell) if load else None
+    summary = "\n".join(report.summary_lines(repository, trials))
+    show(as_json, report.as_json(repository, target, trials), summary)
     if graph:
         draw(repository, graph, dot)
-    raise SystemExit(0 if report.passes(repository) else 1)
+    raise SystemExit(0 if report.passes(repository, trials or ()) else 1)

@@ -73,7 +73,7 @@ def infer(model: str | None, max_tokens: int, text: str) -> None:
     if target.generates:
         _show(target.generate(text, max_tokens))
     else:
-        outputs = target.client.infer(target.name, target.request_for(text))
+        outputs = target.ask(target.request_for(text))
         click.echo(json.dumps({"outputs": list(outputs.values())}))
 
 

@@ -44,6 +44,19 @@ def model(name: str, source: str, directory: Path) -> None:
 
 
 @pin.command()
+@click.argument("directory", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def requirements(directory: Path) -> None:
+    """Lock a model's requirements.txt to the newest wheels that meet it, and print the lock's path.
+
+    DIRECTORY is a model or a repository. mkModel and `models add` then take exactly those wheels.
+    """
+    from triton_runtime.shipping.pin.requirements import pin_requirements
+
+    for lock in pin_requirements(directory, os.environ):
+        say(lock)
+
+
+@pin.command()
 @click.argument("source", required=False)
 @click.option("--default", "is_default", is_flag=True, help="Go back to the server in the wheel.")
 @click.option("--skip", multiple=True, metavar="BACKEND", help="Leave out a backend.")

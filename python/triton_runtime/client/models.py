@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,7 +10,9 @@ from typing import Any
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json
-from triton_runtime.client.http import Client, model_route
+from triton_runtime.base.walk import with_steps
+from triton_runtime.client.http import Client, Refused, model_route
+from triton_runtime.client.tensors import flat
 
 LLM_INPUTS = {"text_input", "sampling_parameters"}
 SAMPLE_TEXT = "The capital of France is"
@@ -21,8 +24,21 @@ def _shape_of(value: Any) -> list[int]:
     return [len(value), *(_shape_of(value[0]) if value else ())] if isinstance(value, list) else []
 
 
-def _flat(value: Any) -> list[Any]:
-    return [item for part in value for item in _flat(part)] if isinstance(value, list) else [value]
+def _sequence_id_type(client: Client, name: str) -> type | None:
+    """None unless the model, or one of its steps, takes its requests in sequences."""
+    configs: dict[str, Json] = {}
+
+    def steps_of(model: str) -> Iterator[str]:
+        with suppress(Refused):  # The config may be restricted, and the model still answer.
+            configs[model] = client.call(model_route(model, "config"))
+            steps = configs[model].get("ensemble_scheduling", {}).get("step", ())
+            yield from (step["model_name"] for step in steps)
+
+    with_steps([name], steps_of)
+    batchers = [one["sequence_batching"] for one in configs.values() if "sequence_batching" in one]
+    tensors = (tensor for batcher in batchers for tensor in batcher.get("control_input", ()))
+    types = {control.get("data_type") for tensor in tensors for control in tensor["control"]}
+    return (str if "TYPE_STRING" in types else int) if batchers else None
 
 
 @dataclass(frozen=True)
@@ -30,10 +46,22 @@ class ModelClient:
     client: Client
     name: str
     inputs: Sequence[Json]
+    sequence_id_type: type | None = None
 
     @classmethod
     def find(cls, client: Client, name: str) -> "ModelClient":
-        return cls(client, name, client.call(model_route(name))["inputs"])
+        return cls(
+            client, name, client.call(model_route(name))["inputs"], _sequence_id_type(client, name)
+        )
+
+    def ask(self, request: Json) -> dict[str, Json]:
+        """A request that is in no sequence becomes one of its own, if the model needs that."""
+        parameters = request.get("parameters", {})
+        if self.sequence_id_type and "sequence_id" not in parameters:
+            identity = self.sequence_id_type(random.randrange(2**30, 2**31))
+            alone = {"sequence_id": identity, "sequence_start": True, "sequence_end": True}
+            request = request | {"parameters": parameters | alone}
+        return self.client.infer(self.name, request)
 
     @property
     def generates(self) -> bool:
@@ -65,14 +93,16 @@ class ModelClient:
         for name, value in given.items():
             shape = _shape_of(value)
             padding = [1] * (len(tensors[name]["shape"]) - len(shape))
-            inputs.append({**tensors[name], "shape": padding + shape, "data": _flat(value)})
+            inputs.append({**tensors[name], "shape": padding + shape, "data": flat(value)})
         return {"inputs": inputs}
 
-    def made_up_request(self) -> Json | None:
+    def made_up_request(self, any_size: int = 1) -> Json | None:
         """Zeros, which nothing says are valid. None if they would be too many."""
         inputs = []
         for tensor in self.inputs:
-            shape = [abs(size) for size in tensor["shape"]]
+            # The first may be a batch, which has a limit.
+            sizes = enumerate(tensor["shape"])
+            shape = [size if size >= 0 else any_size if axis else 1 for axis, size in sizes]
             if math.prod(shape) > MAX_SAMPLE_ELEMENTS:
                 return None
             element = {"BYTES": "hello", "BOOL": False}.get(tensor["datatype"], 0)
@@ -86,5 +116,5 @@ class ModelClient:
         request = self.request_for(text) if text else self.made_up_request()
         if request is None:
             raise Error(f"the input of {self.name} is too large to make up. Give one with --input.")
-        outputs = self.client.infer(self.name, request)
+        outputs = self.ask(request)
         return ", ".join(f"{name} {output['shape']}" for name, output in outputs.items())

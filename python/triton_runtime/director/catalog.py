@@ -14,7 +14,7 @@ def read_models(repository: Path, target: Target, names: Sequence[str]) -> list[
     """The named models and their steps, each after those that it needs. Raises if one is faulty."""
     found, problems = read_repository(repository, target, names), Problems()
     for finding in found.findings:
-        if finding.is_error:
+        if finding.is_error or finding.repair:
             advice = f" triton-runtime check --fix {repository} does it." if finding.repair else ""
             problems.add(f"{finding}{advice}")
     for model in found.models.values():

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from triton_runtime.base.files import stamp
-from triton_runtime.base.text import Json
+from triton_runtime.base.text import Json, read_object
 from triton_runtime.gateway.catalog import Catalog, Served
 from triton_runtime.gateway.failures import ended_early, refuse
 from triton_runtime.gateway.requests import Embedding
@@ -25,9 +25,10 @@ ENGINE_BATCH = 64
 def _tokenizer(file: Path, _stamp: str) -> Any:
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(file)
-    tokenizer.padding = tokenizer.truncation = None
-    return tokenizer.compile()
+    # Through JSON, because the ways to turn these off differ before and after tokenizers 1.0.
+    whole = read_object(file) | {"padding": None, "truncation": None}
+    tokenizer: Any = Tokenizer.from_str(json.dumps(whole))
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
 def _count_tokens(directory: Path | None, texts: Sequence[str]) -> int:

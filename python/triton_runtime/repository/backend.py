@@ -1,13 +1,15 @@
 """What the rest of the program may ask of a backend. Each file in `backends/` answers for one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from triton_runtime.base.errors import Error
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.needs import Needs, needs_of_instances
+from triton_runtime.repository.target import Target
 
 LFS_POINTER = b"version https://git-lfs"
 
@@ -15,6 +17,17 @@ LFS_POINTER = b"version https://git-lfs"
 class Artifact(NamedTuple):
     name: str
     platform: str = ""
+
+
+class Allowed(NamedTuple):
+    """What a parameter may be, in any letter case."""
+
+    pattern: str
+    advice: str
+
+
+BOOLEAN = Allowed("1|0|true|false|on|off", "Use true or false.")
+THREADS = Allowed(r"-\d{1,19}|0*(\d{1,3}|10[01]\d|102[0-4])", "Use up to 1024, or 0 for automatic.")
 
 
 class HubModel(NamedTuple):
@@ -58,6 +71,14 @@ class Backend:
     needs_regular_file: bool = False
     uses_stub: Literal["never", "ours", "always"] = "never"
     """With "ours", NVIDIA's is compiled and ours is Python-based."""
+    package: str = ""
+    """The Nix package that installs it."""
+    extra: str = ""
+    """The same for pip."""
+    parameters: Mapping[str, Allowed] = field(default_factory=dict, hash=False)
+    """Those whose values our own copy would refuse."""
+    runs_model_code: bool = False
+    """Whether a model may be Python, and so have requirements."""
 
     @property
     def label(self) -> str:
@@ -75,10 +96,37 @@ class Backend:
     def runs_in_stub(self, model: Model) -> bool:
         return (model.target.backends or {}).get(self.name, False)
 
+    def _how_to_install(self, target: Target) -> str:
+        if self.extra and target.is_from_pip:
+            return f"Run pip install '.[{self.extra}]' in the checkout"
+        package = self.package or f"triton-{self.name}-backend"
+        pinning = "" if self.package else ", after triton-runtime pin server"
+        return f"Run flox install CATALOG/{package} or add it to your mkEnv{pinning}"
+
     def check_installed(self, model: Model) -> None:
-        if model.target.backends is not None and self.name not in model.target.backends:
+        target = model.target
+        if target.backends is not None and self.name not in target.backends:
             cause = f"the {self.name} backend is not installed here."
-            model.warn(("backend",), cause, "Install it, or set TRITON_BACKEND_DIR.")
+            fix = f"{self._how_to_install(target)}, or set TRITON_BACKEND_DIR."
+            model.error(("backend",), cause, fix, certain=target.must_serve)
+
+    def check_parameters(self, model: Model) -> None:
+        for name, allowed in self.parameters.items() if model.runs_in_stub else ():
+            text = model.parameter(name)
+            if text is not None and not re.fullmatch(allowed.pattern, text, re.I | re.A):
+                model.error(
+                    ("parameters", name), f"the parameter {name} is {text!r}.", allowed.advice
+                )
+
+    def check_libraries(self, model: Model) -> None:
+        """Ours look beside the model's file and beside its config, and then as the loader does."""
+        target, versions = model.target, [model.path / str(number) for number in model.served]
+        for name in model.config.model_operations.op_library_filename:
+            homes = [*versions, model.path, Path(), *target.library_path]
+            if not any((home / name).is_file() for home in homes):
+                cause, fix = f"the operator library {name} is missing.", "Put it beside the config."
+                at = ("model_operations", "op_library_filename")
+                model.error(at, cause, fix, certain=model.runs_in_stub and not target.destination)
 
     def artifact_name(self, model: Model) -> str:
         chosen: str = model.config.default_model_filename
@@ -95,6 +143,7 @@ class Backend:
     def check(self, model: Model) -> None:
         """Judge `model.artifacts` against the config, and complete that as the backend would."""
         model.may_complete_itself = bool(self.name)
+        model.doubt = f"only the {self.name} backend can read its files" if self.name else None
 
     def inspect(self, file: Path) -> None:
         """A slower look than `check`, for a model that is being accepted. Raises Error."""

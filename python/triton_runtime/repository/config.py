@@ -40,6 +40,7 @@ def read_config(model: Model) -> None:
     config, binder = schema().ModelConfig(), Binder(model.target.version, fault)
     binder.fill(config, tree)
     model.config = config if binder.is_faithful else None
+    model.text = cleaned.text
     model.lines = binder.lines if cleaned.keeps_lines else {}
 
 
@@ -49,6 +50,8 @@ def config_advice(model: Model) -> str:
         return ""
     if (model.path / template.TEMPLATE).exists():
         return f" Triton does not read {template.TEMPLATE}; triton-setup-models expands it."
+    if named := next(model.path.glob("configs/*.pbtxt"), None):
+        return f" Triton reads {named.name} only with --model-config-name={named.stem}."
     if misplaced := next(model.path.glob("[0-9]*/config.pbtxt"), None):
         return f" Move {misplaced} up beside the version directories."
     names = (path.name for path in model.path.iterdir())

@@ -18,6 +18,8 @@ class Model:
     config_path: Path
     config: Any = None
     """A `ModelConfig`, completed as far as we can tell. None if it could not be read."""
+    text: str = ""
+    """The config, without the faults that have one meaning."""
     lines: dict[FieldPath, int] = field(default_factory=dict)
     versions: list[int] = field(default_factory=list)
     served: list[int] = field(default_factory=list)
@@ -32,6 +34,8 @@ class Model:
     """Set if its path would hang the Python stub here, whatever stock Triton would do."""
     is_clutter: bool = False
     """Whether this is a hidden or system directory that Triton takes for a model."""
+    doubt: str | None = None
+    """Why only a load can show whether it works."""
     findings: list[Finding] = field(default_factory=list)
 
     @property
@@ -63,9 +67,20 @@ class Model:
 
     @property
     def rewrite(self) -> Rewrite | None:
-        """The config without its encoding faults, if it has any."""
-        repairs = (finding.repair for finding in self.findings)
+        """The config without the faults that have one meaning. The last repair has them all."""
+        repairs = (finding.repair for finding in reversed(self.findings))
         return next((repair for repair in repairs if isinstance(repair, Rewrite)), None)
+
+    @property
+    def hidden(self) -> list[Finding]:
+        """What stops it loading, unless Triton gets a clean view of the repository."""
+        if self.is_clutter:
+            return self.errors
+        return [finding for finding in self.findings if isinstance(finding.repair, Rewrite)]
+
+    def parameter(self, name: str) -> str | None:
+        parameters = self.config.parameters
+        return str(parameters[name].string_value).strip() if name in parameters else None
 
     def _locate(self, place: Place) -> tuple[Path, int | None]:
         if isinstance(place, Path):

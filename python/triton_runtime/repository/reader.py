@@ -7,6 +7,7 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error, did_you_mean
 from triton_runtime.base.files import is_hidden
+from triton_runtime.base.text import BadFile
 from triton_runtime.base.walk import with_steps
 from triton_runtime.repository.backends import ARTIFACTS, backend_of
 from triton_runtime.repository.config import read_config
@@ -17,6 +18,7 @@ from triton_runtime.repository.rules import (
     backends,
     ensemble_flow,
     ensemble_steps,
+    requirements,
     samples,
     scheduling,
     sequences,
@@ -55,7 +57,9 @@ class Repository:
 
 def _ask_backend(model: Model) -> None:
     is_declared = bool(model.config.input and model.config.output)
+    backend_of(model).check_parameters(model)
     backend_of(model).check(model)
+    requirements.check(model)
     # A compiled backend may add batching even to a full config.
     is_known = model.runs_in_stub or not model.config.backend
     model.needs_auto_complete = model.may_complete_itself or not (is_declared and is_known)
@@ -111,12 +115,21 @@ def _explain_non_model(model: Model) -> None:
     model.error(path, cause, fix)
 
 
+def _choose_config(model: Model) -> None:
+    name, named = model.target.config_name, model.path / "configs"
+    if name and (chosen := named / f"{name}.pbtxt").exists():
+        model.config_path = chosen
+    elif name is None and not any(model.path.glob("config.pbtxt*")):
+        for first in sorted(named.glob("*.pbtxt"))[:1]:
+            model.config_path, flag = first, f"--model-config-name={first.stem}"
+            cause = "the model has no config.pbtxt, so it is checked with this one."
+            model.warn(model.config_path, cause, f"Give Triton {flag}.")
+
+
 def _read_model(path: Path, target: Target) -> Model:
-    chosen = path / f"configs/{target.config_name}.pbtxt"
     model = Model(path, target, path / "config.pbtxt")
     try:
-        if target.config_name and chosen.exists():
-            model.config_path = chosen
+        _choose_config(model)
         _apply_rules(model)
         if model.errors:
             _explain_non_model(model)
@@ -124,6 +137,8 @@ def _read_model(path: Path, target: Target) -> Model:
         cause = f"it cannot be read: {error.strerror}."
         model.error(Path(error.filename or path), cause, "Check its name and permissions.")
         model.is_clutter = is_hidden(model.name)
+    except BadFile as error:
+        model.error(error.path, error.cause, error.fix, line=error.line)
     except Error as error:
         model.error(path, "its template cannot be expanded:", " ".join(str(error).splitlines()))
     return model

@@ -1,8 +1,8 @@
 """The server that a repository is checked for."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 Version = tuple[int, int]
@@ -23,13 +23,20 @@ class Target:
     backends: Mapping[str, bool] | None = None
     """Whether each installed backend runs in the Python stub. None when we cannot know."""
     has_gpu: bool | None = None
+    homes: Mapping[str, Path] = field(default_factory=dict)
+    """The directory of each installed backend."""
+    must_serve: bool = False
+    """Whether this host is to load it. One that only stores or ships a model needs no backend."""
+    is_from_pip: bool = False
+    library_path: Sequence[Path] = ()
+    """Where the server would find a library by its name alone."""
     has_other_models: bool = False
     """Whether an ensemble's steps may come from elsewhere."""
     opens_artifacts: bool = True
     memory: Path | None = None
     """Where to remember what model files hold."""
     config_name: str | None = None
-    """Triton's --model-config-name."""
+    """Triton's --model-config-name: empty for none, and None if we cannot know."""
     destination: Path | None = None
     """The repository that Triton will read, if the models are not in it yet."""
     template_backends: Path | None = None

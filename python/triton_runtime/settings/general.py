@@ -34,6 +34,9 @@ class General:
     search_path: str | None = setting(
         "PATH", TEXT, "Searched for `dot`, `nvidia-smi`, and `tritonserver` if we brought none"
     )
+    library_path: str | None = setting(
+        "LD_LIBRARY_PATH", TEXT, "Searched for a model's `op_library_filename`"
+    )
     server: Path | None = setting(
         "TRITON_SERVER_BIN", PATH, "A `tritonserver` to use in place of the installed one"
     )

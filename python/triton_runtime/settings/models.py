@@ -99,6 +99,9 @@ class Network:
     keep_logs: bool = setting(
         "TRITON_KEEP_LOGS", BOOLEAN, "Keep the log of a download that succeeds, too", "0"
     )
+    installs_requirements: bool = setting(
+        "TRITON_INSTALL_REQUIREMENTS", BOOLEAN, "Fetch what a model's `requirements.txt` names", "1"
+    )
     s3_endpoint: str | None = setting(
         "R2_ENDPOINT_URL", ENDPOINT, "The S3 server. Without it, that of your AWS settings"
     )

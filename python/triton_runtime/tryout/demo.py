@@ -1,27 +1,21 @@
 """The demo: a private Triton, which shares nothing with one that may already be running."""
 
 import re
-import tempfile
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from triton_runtime import settings
 from triton_runtime.base.errors import Error
-from triton_runtime.base.process import Command
 from triton_runtime.base.waiting import wait_until
 from triton_runtime.client.http import Client
-from triton_runtime.host import driver
 from triton_runtime.host.installation import Installation
 from triton_runtime.host.invocation import Invocation
-from triton_runtime.host.ports import free_ports
-from triton_runtime.models.assemble.backends import assemble_backends
 from triton_runtime.models.assemble.models import assemble_models
 from triton_runtime.repository.model import Model
-from triton_runtime.serving.start.command import server_arguments, server_environment
 from triton_runtime.serving.start.view import repository_to_serve
 from triton_runtime.tryout.examples import curl_line, try_model
+from triton_runtime.tryout.private import workshop
 
 START_SECONDS = 300
 LOG_LINES = 8
@@ -58,21 +52,12 @@ def _try_each(client: Client, models: list[Model], say: Callable[[str], None]) -
 def run(
     installed: Installation, environment: Mapping[str, str], once: bool, say: Callable[[str], None]
 ) -> None:
-    binary = installed.server()
+    general = replace(installed.settings, backend_directory=None)
     with ExitStack() as held:
-        scratch = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="triton-demo-")))
-        general = replace(installed.settings, flox_cache=scratch, backend_directory=None)
-        backends = assemble_backends(installation := replace(installed, settings=general))
-        repository, models = _repository(installation)
-        (http, grpc, metrics), defaults = free_ports(3), settings.load(settings.Listening, {})
-        ports = replace(defaults, http_port=http, grpc_port=grpc, metrics_port=metrics)
-        flags = settings.load(settings.Server, {})
-        libraries = driver.find_libraries(environment.get("LD_LIBRARY_PATH"))
-        command = Command(
-            server_arguments(binary, ports, flags, repository, backends),
-            server_environment(environment, backends, driver.expose(libraries, scratch)),
-        )
-        client, log = Client(ports.host, http), scratch / "tritonserver.log"
+        shop = held.enter_context(workshop(replace(installed, settings=general), "demo"))
+        repository, models = _repository(shop.installation)
+        command, ports = shop.command(repository, environment)
+        client, log = Client(ports.host, ports.http_port), shop.scratch / "tritonserver.log"
         server = held.enter_context(command.running(held.enter_context(log.open("wb"))))
         if not wait_until(client.is_ready, START_SECONDS, 0.1, server.has_ended):
             late = f"is not ready after {START_SECONDS} s"

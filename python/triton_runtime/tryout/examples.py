@@ -11,9 +11,12 @@ from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json, read_object
 from triton_runtime.client.http import Client, model_route
 from triton_runtime.client.models import SAMPLE_TEXT, ModelClient
+from triton_runtime.client.tensors import flat
 from triton_runtime.repository.model import Model
 
 FORMAT = 1
+FILE = "example.json"
+SHOWN_VALUES = 10
 
 
 @dataclass(frozen=True)
@@ -56,16 +59,22 @@ def _same(got: Any, expected: Any) -> bool:
     return bool(got == expected)
 
 
+def _brief(values: Sequence[Any]) -> str:
+    return str(values) if len(values) <= SHOWN_VALUES else f"{values[:SHOWN_VALUES]}..."
+
+
 def _compare(client: Client, model: str, example: Json) -> Trial:
-    """Send a request, and expect certain outputs."""
-    request = {"inputs": example["inputs"]}
-    outputs = client.infer(model, request)
-    for name, expected in example["outputs"].items():
-        got = outputs[name]["data"]
+    """Send a request, and expect any outputs that the example gives values for."""
+    request: Json = {key: example[key] for key in ("inputs", "parameters") if key in example}
+    outputs = ModelClient.find(client, model).ask(request)
+    given = example.get("outputs")  # In a plain KServe request it is a list, of names alone.
+    expectations = given if isinstance(given, dict) else {}
+    for name, values in expectations.items():
+        got, expected = outputs[name]["data"], flat(values)
         if len(got) != len(expected) or not all(map(_same, got, expected)):
-            raise Error(f"its {name} is {got}, where {expected} belongs.")
-    sent = ", ".join(str(tensor["data"]) for tensor in example["inputs"])
-    received = ", ".join(str(outputs[name]["data"]) for name in example["outputs"])
+            raise Error(f"its {name} is {_brief(got)}, where {_brief(expected)} belongs.")
+    sent = ", ".join(_brief(flat(tensor["data"])) for tensor in example["inputs"])
+    received = ", ".join(_brief(outputs[name]["data"]) for name in expectations or outputs)
     return Trial([f"{sent} -> {received}"], request)
 
 
@@ -77,7 +86,7 @@ def _guess(client: Client, model: str) -> Trial:
     if (request := target.made_up_request()) is None:
         return Trial(["ready; not tried, as its input is large"], None)
     try:
-        outputs = client.infer(model, request)
+        outputs = target.ask(request)
     except Error as error:
         return Trial([f"ready, but it refused a made-up request: {error}"], None)
     shapes = ", ".join(f"{name} {output['shape']}" for name, output in outputs.items())
@@ -85,19 +94,23 @@ def _guess(client: Client, model: str) -> Trial:
     return Trial([f"answers a made-up request with {shapes}"], request if short else None)
 
 
-def try_model(client: Client, model: Model) -> Trial:
-    name, path = model.name, model.path / "example.json"
-    if not path.exists():
-        return _guess(client, name)
-    example = read_object(path)
+def try_example(client: Client, model: Model) -> Trial:
+    example = read_object(path := model.path / FILE)
     try:
-        if example["format"] != FORMAT:
+        if example.get("format", FORMAT) != FORMAT:
             raise ValueError(f"format {example['format']} is unknown")
-        return (_rank if "query" in example else _compare)(client, name, example)
+        return (_rank if "query" in example else _compare)(client, model.name, example)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise Error(f"{path.resolve()} is not usable ({error!r}). See docs/models.md.") from error
+
+
+def try_model(client: Client, model: Model) -> Trial:
+    if not (model.path / FILE).exists():
+        return _guess(client, model.name)
+    try:
+        return try_example(client, model)
     except Error as error:
-        raise Error(f"{name} failed its example: {error}") from error
+        raise Error(f"{model.name} failed its example: {error}") from error
 
 
 def curl_line(client: Client, model: Model, trial: Trial) -> str:

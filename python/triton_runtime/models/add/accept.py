@@ -39,7 +39,7 @@ class Judge:
     settings: Validation
     target: Target
     environment: Mapping[str, str]
-    """For the probe."""
+    """For the probe, and for pip."""
 
     def __post_init__(self) -> None:
         labels = [backend.label for backend in BACKENDS]

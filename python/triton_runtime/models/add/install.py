@@ -90,6 +90,11 @@ class Installer:
                 require_room(store, name, None, store.settings.strategy)
             kept = {name: own for name in layouts if (own := self._kept(name, layouts[name]))}
             manifests = self._download({n: one for n, one in layouts.items() if n not in kept})
+            for name in manifests:
+                if layouts[name].has_requirements and self._network.installs_requirements:
+                    manifests[name] = self._with_packages(
+                        name, layouts[name], manifests[name], judge
+                    )
             for name, generation in kept.items():
                 layouts[name] = replace(layouts[name], recipe=generation.recipe)
                 manifests[name] = replace(store.manifest(generation.sha256), steps={})
@@ -142,6 +147,15 @@ class Installer:
             return Manifest(layout.directories, written | fetched)
 
         return {name: manifest(layout) for name, layout in layouts.items()}
+
+    def _with_packages(self, name: str, layout: Layout, own: Manifest, judge: Judge) -> Manifest:
+        from triton_runtime.models.add.packages import Packager  # Few models pay for its imports.
+
+        store, record = self._store, self._stored.get(name)
+        is_known = record and store.has_manifest(record.current.sha256)
+        earlier = store.manifest(record.current.sha256) if record and is_known else None
+        packager = Packager(store.blobs, self._scratch.parent, judge.environment)
+        return packager.with_packages(own, _place(name, layout), earlier)
 
     def _is_published(self, name: str, manifest: Manifest) -> bool:
         store, record = self._store, self._stored.get(name)

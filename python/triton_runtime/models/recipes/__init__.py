@@ -1,20 +1,26 @@
 """Making a Triton model of what a source holds. Each recipe is a file."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from typing import Any
 
 from triton_runtime.base.files import require_plain_name
-from triton_runtime.base.text import MAX_TEXT_BYTES
+from triton_runtime.base.text import MAX_TEXT_BYTES, encode_text
 from triton_runtime.base.walk import with_steps
 from triton_runtime.models.recipes import onnx, triton, vllm
 from triton_runtime.models.recipes.layout import Layout, Recipe, Tools
 from triton_runtime.models.sources.listing import Absent, Listing, SourceFile
-from triton_runtime.models.store.origin import Origin
+from triton_runtime.models.store.origin import Origin, is_confined
+from triton_runtime.repository import requirements
+from triton_runtime.repository.backends import ARTIFACTS, backend_named
 from triton_runtime.repository.config import read_config
 from triton_runtime.repository.model import Model
+from triton_runtime.repository.requirements import ENVIRONMENT, MODEL_DIRECTORY, REQUIREMENTS
+from triton_runtime.repository.schema import schema
 from triton_runtime.repository.target import NEWEST, Target
 
 log = logging.getLogger(__name__)
@@ -35,12 +41,37 @@ def lay_out(name: str, listing: Listing, tools: Tools, recipes: Sequence[Recipe]
     )
 
 
+def _has_requirements(layout: Layout, config: Any) -> bool:
+    has_code = any(re.fullmatch(r"\d+/[^/]+\.py", path) for path in layout.files)
+    named = (backend for backend, found in ARTIFACTS if found.platform == (config.platform or None))
+    runs_code = next(named, backend_named(config.backend or "python")).runs_model_code
+    return REQUIREMENTS in layout.files and requirements.are_wanted(config, has_code and runs_code)
+
+
+def _with_shared_environment(name: str, layout: Layout, model: Model, tools: Tools) -> Layout:
+    """One that lies beside the model, for several to use, moves in. Its files are stored once."""
+    beside = f"{MODEL_DIRECTORY}/../"
+    typed, listing = model.parameter(ENVIRONMENT) or "", layout.listing
+    if not (typed.startswith(beside) and is_confined(path := typed[len(beside) :].rstrip("/"))):
+        return layout
+    own = replace(listing.origin, path=f"{listing.origin.path}/{name}".lstrip("/"))
+    found = tools.list_files((own if layout.is_one_of_many else listing.origin).beside(path))
+    home = f"environment/{PurePosixPath(path).name}"
+    files = {home if found.is_one_file else f"{home}/{p}": file for p, file in found.files.items()}
+    config = encode_text(model.text.replace(typed, f"{MODEL_DIRECTORY}/{home}"))
+    return replace(layout, files={**layout.files, **files, CONFIG: config})
+
+
 def _repaired(name: str, layout: Layout, tools: Tools) -> tuple[Layout, list[str]]:
     """Undo what saving and uploading did to it. Also returns its steps.
 
     Other faults are left for the validation, which says more about them.
     """
     source = layout.files.get(CONFIG)
+    if source is None:  # A Python model may complete its own config.
+        return replace(
+            layout, has_requirements=_has_requirements(layout, schema().ModelConfig())
+        ), []
     if not isinstance(source, SourceFile) or source.size > MAX_TEXT_BYTES:
         return layout, []
     model = Model(Path(name), Target(NEWEST), tools.download(source))
@@ -49,6 +80,8 @@ def _repaired(name: str, layout: Layout, tools: Tools) -> tuple[Layout, list[str
         return layout, []
     if model.rewrite:
         layout = replace(layout, files=layout.files | {CONFIG: model.rewrite.content})
+    layout = _with_shared_environment(name, layout, model, tools)
+    layout = replace(layout, has_requirements=_has_requirements(layout, model.config))
     has_version = any(path.isdecimal() for path in layout.directories)
     if not has_version:  # Buckets and git hold no empty directory.
         named = [str(n) for n in model.config.version_policy.specific.versions if n >= 0]

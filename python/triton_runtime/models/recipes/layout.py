@@ -26,6 +26,8 @@ class Layout:
     is_one_of_many: bool = False
     """Whether the listing is of a repository, which then has the steps too."""
     recipe: RecipeId | None = None
+    has_requirements: bool = False
+    """Whether its requirements.txt is to be installed."""
 
     @property
     def fetched(self) -> dict[str, SourceFile]:

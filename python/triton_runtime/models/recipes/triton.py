@@ -10,7 +10,9 @@ from triton_runtime.repository.backends import ARTIFACTS
 from triton_runtime.repository.findings import names_text
 
 NAMES = "|".join(re.escape(artifact.name) for _, artifact in ARTIFACTS)
-MODEL_SIGN = re.compile(rf"(?:([^/]+)/)?(?:config\.pbtxt|\d+/(?:{NAMES})(?:/.*)?)")
+MODEL_SIGN = re.compile(
+    rf"(?:([^/]+)/)?(?:config\.pbtxt|configs/[^/]+\.pbtxt|\d+/(?:{NAMES})(?:/.*)?)"
+)
 
 
 def _as_it_is(listing: Listing, prefix: str) -> Layout:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json
 from triton_runtime.base.walk import with_steps
+from triton_runtime.repository.requirements import PACKAGES
 
 # What tools leave in a directory. It is neither copied nor hashed.
 LITTER = frozenset({".DS_Store", ".git", ".ipynb_checkpoints", "__MACOSX", "__pycache__"})
@@ -27,14 +28,18 @@ def hash_json(value: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def walk(root: Path, _above: tuple[Path, ...] = ()) -> Iterator[tuple[str, os.DirEntry[str]]]:
+def walk(
+    root: Path, _above: tuple[Path, ...] = (), is_packages: bool = False
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Everything under `root` by relative path, through links, with parents first."""
     if (real := root.resolve()) in _above:
         raise Error(f"{root} links to a directory that contains it. Remove the link.")
     for entry in sorted(os.scandir(root), key=lambda entry: entry.name):
-        if entry.name not in LITTER:
+        # The bytecode of a model's packages is made once, and is what runs, so it counts.
+        if entry.name not in LITTER or (is_packages and entry.name == "__pycache__"):
             yield entry.name, entry
-            for name, inner in walk(Path(entry), (*_above, real)) if entry.is_dir() else ():
+            within = is_packages or (entry.name == PACKAGES and not _above)
+            for name, inner in walk(Path(entry), (*_above, real), within) if entry.is_dir() else ():
                 yield f"{entry.name}/{name}", inner
 
 

@@ -2,6 +2,7 @@
 
 from triton_runtime.repository.backend import Backend
 from triton_runtime.repository.backends import (
+    fil,
     onnxruntime,
     openvino,
     python,
@@ -21,7 +22,8 @@ BACKENDS = (
     pytorch.BACKEND,
     python.BACKEND,
     vllm.BACKEND,
-    *map(Backend, ("dali", "fil", "tensorrtllm")),
+    fil.BACKEND,
+    *map(Backend, ("dali", "tensorrtllm")),
 )
 ARTIFACTS = [(backend, artifact) for backend in BACKENDS for artifact in backend.artifacts]
 _BY_NAME = {backend.name: backend for backend in BACKENDS}

@@ -1,11 +1,15 @@
 """ONNX Runtime: a graph against its config, by the rules of NVIDIA's backend."""
 
+import copy
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from triton_runtime.base.errors import Error, did_you_mean
 from triton_runtime.repository.backend import (
+    BOOLEAN,
+    THREADS,
+    Allowed,
     Artifact,
     Backend,
     Uninspectable,
@@ -13,7 +17,7 @@ from triton_runtime.repository.backend import (
 )
 from triton_runtime.repository.findings import FieldPath, names_text, shape_text
 from triton_runtime.repository.model import Model
-from triton_runtime.repository.onnx import WHOLE_SHAPE, Damaged, Signature, Tensor
+from triton_runtime.repository.onnx import WHOLE_SHAPE, Damaged, Signature, Tensor, runtime
 from triton_runtime.repository.onnx.summary import is_ort_format, summarize
 from triton_runtime.repository.schema import control_type, declared, inner_dims, schema, type_name
 
@@ -44,17 +48,19 @@ def _homes(file: Path) -> tuple[Path, Path]:
 
 def _read(model: Model, file: Path) -> Signature | None:
     if is_ort_format(file):
+        model.doubt = "only ONNX Runtime can read its own format"
         return None
     if file.stat().st_size >= PROTOBUF_LIMIT:
         cause = "it is over 2 GB, which is more than protobuf can load."
         model.error(file, cause, "Export it with its weights as external data.")
     try:
-        signature, sizes = summarize(file, model.target.memory)
+        summary = summarize(file, model.target.memory)
     except Damaged as error:
         model.error(file, f"{error}.", "Copy or export it again.")
         return None
-    _check_external_data(model, file, sizes)
-    return signature
+    _check_external_data(model, file, summary.external_sizes)
+    runtime.check_graph(model, file, summary.demands)
+    return summary.signature
 
 
 def _supplied_by_triton(config: Any) -> Iterator[tuple[FieldPath, str, str]]:
@@ -122,6 +128,8 @@ def _check_shape(model: Model, at: FieldPath, tensor: Any, found: Tensor) -> Non
             if size != full[position] and (size != -1 or at[0] == "output")
         }
         fits, certain = not wrong, certain and not wrong <= found.doubtful
+    elif shape == (-1,) and full == [-1, 1] and batches:
+        fits = model.target.backends is None or model.runs_in_stub  # Ours adds or drops the axis.
     else:
         fits = not shape and set(dims) <= {1}
     if not fits:
@@ -193,10 +201,16 @@ class OnnxRuntime(Backend):
         graphs = list(filter(None, (_read(model, file) for file in model.artifacts)))
         is_declared = model.artifacts and model.config.input and model.config.output
         model.may_complete_itself = not (graphs or is_declared)
-        if graphs:
-            _complete(model, graphs[-1])
+        # Each version completes the config from its own graph. Clients meet the newest.
+        as_written = copy.deepcopy(model.config)
         for graph in graphs:
+            model.config = copy.deepcopy(as_written)
+            _complete(model, graph)
             _compare(model, graph)
+        if model.config.model_operations.op_library_filename:
+            model.doubt = "its operator library must be loaded"
+        self.check_libraries(model)
+        runtime.check_devices(model)
 
     def inspect(self, file: Path) -> None:
         from triton_runtime.repository.onnx.checker import complaint
@@ -213,4 +227,12 @@ BACKEND = OnnxRuntime(
     nickname="onnx",
     needs_regular_file=True,
     uses_stub="ours",
+    package="triton-onnxruntime-backend",
+    extra="server",
+    parameters={
+        **dict.fromkeys(("check_joined_runs", "enable_mem_arena", "enable_mem_pattern"), BOOLEAN),
+        **dict.fromkeys(("inter_op_thread_count", "intra_op_thread_count"), THREADS),
+        "execution_mode": Allowed("[01]", "Use 0 for sequential, or 1 for parallel."),
+        runtime.SHRINKAGE: Allowed(r"((cpu|gpu):\d+;?)*", "Use cpu:0 or cpu:0;gpu:0."),
+    },
 )

@@ -1,17 +1,21 @@
 """The Python backend, and what can be told of a model's code without running it."""
 
 import ast
+import sys
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 
 from triton_runtime.base.text import MAX_TEXT_BYTES
-from triton_runtime.repository.backend import Artifact, Backend
+from triton_runtime.repository.backend import Artifact, Backend, check_not_placeholder
 from triton_runtime.repository.config import undeclared
 from triton_runtime.repository.model import Model
+from triton_runtime.repository.requirements import ENVIRONMENT, MODEL_DIRECTORY
 
 CLASS = "TritonPythonModel"
 # With any of these, a module can define names that its text doesn't show.
 DYNAMIC = {"*", "__getattr__", "exec", "globals", "locals", "setattr", "vars", "modules"}
+ALWAYS_THERE = {*sys.stdlib_module_names, "numpy", "triton_python_backend_utils"}
 
 
 def _parse(model: Model, file: Path) -> ast.Module | None:
@@ -22,7 +26,9 @@ def _parse(model: Model, file: Path) -> ast.Module | None:
             compile(tree, file.name, "exec", dont_inherit=True)
     except (SyntaxError, ValueError) as error:
         cause = f"it is not valid Python: {getattr(error, 'msg', error)}."
-        model.error(file, cause, "Correct it.", line=getattr(error, "lineno", None))
+        # Its own Python may be newer than ours.
+        line, certain = getattr(error, "lineno", None), not model.parameter(ENVIRONMENT)
+        model.error(file, cause, "Correct it.", line=line, certain=certain)
     except (RecursionError, MemoryError):
         model.warn(file, "it is nested too deeply to check.", "Simplify it.")
     else:
@@ -37,9 +43,19 @@ def _names(tree: ast.AST) -> list[str]:
     return [name for name in fields if isinstance(name, str)]
 
 
+def _imports(tree: ast.AST) -> Iterator[str]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.partition(".")[0] for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield (node.module or "").partition(".")[0]
+
+
 def _may_complete_config(model: Model, file: Path) -> bool:
     if file.stat().st_size > MAX_TEXT_BYTES or (tree := _parse(model, file)) is None:
         return True
+    if not ALWAYS_THERE.issuperset(_imports(tree)):
+        model.doubt = "what its code imports must be found"
     names = _names(tree)
     if DYNAMIC.intersection(names):
         return True
@@ -59,18 +75,29 @@ def _may_complete_config(model: Model, file: Path) -> bool:
     return "auto_complete_config" in names
 
 
-def _check_environment(model: Model) -> None:
-    parameters = model.config.parameters
-    if "EXECUTION_ENV_PATH" not in parameters:
-        return
-    typed = parameters["EXECUTION_ENV_PATH"].string_value
-    is_inside = typed.startswith("$$TRITON_MODEL_DIRECTORY")
-    path = Path(typed.replace("$$TRITON_MODEL_DIRECTORY", str(model.path), 1))
+def _is_archive(path: Path) -> bool:
+    """Of a kind that Triton unpacks: tar, with gzip or without."""
+    with path.open("rb") as file:
+        start = file.read(262)
+    return start.startswith(b"\x1f\x8b") or start.endswith(b"ustar")
+
+
+def _check_environment(model: Model, typed: str) -> None:
+    at, is_inside = ("parameters", ENVIRONMENT), typed.startswith(MODEL_DIRECTORY)
+    path = Path(typed.replace(MODEL_DIRECTORY, str(model.path), 1))
     if not path.exists():
         cause = f"the environment {path} is missing{'' if is_inside else ' from this host'}."
-        fix = "Add it, or remove the parameter."
         certain = is_inside or model.target.backends is not None
-        model.error(("parameters", "EXECUTION_ENV_PATH"), cause, fix, certain=certain)
+        model.error(at, cause, "Add it, or remove the parameter.", certain=certain)
+    elif path.is_dir() and not (path / "bin/activate").exists():
+        cause = f"the environment {path} has no bin/activate, which Triton needs."
+        model.error(at, cause, "Pack it with conda-pack, and give the archive or its contents.")
+    elif path.is_file() and check_not_placeholder(model, path) and not _is_archive(path):
+        cause = f"the environment {path} is no tar.gz archive."
+        model.error(at, cause, "Pack it with conda-pack --format tar.gz.")
+    if (stub := model.path / "triton_python_backend_stub").exists():
+        cause = "a stub suits only the Triton that it was built for, and is seldom needed here."
+        model.warn(stub, cause, "Remove it, unless the server is pinned and has no such Python.")
 
 
 class Python(Backend):
@@ -95,12 +122,25 @@ class Python(Backend):
         if not (model.stub_hang or str(model.served_path).isascii()):
             fix = "Rename it, or reach it through a link with a plain name."
             model.error(model.path, "the Python backend cannot import from outside ASCII.", fix)
-        _check_environment(model)
+        if environment := model.parameter(ENVIRONMENT):
+            _check_environment(model, environment)
+            model.doubt = "its execution environment must start"
         verdicts = [_may_complete_config(model, file) for file in model.artifacts]
         model.may_complete_itself = not verdicts or any(verdicts)
-        if any(verdicts) and (gap := undeclared(model)):
+        if not any(verdicts):
+            return
+        model.doubt = "its code may complete its config"
+        if gap := undeclared(model):
             cause, fix = gap
             model.warn((), f"{cause}. That works only if auto_complete_config fills it in.", fix)
 
 
-BACKEND = Python("python", [Artifact("model.py")], needs_regular_file=True, uses_stub="always")
+BACKEND = Python(
+    "python",
+    [Artifact("model.py")],
+    needs_regular_file=True,
+    uses_stub="always",
+    package="triton-python-backend",
+    extra="server",
+    runs_model_code=True,
+)

@@ -1,17 +1,67 @@
-"""PyTorch: TorchScript, or the Python code of a module."""
+"""PyTorch: TorchScript, an exported program, or the Python code of a module."""
 
-from triton_runtime.repository.backend import Artifact, Backend
+import zipfile
+from pathlib import Path
+
+from triton_runtime.repository.backend import BOOLEAN, THREADS, Artifact, Backend
 from triton_runtime.repository.model import Model
+from triton_runtime.repository.requirements import ENVIRONMENT
+
+SWITCHES = (
+    *("CACHE_CLEANING_ENABLED", "DISABLE_CUDNN", "DISABLE_OPTIMIZED_EXECUTION", "INFERENCE_MODE"),
+    *("ENABLE_CACHE_CLEANING", "ENABLE_JIT_EXECUTOR", "ENABLE_JIT_PROFILING"),
+    *("ENABLE_TENSOR_FUSER", "ENABLE_WEIGHT_SHARING"),
+)
+COUNTS = ("INTER_OP_THREAD_COUNT", "INTRA_OP_THREAD_COUNT", "NUM_INTEROP_THREADS", "NUM_THREADS")
+# What TorchScript, torch.export and AOTInductor write, and torch.save does not.
+PROGRAM_SIGNS = ("constants.pkl", ".json", ".so")
+
+
+def _holds_program(file: Path) -> bool:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return any(name.endswith(PROGRAM_SIGNS) for name in archive.namelist())
+    except zipfile.BadZipFile:
+        return False
+
+
+def _check_ours(model: Model) -> None:
+    """What backends/pytorch refuses, and NVIDIA's compiled one takes."""
+    shares = (model.parameter("ENABLE_WEIGHT_SHARING") or "").lower() in ("1", "true", "on")
+    if shares and any(group.count > 1 for group in model.config.instance_group):
+        cause = "ENABLE_WEIGHT_SHARING cannot work here, where each instance is a process."
+        model.error(("parameters", "ENABLE_WEIGHT_SHARING"), cause, "Remove it.")
+    if model.parameter(ENVIRONMENT) is not None:
+        fix = "Remove it, and list any packages in requirements.txt."
+        model.error(("parameters", ENVIRONMENT), f"{ENVIRONMENT} is for Python models.", fix)
+    for side in ("input", "output"):
+        if not getattr(model.config, side):
+            cause = f"it declares no {side}, and a PyTorch file cannot say which it has."
+            model.error((), cause, "Declare the inputs and outputs in config.pbtxt.")
+            return
 
 
 class PyTorch(Backend):
+    def main_file(self, model: Model, artifact: Path) -> Path:
+        """Triton fills in model.pt, where a config with no file name may mean another."""
+        if ("default_model_filename",) in model.lines:
+            return artifact
+        code = ["model.py"] if model.config.runtime == "model.py" else []
+        files = map(artifact.with_name, (*code, artifact.name, "model.pt2"))
+        return next(filter(Path.exists, files), artifact)
+
     def check(self, model: Model) -> None:
-        model.may_complete_itself = model.runs_in_stub  # The compiled one fills in nothing.
-        for file in (file for file in model.artifacts if file.suffix != ".py"):
-            with file.open("rb") as opened:
-                if not opened.read(2).startswith((b"PK", b"\x80")):
-                    cause = "it is neither a zip nor a pickle."
-                    model.warn(file, cause, "Save it with torch.jit.save.")
+        model.doubt = "only PyTorch can tell whether it fits its config"
+        self.check_libraries(model)
+        if model.runs_in_stub:
+            _check_ours(model)
+        for file in model.artifacts:
+            if file.suffix != ".py" and not _holds_program(file):
+                cause = "it is neither TorchScript nor a torch.export archive."
+                fix = (
+                    'Use torch.jit.save, or put its class in model.py and add runtime: "model.py".'
+                )
+                model.error(file, cause, fix, certain=model.runs_in_stub)
 
 
 BACKEND = PyTorch(
@@ -20,4 +70,9 @@ BACKEND = PyTorch(
     newer_platforms=["torch_aoti"],
     nickname="torch",
     needs_regular_file=True,
+    uses_stub="ours",
+    package="triton-torch-backend",
+    extra="torch",
+    parameters=dict.fromkeys(SWITCHES, BOOLEAN) | dict.fromkeys(COUNTS, THREADS),
+    runs_model_code=True,
 )

@@ -101,5 +101,10 @@ class Vllm(Backend):
 
 
 BACKEND = Vllm(
-    "vllm", [Artifact(ARGUMENTS)], is_guessed=False, needs_regular_file=True, uses_stub="always"
+    "vllm",
+    [Artifact(ARGUMENTS)],
+    is_guessed=False,
+    needs_regular_file=True,
+    uses_stub="always",
+    package="triton-vllm-backend",
 )

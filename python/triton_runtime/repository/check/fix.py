@@ -39,9 +39,14 @@ def _fill(repair: FillVersion) -> None:
 
 def fix(repository: Repository, originals: Path) -> bool:
     """Whether anything was repaired. Every original is safe before the first change."""
-    repairs = list(dict.fromkeys(found.repair for found in repository.findings if found.repair))
-    if rewrites := [repair for repair in repairs if isinstance(repair, Rewrite)]:
+    rewrites = [model.rewrite for model in repository.models.values() if model.rewrite]
+    fills = dict.fromkeys(
+        f.repair for f in repository.findings if isinstance(f.repair, FillVersion)
+    )
+    if rewrites:
         _keep_originals(repository.path, rewrites, originals)
-    for repair in repairs:
-        _rewrite(repair) if isinstance(repair, Rewrite) else _fill(repair)
-    return bool(repairs)
+    for rewrite in rewrites:
+        _rewrite(rewrite)
+    for fill in fills:
+        _fill(fill)
+    return bool(rewrites or fills)

@@ -24,3 +24,14 @@ class Signature:
     required: dict[str, Tensor]
     overridable: dict[str, Tensor]
     outputs: dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What a graph needs of a runtime."""
+
+    ir_version: int
+    opsets: dict[str, int]
+    """By domain. The standard one has the empty name."""
+    operators: dict[str, list[str]]
+    """By domain, without those that the file defines for itself."""

@@ -8,7 +8,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from triton_runtime.base.text import Json
-from triton_runtime.repository.onnx import WHOLE_SHAPE, Damaged, Signature, Tensor
+from triton_runtime.base.walk import with_steps
+from triton_runtime.repository.onnx import WHOLE_SHAPE, Damaged, Demands, Signature, Tensor
 
 # Shape inference reads small tensors, such as a Reshape's target, so those are kept.
 SMALL_BYTES = 1024
@@ -105,6 +106,30 @@ def external_files(path: Path) -> list[str]:
         return list(external_sizes(load(path)))
     except Damaged:
         return []
+
+
+def _nodes(graph: Any) -> Iterator[Any]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            for subgraph in (attribute.g, *attribute.graphs):
+                yield from _nodes(subgraph)
+
+
+def demands(model: onnx.ModelProto) -> Demands:
+    def domain(name: str) -> str:
+        return "" if name == "ai.onnx" else str(name)
+
+    def called_by(body: Any) -> Iterator[tuple[str, str]]:
+        return ((domain(node.domain), str(node.op_type)) for node in _nodes(body))
+
+    own = {(domain(function.domain), function.name): function for function in model.functions}
+    called = with_steps(called_by(model.graph), lambda op: called_by(own[op]) if op in own else ())
+    operators: dict[str, list[str]] = {}
+    for family, name in sorted(set(called) - own.keys()):
+        operators.setdefault(family, []).append(name)
+    opsets = {domain(opset.domain): opset.version for opset in model.opset_import}
+    return Demands(model.ir_version, opsets, operators)
 
 
 def _type_name(element: int) -> str:

@@ -4,18 +4,24 @@ The resolver and `triton-serve` remember it, because importing onnx is a fifth o
 """
 
 import hashlib
-import importlib.util
 import json
 import os
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from triton_runtime.base.files import replacing, stamp
-from triton_runtime.repository.onnx import Signature, Tensor
+from triton_runtime.base.files import replacing, source_of, stamp
+from triton_runtime.base.text import Json
+from triton_runtime.repository.onnx import Demands, Signature, Tensor
 
-Summary = tuple[Signature, dict[str, int]]
-"""With the least size of each external data file."""
+
+@dataclass(frozen=True)
+class Summary:
+    signature: Signature
+    external_sizes: dict[str, int]
+    """The least size of each external data file."""
+    demands: Demands
 
 
 def is_ort_format(path: Path) -> bool:
@@ -24,37 +30,41 @@ def is_ort_format(path: Path) -> bool:
         return file.read(8).endswith(b"ORTM")
 
 
-def _read(path: Path) -> Summary:
+def remembered(
+    subject: Path, sources: Sequence[Path], memory: Path | None, learn: Callable[[], Json]
+) -> Json:
+    """What `learn` gives, until one of the `sources` changes. `memory` is a cache directory."""
+    if memory is None:
+        return learn()
+    note = memory / hashlib.sha256(os.fsencode(subject.resolve())).hexdigest()
+    stamps = [stamp(file.stat()) for file in sources]
+    with suppress(OSError, ValueError, TypeError):
+        noted, found = json.loads(note.read_bytes())
+        if noted == stamps:
+            return dict(found)
+    found = learn()
+    with suppress(OSError, TypeError), replacing(note) as draft:
+        draft.write_text(json.dumps([stamps, found], default=sorted))
+    return dict(found)
+
+
+def _read(path: Path) -> Json:
     from triton_runtime.repository.onnx import file as onnx_file
 
     graph = onnx_file.load(path)
-    return onnx_file.signature(graph), onnx_file.external_sizes(graph)
-
-
-def _stamps(path: Path) -> list[str]:
-    """Of the file, and of the code that reads it."""
-    spec = importlib.util.find_spec("onnx")
-    readers = (Path(__file__).with_name("file.py"), Path((spec and spec.origin) or __file__))
-    return [stamp(file.stat()) for file in (path, *readers)]
+    parts = onnx_file.signature(graph), onnx_file.external_sizes(graph), onnx_file.demands(graph)
+    return asdict(Summary(*parts))
 
 
 def summarize(path: Path, memory: Path | None) -> Summary:
-    """`memory` is a cache directory. Raises Damaged."""
-    if memory is None:
-        return _read(path)
-    note, stamps = memory / hashlib.sha256(os.fsencode(path.resolve())).hexdigest(), _stamps(path)
-    with suppress(OSError, ValueError, TypeError, KeyError, AttributeError):
-        noted, sides, sizes = json.loads(note.read_bytes())
-        if noted == stamps:
-            tensors = (
-                {
-                    name: Tensor(one["data_type"], tuple(one["shape"]), frozenset(one["doubtful"]))
-                    for name, one in side.items()
-                }
-                for side in sides.values()
-            )
-            return Signature(*tensors), sizes
-    signature, sizes = _read(path)
-    with suppress(OSError, TypeError), replacing(note) as draft:
-        draft.write_text(json.dumps([stamps, asdict(signature), sizes], default=sorted))
-    return signature, sizes
+    """Raises Damaged."""
+    sources = (path, Path(__file__).with_name("file.py"), source_of("onnx"))
+    found = remembered(path, sources, memory, lambda: _read(path))
+    sides = (
+        {
+            name: Tensor(one["data_type"], tuple(one["shape"]), frozenset(one["doubtful"]))
+            for name, one in side.items()
+        }
+        for side in found["signature"].values()
+    )
+    return Summary(Signature(*sides), found["external_sizes"], Demands(**found["demands"]))

@@ -39,7 +39,8 @@ def _report_missing(model: Model, artifact: Path, version: Path) -> None:
             cause, repair = f"it is missing, and version {version.name} is served.", None
             fix = fix or f"Add it, remove {version.name}/, or change version_policy."
     is_stock = backend_of(model).is_stock
-    certain = is_stock and not model.config.cc_model_filenames and not model.config.runtime
+    certain = is_stock and not model.config.cc_model_filenames
+    certain &= model.runs_in_stub or not model.config.runtime
     model.error(artifact, cause, fix or "Add it.", certain=certain, repair=repair)
 
 

@@ -4,12 +4,15 @@ import re
 from pathlib import Path
 
 from triton_runtime.base.errors import closest
+from triton_runtime.base.text import encode_text
 from triton_runtime.repository.backend import Artifact, Backend
 from triton_runtime.repository.backends import ARTIFACTS, BACKENDS, backend_named, backend_of
 from triton_runtime.repository.config import config_advice
+from triton_runtime.repository.findings import Rewrite
 from triton_runtime.repository.model import Model
 
 GUESSED = [(backend, artifact) for backend, artifact in ARTIFACTS if backend.is_guessed]
+NEWER_PLATFORMS_SINCE = (2, 67)
 SHELL_TROUBLE = re.compile(r"""[\s;&|<>()$`\\"']|\{.*(,|\.\.).*\}|/#[^/]*$""", re.ASCII)
 
 
@@ -19,7 +22,7 @@ def _matches(backend: Backend, artifact: Artifact, model: Model, first: Path | N
         return False
     if config.platform:
         takes_any = bool(config.backend) and not artifact.platform
-        return takes_any or config.platform == artifact.platform
+        return takes_any or config.platform in (artifact.platform, *backend.newer_platforms)
     if config.backend and len(backend.artifacts) == 1:
         return True
     if not backend.is_guessed:
@@ -75,12 +78,35 @@ def _check_pair(model: Model, backend: Backend) -> None:
         model.error(("platform",), cause, fix)
 
 
+def _hide(model: Model, field: str, value: str, cause: str, instead: str) -> None:
+    """A fault that a clean view hides, by writing `instead` in place of the field."""
+    written = rf"""\b{field}\s*:\s*(["']){re.escape(value)}\1[ \t]*[,;]?"""
+    model.text, count = re.subn(written, instead, model.text)
+    repair = Rewrite(model.config_path, encode_text(model.text)) if count else None
+    fix = f"Write {instead}." if instead else f"Remove {field}."
+    fix += " Until then triton-serve does so in a view." * bool(repair)
+    model.error((field,), cause, fix, certain=not repair, repair=repair)
+
+
+def _check_ours(model: Model, backend: Backend) -> None:
+    """A config that comes from another server may name what only NVIDIA's backend has there."""
+    runtime, platform = model.config.runtime, model.config.platform
+    if runtime not in ("", "model.py"):
+        cause = f"it names the runtime {runtime}, and the {backend.name} backend here is Python."
+        _hide(model, "runtime", backend.library, cause, "")
+    if platform in backend.newer_platforms and model.target.version < NEWER_PLATFORMS_SINCE:
+        cause = f"this Triton does not know the platform {platform}."
+        _hide(model, "platform", platform, cause, f'platform: "{backend.artifacts[0].platform}"')
+
+
 def _check_installed(model: Model, backend: Backend) -> None:
     name, installed = backend.name, model.target.backends
     library = model.config.runtime or backend.library
     homes = [model.path, *(model.path / str(version) for version in model.served)]
     if library != "model.py" and any((home / library).is_file() for home in homes):
         return
+    if model.runs_in_stub and backend.name != "python":
+        _check_ours(model, backend)
     if backend.is_stock:
         backend.check_installed(model)
     elif name not in (installed or ()):

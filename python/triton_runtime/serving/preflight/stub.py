@@ -57,10 +57,11 @@ def _try_stub(backend: Path, version: Version, environment: Mapping[str, str]) -
     code = "import sys; del sys.path[0]; import numpy; print('numpy', numpy.__version__)"
     _, said = Command([python, "-EB", "-c", code], environment).attempt(SECONDS)
     found = re.search(r"(?m)^numpy ((\d+)\S*)$", said)
-    fix = f"Install numpy<2 for it, {SKIP}."
+    takes_numpy_2 = (backend / "stub-env/bin/numpy2" / STUB).exists()
+    fix = f"Install numpy{'' if takes_numpy_2 else '<2'} for it, {SKIP}."
     if not found:
         raise Error(f"the stub's Python, {python}, cannot import numpy: {_last_line(said)}. {fix}")
-    if found[2] != "1":
+    if found[2] != "1" and not takes_numpy_2:
         line = f"the stub's Python, {python}, has numpy {found[1]}, with which every answer fails."
         if version <= LAST_KNOWN_TO_NEED_NUMPY_1:
             raise Error(f"{line} {fix}")

@@ -82,6 +82,8 @@ def server_environment(
     if backends:
         # Triton looks for bash on PATH, and a bare host may have only the one that we bring.
         variables["PATH"] = f"{variables.get('PATH') or os.defpath}:{backends}/python/stub-env/bin"
+        if (quoting := backends / "python/stub-env/launcher/quoting.bash").exists():
+            variables["BASH_ENV"] = str(quoting)
     if exposed:
         directories = (variables.get("LD_LIBRARY_PATH"), str(exposed))
         variables["LD_LIBRARY_PATH"] = ":".join(filter(None, directories))

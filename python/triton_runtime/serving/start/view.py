@@ -21,12 +21,12 @@ log = logging.getLogger(__name__)
 
 def _content(model: Model) -> Shelved:
     if model.rewrite is None:
-        return model.path
+        return model.path.absolute()
     name = str(model.rewrite.path.relative_to(model.path))
     return mirror(model.path, depth=2) | {name: File(model.rewrite.content)}
 
 
-def _publish_view(repository: Repository, views: Path) -> Path:
+def publish_view(repository: Repository, views: Path) -> Path:
     shelf = Shelf(views / hashlib.sha256(os.fsencode(repository.path)).hexdigest()[:12])
     models = [model for model in repository.models.values() if not model.is_clutter]
     with shelf.lock():
@@ -53,7 +53,8 @@ def repository_to_serve(path: Path, installation: Installation, flags: Invocatio
         target,
         backends=None if flags.values("--backend-directory") else target.backends,
         has_other_models=bool(flags.repositories),
-        config_name=flags.last("--model-config-name") or None,
+        must_serve=True,
+        config_name=flags.last("--model-config-name"),
     )
     repository = read_repository(path, target)
     loads_all, needed = flags.loads_all, loaded_at_start(repository, flags)
@@ -69,7 +70,7 @@ def repository_to_serve(path: Path, installation: Installation, flags: Invocatio
         raise _fail(advice, list(dict.fromkeys(blocking + hanging)))
 
     shown = (model for model in repository.models.values() if loads_all or not model.is_clutter)
-    hidden = [found for model in shown for found in model.errors if found not in model.blockers]
+    hidden = [found for model in shown for found in model.hidden]
     if hidden and flags.control_mode == "poll":
         raise _fail(
             "poll mode must watch the repository itself, so these cannot be hidden. Run "
@@ -80,6 +81,6 @@ def repository_to_serve(path: Path, installation: Installation, flags: Invocatio
         log.warning("%s", finding)
     if not hidden:
         return repository
-    view = _publish_view(repository, installation.cache() / "views")
+    view = publish_view(repository, installation.cache() / "views")
     log.warning("serving %s, a clean view of %s. Restart to pick up changes.", view, path)
     return replace(repository, path=view)

@@ -2,7 +2,6 @@
 
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 from psutil import Process
@@ -11,14 +10,12 @@ from triton_runtime import client
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import STDERR, STDOUT, Command
 from triton_runtime.base.waiting import wait_until
-from triton_runtime.host import processes, stubs
+from triton_runtime.host import stubs
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.serving.live.readiness import Readiness, listens
 from triton_runtime.serving.supervisor.transcript import Transcript
 
 DRAIN_MARGIN_SECONDS = 5
-# Triton collects a stub that it has stopped itself well within this.
-ZOMBIE_SECONDS = 3
 
 
 class ServerProcess:
@@ -44,10 +41,6 @@ class ServerProcess:
         if status < 0:
             return f"Triton was ended by signal {-status} ({signal.strsignal(-status)})"
         return f"Triton exited with status {status}"
-
-    def _zombies(self) -> set[int]:
-        children = processes.children(self.process)
-        return {child.pid for child in children if not processes.is_alive(child)}
 
     def _still_loading(self) -> str:
         """The stubs are the only witness if Triton's log is turned down."""
@@ -79,13 +72,7 @@ class ServerProcess:
 
     def await_start(self, readiness: Readiness, seconds: float) -> None:
         """Raises an Error of one line."""
-        dead_since: dict[int, float] = {}
-
-        def has_dead_stub() -> bool:
-            nonlocal dead_since
-            now = time.monotonic()
-            dead_since = {pid: dead_since.get(pid, now) for pid in self._zombies()}
-            return any(now - since > ZOMBIE_SECONDS for since in dead_since.values())
+        has_dead_stub = stubs.death_watch(self.process)
 
         def is_lost() -> object:
             return self.ending or (has_dead_stub() and self.invocation.exits_on_error)

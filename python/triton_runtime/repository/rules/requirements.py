@@ -1,0 +1,33 @@
+"""Whether what a model's requirements.txt asks for is with the model."""
+
+from triton_runtime.base.files import names_in
+from triton_runtime.repository import requirements
+from triton_runtime.repository.backends import backend_of
+from triton_runtime.repository.model import Model
+from triton_runtime.repository.requirements import (
+    INSTALLED,
+    LOCK,
+    PACKAGES,
+    PYTHON,
+    REQUIREMENTS,
+    Lock,
+)
+
+
+def check(model: Model) -> None:
+    file, lock, packages = (model.path / name for name in (REQUIREMENTS, LOCK, PACKAGES))
+    has_code = backend_of(model).runs_model_code and any(model.path.glob("[0-9]*/*.py"))
+    if not requirements.are_wanted(model.config, has_code) or (model.path / INSTALLED).exists():
+        return
+    if packages.is_dir():
+        cause = f"these are for Python {', '.join(names_in(packages))}, and this host has {PYTHON}."
+        fix = "Add the model again with triton-runtime models add."
+        model.error(packages, cause, fix, certain=model.target.must_serve)
+    elif (model.path / "python-path.txt").exists():  # mkModel has taken its lock, if it has one.
+        if file.is_file() and lock.is_file() and not Lock.read(lock).is_for(model.path):
+            fix = "Run triton-runtime pin requirements again."
+            model.error(lock, f"{REQUIREMENTS} has changed since it was locked.", fix)
+    elif file.is_file():
+        fix = "Add the model with triton-runtime models add, or lock them for mkModel with "
+        cause = "nothing has installed these, and serving installs nothing."
+        model.warn(file, cause, f"{fix}triton-runtime pin requirements.")
