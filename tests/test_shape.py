@@ -28,7 +28,7 @@ def test_no_module_imports_itself_even_through_its_package():
 
 
 def test_a_class_name_has_one_meaning():
-    # triton_backend runs only inside the stub, where none of the others can be imported.
+    # triton_backend runs only inside the stub, which cannot import the others.
     found = (
         node for path, node in nodes(CHECKOUT / "python") if "triton_backend" not in path.parts
     )
