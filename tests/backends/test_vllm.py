@@ -206,7 +206,9 @@ def test_a_weights_only_package_becomes_a_model(host):
 def test_gpu_examples_are_sound_and_are_assembled_only_by_name(host):
     checked = host.run("triton-runtime", "check", "--json", CHECKOUT / "models/gpu", status=1)
     errors = [f["file"] for f in json.loads(checked.stdout)["findings"] if f["severity"] == "error"]
-    assert errors == [f"{CHECKOUT}/models/gpu/tensorrt_identity/1/model.plan"]  # A GPU builds it.
+    # A GPU builds the plan, and its backend needs a server pin.
+    lacking = ("1/model.plan", "config.pbtxt")
+    assert errors == [f"{CHECKOUT}/models/gpu/tensorrt_identity/{name}" for name in lacking]
     host.variables["FLOX_ENV_PROJECT"] = CHECKOUT
     assembled = host.root / ".cache/triton-runtime/models"
     examples = {path.name for path in (CHECKOUT / "models/gpu").iterdir()}

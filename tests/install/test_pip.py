@@ -36,7 +36,7 @@ def wheel(tmp_path_factory):
 def test_the_examples_are_served_with_no_setting(
     origin, python, wheel, repository_copy, triton_env, scratch
 ):
-    from_git = f"triton-runtime[server] @ git+file://{repository_copy}"
+    from_git = f"triton-runtime[server] @ git+file://localhost{repository_copy}"
     requirement = from_git if origin == "git" else f"{wheel}[server]"
     interpreter = environments.conda_prefix(f"python-{python}") / "bin/python3"
     venv = pip_install(interpreter, [requirement, "numpy>=2", "tokenizers<1"], scratch / "v")
