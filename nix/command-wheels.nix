@@ -4,7 +4,6 @@ with pinnedWheels; [
   aiohttp
   click
   botocore
-  fastapi
   grpcio
   httptools
   jinja2
@@ -14,6 +13,7 @@ with pinnedWheels; [
   psutil
   pydantic
   pyelftools
+  python-multipart
   starlette
   uvicorn
   uvloop

@@ -14,6 +14,7 @@ in
 builtins.mapAttrs (shortName: license: license // { inherit shortName; deprecated = false; }) {
   asl20 = free "Apache-2.0" "Apache License 2.0";
   bsd3 = free "BSD-3-Clause" ''BSD 3-clause "New" or "Revised" License'';
+  gpl3Plus = free "GPL-3.0-or-later" "GNU General Public License v3.0 or later";
   issl = unfree "Intel Simplified Software License" true;
   mit = free "MIT" "MIT License";
   nvidiaContainer = unfree "NVIDIA Deep Learning Container License" false;

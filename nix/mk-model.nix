@@ -1,5 +1,5 @@
 # mkModel: a package with one model, or several, under share/models.
-{ checkWheels, lockedWheels, nvidia, runJob, stubPath, wheelPath }:
+{ checkWheels, lockedWheels, nvidia, runJob, stubPath, triton-transformers-backend-torch, wheelPath }:
 {
   name,
   version ? "0",
@@ -9,6 +9,9 @@
   files ? { },
   # What its Python models import, beside what each one's requirements.lock.json names.
   wheels ? [ ],
+  # For a model of the transformers backend: { task, engine, precision }, to export it to ONNX or
+  # lower its precision as it is built. The result does not depend on PyTorch.
+  prepare ? null,
   # Whether what `triton-runtime check` finds fails the build.
   doCheck ? true,
   meta ? { },
@@ -27,9 +30,10 @@ let
   # Looking into the output of a build would start that build.
   directories = if src ? drvPath then [ ] else [ "." ] ++ builtins.attrNames (builtins.readDir src);
 
-  contents = runJob "model" {
+  contentsName = if doCheck then "${pname}-contents" else pname;
+  gathered = runJob "model" {
     inherit meta version;
-    pname = if doCheck then "${pname}-contents" else pname;
+    pname = if prepare != null then "${pname}-source" else contentsName;
     arguments = {
       inherit files name;
       source = cleanSource src;
@@ -37,6 +41,16 @@ let
       locked = builtins.listToAttrs (builtins.concatMap lockedIn directories);
     };
   };
+
+  prepared = runJob "prepared_model" {
+    inherit meta version;
+    pname = contentsName;
+    arguments = { engine = "auto"; precision = "fp32"; } // prepare // {
+      package = gathered;
+      backend = triton-transformers-backend-torch;
+    };
+  };
+  contents = if prepare == null then gathered else prepared;
 
   checked = runJob "check" {
     inherit meta pname version;

@@ -5,6 +5,7 @@
   triton-onnxruntime-backend,
   triton-python-backend,
   triton-server,
+  triton-transformers-backend,
 }:
 mkEnv {
   inherit (project) version;
@@ -12,7 +13,8 @@ mkEnv {
     triton-server
     triton-python-backend
     triton-onnxruntime-backend
+    triton-transformers-backend
     triton-model-minilm
   ];
-  meta.description = "Triton with the Python and ONNX Runtime backends and the MiniLM model";
+  meta.description = "Triton with the Python, ONNX Runtime and transformers backends and the MiniLM model";
 }

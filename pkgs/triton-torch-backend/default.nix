@@ -20,3 +20,4 @@ mkBackend {
     license = with licenses; [ asl20 bsd3 issl ];
   };
 }
+// { inherit pytorch; }

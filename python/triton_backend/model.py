@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import triton_python_backend_utils as triton
@@ -14,21 +14,37 @@ from triton_backend.instance import Instance
 from triton_backend.state import States, Step
 
 
+def instance_of(arguments: dict[str, str]) -> Instance:
+    """From what Triton gives to `initialize`."""
+
+    def warn(line: str) -> None:
+        triton.Logger.log_warn(f"{arguments['model_name']}: {line}")
+
+    config, kind = json.loads(arguments["model_config"]), arguments["model_instance_kind"]
+    device = int(arguments["model_instance_device_id"]) if kind == "GPU" else None
+    return Instance(triton.get_model_dir(), config, device, warn, kind)
+
+
+def response_of(answer: Tensors | Exception, tensor: Callable[..., Any] | None = None) -> Any:
+    tensor = tensor or triton.Tensor  # Which is not there yet when a module is imported.
+    if not isinstance(answer, Exception):
+        return triton.InferenceResponse([tensor(*output) for output in answer.items()])
+    errors = triton.TritonError
+    code = errors.INVALID_ARG if isinstance(answer, BadRequest) else errors.INTERNAL
+    return triton.InferenceResponse(error=errors(str(answer), code))
+
+
 class EngineModel(ABC):
     @abstractmethod
     def load(self, instance: Instance) -> Engine:
         """Raises ConfigError."""
 
     def initialize(self, arguments: dict[str, str]) -> None:
-        def warn(line: str) -> None:
-            triton.Logger.log_warn(f"{arguments['model_name']}: {line}")
-
-        config, kind = json.loads(arguments["model_config"]), arguments["model_instance_kind"]
-        device = int(arguments["model_instance_device_id"]) if kind == "GPU" else None
-        engine = self.load(Instance(triton.get_model_dir(), config, device, warn, kind))
+        instance = instance_of(arguments)
+        engine, config = self.load(instance), instance.config
         types = data_types(config, "input") | data_types(config, "output")
         self._bfloat16 = {name for name in types if types[name] == "TYPE_BF16"}
-        self._runner = Runner(engine, config, warn)
+        self._runner = Runner(engine, config, instance.warn)
         self._states = States(self._runner, config) if states(config) else None
         self._is_decoupled = triton.using_decoupled_model_transaction_policy(config)
 
@@ -44,13 +60,6 @@ class EngineModel(ABC):
             return triton.Tensor.from_dlpack(name, capsule_of(array))
         return triton.Tensor(name, array)
 
-    def _response(self, answer: Tensors | Exception) -> Any:
-        if not isinstance(answer, Exception):
-            return triton.InferenceResponse([self._tensor(*output) for output in answer.items()])
-        errors = triton.TritonError
-        code = errors.INVALID_ARG if isinstance(answer, BadRequest) else errors.INTERNAL
-        return triton.InferenceResponse(error=errors(str(answer), code))
-
     def _answers(self, requests: list[Any]) -> Sequence[Tensors | Exception]:
         asked = list(map(self._request, requests))
         if self._states is None:
@@ -60,7 +69,7 @@ class EngineModel(ABC):
 
     def execute(self, requests: list[Any]) -> list[Any] | None:
         answers = self._answers(requests)
-        responses = list(map(self._response, answers))
+        responses = [response_of(answer, self._tensor) for answer in answers]
         if not self._is_decoupled:
             return responses
         for request, response in zip(requests, responses, strict=True):

@@ -53,7 +53,7 @@ def with_project(name: str, groups: Sequence[str]) -> Path:
 
 
 def with_frameworks() -> Path:
-    """The same with numpy 2, PyTorch for the CPU, scikit-learn and the makers of forests."""
+    """The same with numpy 2, PyTorch for the CPU, transformers, and the makers of forests."""
     ours = {pin["file"].split("-")[0]: pin for pin in pins.wheels(["server", "build"])}
     theirs = pins.read(pins.FRAMEWORKS)["wheels"].values()
     wheels = ours | {pin["file"].split("-")[0]: pin for pin in theirs}

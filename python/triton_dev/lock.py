@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 import tempfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import tomllib
@@ -12,6 +13,8 @@ from triton_dev import CACHE, CHECKOUT, bootstrap, environments, pin_wheels, pin
 from triton_dev.nix import Store
 from triton_runtime.base.files import hash_file
 from triton_runtime.base.process import Command
+from triton_runtime.base.text import Json
+from triton_runtime.base.walk import with_steps
 from triton_wheel import NVIDIAS_WHEEL
 
 # The last Poetry whose lock poetry2nix can read.
@@ -70,8 +73,10 @@ CONDA_TORCH = [
 ]
 # What the tests and scripts/bench make models with, beside that PyTorch.
 FRAMEWORKS = ["conda-pack", "jax", "lightgbm", "scikit-learn", "treelite", "xgboost-cpu"]
-# What a Python model gets if it asks for nothing. Released packages promise this one.
-DEFAULT_NUMPY = "numpy==1.26.4"
+FRAMEWORKS += ["sentence-transformers"]
+# Where Nix differs from poetry.lock, whose one version of each package must suit every extra.
+# Released packages promise this numpy, and only transformers needs an older tokenizers.
+OWN_VERSIONS = {"numpy": "1.26.4", "tokenizers": "1.0.1"}
 
 # Sysroot 2.39 would need an x86-64-v3 CPU; 2.34 needs v2.
 SEED = [*PYTHON, "bash", "binutils_impl_linux-64", "libgomp", "patchelf", "sysroot_linux-64 2.34.*"]
@@ -104,19 +109,31 @@ def _run_poetry() -> dict[str, str]:
     return {package["name"]: package["version"] for package in locked}
 
 
+def _exactly(versions: Mapping[str, str]) -> list[str]:
+    return [f"{name}=={version}" for name, version in versions.items()]
+
+
+def _versions(file: Path) -> dict[str, str]:
+    return {name: pin["file"].split("-")[1] for name, pin in pins.read(file)["wheels"].items()}
+
+
+def _project() -> Json:
+    return tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
+
+
 def lock_wheels() -> None:
     from packaging.requirements import Requirement
     from packaging.utils import canonicalize_name
 
     versions = _run_poetry()
-    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
+    project = _project()
     poetry = project["tool"]["poetry"]
     plain = (n for n, version in poetry["dependencies"].items() if isinstance(version, str))
     server = [*(name for name in plain if name != "python"), *poetry["extras"]["server"]]
     groups = {"server": [*server, NVIDIAS_WHEEL], **project["dependency-groups"]}
     wheels = pin_wheels.resolve(
         [requirement for group in groups.values() for requirement in group],
-        [DEFAULT_NUMPY, *(f"{n}=={version}" for n, version in versions.items() if n != "numpy")],
+        _exactly(versions | OWN_VERSIONS),
         [*pin_wheels.PLATFORMS, pin_wheels.NVIDIA_PLATFORM],
     )
     names = {
@@ -135,12 +152,9 @@ def lock_vllm() -> None:
 
 def lock_cuda() -> None:
     """At the project's own versions, so that the two ONNX backends share the rest."""
-    pinned = pins.read(pins.WHEELS)["wheels"]
-    ours = {name: pin["file"].split("-")[1] for name, pin in pinned.items()}
-    wheels = pin_wheels.resolve(
-        [f"onnxruntime-gpu[cuda,cudnn]=={ours['onnxruntime']}"],
-        [f"{name}=={version}" for name, version in ours.items()],
-    )
+    ours = _versions(pins.WHEELS)
+    wanted = f"onnxruntime-gpu[cuda,cudnn]=={ours['onnxruntime']}"
+    wheels = pin_wheels.resolve([wanted], _exactly(ours))
     for name in CUDA_SIBLINGS:
         wheels[name]["siblings"] = [NVIDIAS_LIBRARIES]
     wheels["onnxruntime-gpu"] |= {
@@ -164,11 +178,34 @@ def lock_torch() -> None:
 
 def lock_forest() -> None:
     pins.FORMAT.write(pins.FOREST, {"wheels": pin_wheels.resolve(["treelite"], [])})
-    pins.FORMAT.write(pins.FRAMEWORKS, {"wheels": pin_wheels.resolve(FRAMEWORKS, [])})
+
+
+def beside_torch(requirements: Sequence[str], constraints: Sequence[str] = ()) -> pins.Pin:
+    """Without PyTorch and what only that needs, since a CPU's comes from conda-forge."""
+    from packaging.requirements import Requirement
+
+    torch = {"torch": TORCH, "torchvision": TORCHVISION}
+    wheels = pin_wheels.resolve(requirements, [*_exactly(torch), *constraints])
+    for pin in wheels.values():
+        pin["requires"] = [name for name in pin["requires"] if name not in torch]
+    names = {Requirement(text).name for text in requirements} - torch.keys()
+    needed = with_steps(names, lambda name: wheels[name]["requires"])
+    return {name: wheels[name] for name in sorted(needed)}
+
+
+def lock_transformers() -> None:
+    """At the versions of PyTorch's wheels, since the CUDA package has both."""
+    extra = _project()["tool"]["poetry"]["extras"]["transformers"]
+    wheels = beside_torch(extra, _exactly(_versions(pins.CUDA_TORCH)))
+    wheels["onnxruntime"]["exclude"] = [f"onnxruntime/capi/{ONNXRUNTIME_UNUSED[0]}"]
+    pins.FORMAT.write(pins.TRANSFORMERS, {"wheels": wheels})
+    packaged = _exactly(_versions(pins.TRANSFORMERS) | _versions(pins.FOREST))
+    pins.FORMAT.write(pins.FRAMEWORKS, {"wheels": beside_torch([*FRAMEWORKS, *extra], packaged)})
 
 
 def main() -> None:
-    everything = (lock_conda, lock_cuda, lock_forest, lock_torch, lock_vllm, lock_wheels)
+    everything = [lock_conda, lock_cuda, lock_forest, lock_torch, lock_transformers]
+    everything += [lock_vllm, lock_wheels]
     jobs = {job.__name__.removeprefix("lock_"): job for job in everything}
     parser = argparse.ArgumentParser(prog="scripts/lock", description=__doc__)
     parser.add_argument("pins", choices=jobs)

@@ -19,6 +19,7 @@ CUDA = CHECKOUT / "pkgs/triton-onnxruntime-backend-cuda/wheels.json"
 CPU_TORCH = CHECKOUT / "pkgs/triton-torch-backend/conda.json"
 CUDA_TORCH = CHECKOUT / "pkgs/triton-torch-backend-cuda/wheels.json"
 FOREST = CHECKOUT / "pkgs/triton-forest-backend/wheels.json"
+TRANSFORMERS = CHECKOUT / "pkgs/triton-transformers-backend-torch/wheels.json"
 FRAMEWORKS = CHECKOUT / "nix/pins/frameworks.json"
 
 Pin = dict[str, Any]

@@ -1,0 +1,1 @@
+{ pkgs }: (import ../.. { inherit pkgs; })."triton-transformers-backend-cuda"

@@ -1,0 +1,82 @@
+"""A model's files as transformers and sentence-transformers save them, and where it is to run."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from triton_backend.config import ConfigError
+
+# They are read when the libraries are imported. A model has all of its files already.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_OFFLINE="1")
+
+Json = dict[str, Any]
+
+GRAPH = "model.onnx"
+# These number their positions from after the padding token's id.
+OFFSET_POSITIONS = ("camembert", "mpnet", "roberta", "xlm-roberta")
+NO_LIMIT = 2**20
+
+
+@dataclass(frozen=True)
+class Placement:
+    threads: int
+    precision: str = "fp32"
+    gpu: int | None = None
+    give_up_gpu: Callable[[str, str], None] = print
+    """Takes the reason and the fix. It raises if the config insists on a GPU."""
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    def read(self, name: str) -> Any:
+        """An empty object if the file is absent."""
+        file = self.path / name
+        try:
+            return json.loads(file.read_bytes()) if file.exists() else {}
+        except ValueError as error:
+            raise ConfigError(f"{file} is not JSON: {error}. Repair it.") from None
+
+    @property
+    def has_graph(self) -> bool:
+        return (self.path / GRAPH).exists()
+
+    @cached_property
+    def config(self) -> Json:
+        return dict(self.read("config.json"))
+
+    @cached_property
+    def tokenizer_config(self) -> Json:
+        return dict(self.read("tokenizer_config.json"))
+
+    @cached_property
+    def sentence_config(self) -> Json:
+        """That of the whole model: its prompts, and a cross-encoder's activation."""
+        return dict(self.read("config_sentence_transformers.json"))
+
+    @cached_property
+    def encoder_config(self) -> Json:
+        """sentence-transformers once named this file after the architecture."""
+        files = sorted(self.path.glob("sentence_*_config.json"))
+        return dict(self.read(files[0].name)) if files else {}
+
+    @cached_property
+    def modules(self) -> list[tuple[str, str]]:
+        """The class and the directory of each that follows the transformer."""
+        listed = list(self.read("modules.json"))[1:]
+        return [(module["type"].rpartition(".")[2], module["path"]) for module in listed]
+
+    @property
+    def max_tokens(self) -> int:
+        """Where sentence-transformers cuts a text."""
+        positions = self.config.get("max_position_embeddings", -1)
+        positions -= 2 * (self.config.get("model_type") in OFFSET_POSITIONS)
+        own = self.tokenizer_config
+        stated = self.encoder_config.get("max_seq_length") or own.get("model_max_length")
+        limits = (positions, stated or own.get("max_len") or NO_LIMIT, NO_LIMIT)
+        return int(min(limit for limit in limits if limit > 0))

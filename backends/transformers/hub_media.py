@@ -1,0 +1,125 @@
+"""Images, sound and video from a request's bytes. A pipeline would open text as a URL or a path."""
+
+import base64
+import io
+import itertools
+import re
+import wave
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import av
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from triton_backend.batches import BadRequest
+
+MAX_PIXELS, MAX_SECONDS, MAX_VIDEO_PIXELS = 50_000_000, 3600, 500_000_000
+# A processor that fixes the short side would stretch a thinner one to gigabytes.
+MAX_ASPECT = 200
+IMAGE_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
+# FFmpeg also has formats that are lists of other files and URLs.
+CONTAINERS = {"format_whitelist": "aac,aiff,avi,flac,matroska,mov,mp3,ogg,wav,webm"}
+BASE64 = re.compile(rb"(?:data:[\w/.+;=-]{0,200};base64,)?([A-Za-z0-9+/\r\n]++={0,2})\s*")
+
+Image.MAX_IMAGE_PIXELS = None  # Ours is lower, and has a better message.
+
+
+def _opened(raw: bytes) -> io.BytesIO:
+    """JSON cannot carry bytes, so base64 and data URLs are taken too. No real file is either."""
+    text = BASE64.fullmatch(raw)
+    try:
+        return io.BytesIO(base64.b64decode(text[1]) if text else raw)
+    except ValueError:
+        return io.BytesIO(raw)
+
+
+def _unreadable(kind: str, formats: str) -> BadRequest:
+    advice = "Send the file's own bytes or their base64: a URL or a path is never opened."
+    return BadRequest(f"the {kind} is not {formats}. {advice}")
+
+
+def image_header(raw: bytes) -> Any:
+    """The image before it is decoded, which has its size."""
+    try:
+        image = Image.open(_opened(raw), formats=IMAGE_FORMATS)
+    except UnidentifiedImageError:
+        raise _unreadable("image", f"any of {', '.join(IMAGE_FORMATS)}") from None
+    except (OSError, ValueError, SyntaxError) as error:
+        raise BadRequest(f"the image is broken: {error}.") from None
+    size = f"the image is {image.width} by {image.height} pixels"
+    if image.width * image.height > MAX_PIXELS:
+        raise BadRequest(f"{size}, over the limit of {MAX_PIXELS:,}. Shrink it.")
+    if max(image.size) > MAX_ASPECT * min(image.size):
+        raise BadRequest(f"{size}, over {MAX_ASPECT} times as long as it is wide. Crop it.")
+    return image
+
+
+def read_image(raw: bytes) -> Any:
+    """Upright and in RGB, as transformers would load it."""
+    try:
+        return ImageOps.exif_transpose(image_header(raw)).convert("RGB")
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        raise BadRequest(f"the image is broken: {error}.") from None
+
+
+@contextmanager
+def _frames(raw: bytes, kind: str, formats: str) -> Iterator[Iterator[Any]]:
+    try:
+        container = av.open(_opened(raw), "r", options=CONTAINERS, metadata_errors="ignore")
+    except (av.FFmpegError, EOFError):
+        raise _unreadable(kind, formats) from None
+    with container:
+        if not getattr(container.streams, kind):
+            raise BadRequest(f"the file has no {kind} in it.")
+        if (container.duration or 0) / av.time_base > MAX_SECONDS:
+            raise BadRequest(f"the {kind} is over the limit of {MAX_SECONDS} s. Split it.")
+        try:
+            yield container.decode(**{kind: 0})
+        except (av.FFmpegError, ValueError) as error:
+            reason = getattr(error, "strerror", error)
+            raise BadRequest(f"the {kind} is broken: {reason}.") from None
+
+
+def read_sound(raw: bytes, rate: int) -> NDArray[np.float32]:
+    """One channel, at this rate."""
+    resampler, pieces, count = av.AudioResampler("fltp", rate=rate), [], 0
+    with _frames(raw, "audio", "WAV, FLAC, MP3, Ogg, MP4 or WebM") as frames:
+        for frame in itertools.chain(frames, [None]):  # None gets what it has held back.
+            for piece in resampler.resample(frame):
+                pieces.append(piece.to_ndarray().mean(0, np.float32))
+                count += piece.samples
+            if count > MAX_SECONDS * rate:
+                raise BadRequest(f"the audio is over the limit of {MAX_SECONDS} s. Split it.")
+    if not count:
+        raise BadRequest("the audio is empty.")
+    return np.asarray(np.nan_to_num(np.concatenate(pieces), posinf=1, neginf=-1))
+
+
+def read_video(raw: bytes) -> NDArray[np.uint8]:
+    pictures, pixels = [], 0
+    with _frames(raw, "video", "MP4, WebM or AVI") as frames:
+        for frame in frames:
+            if (pixels := pixels + frame.width * frame.height) > MAX_VIDEO_PIXELS:
+                cause = f"the video's frames have over {MAX_VIDEO_PIXELS:,} pixels."
+                raise BadRequest(f"{cause} Shorten or shrink it.")
+            pictures.append(frame.to_ndarray(format="rgb24"))
+        return np.stack(pictures)
+
+
+def as_wav(samples: NDArray[Any], rate: int) -> bytes:
+    channels = np.atleast_2d(np.squeeze(samples))
+    with wave.open(packed := io.BytesIO(), "wb") as file:
+        file.setparams((len(channels), 2, rate, 0, "NONE", ""))
+        file.writeframes((channels.T.clip(-1, 1) * 32767).astype("<i2").tobytes())
+    return packed.getvalue()
+
+
+def as_json(value: Any) -> Any:
+    """For what a pipeline gives and json does not know: arrays, numbers and images."""
+    if isinstance(value, Image.Image):
+        value.save(packed := io.BytesIO(), "PNG")
+        value = packed.getvalue()
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else value.tolist()

@@ -1,0 +1,98 @@
+"""What every task has in common: many requests in one run, and no request failing another."""
+
+import json
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from hub_folder import Folder, Json, Placement
+from numpy.typing import NDArray
+
+from triton_backend.batches import BadRequest, Tensors
+
+ENCODER_TASKS = ("embedding", "reranking", "text-classification")
+
+
+@dataclass(frozen=True)
+class Ask:
+    inputs: dict[str, list[bytes]]
+    options: Json
+    outputs: Collection[str]
+
+    def texts(self, name: str) -> list[str]:
+        try:
+            texts = [raw.decode() for raw in self.inputs[name]]
+        except UnicodeDecodeError as error:
+            raise BadRequest(f"{name} is not UTF-8: {error}.") from None
+        if "" in texts:
+            raise BadRequest(f"{name} {texts.index('')} is empty.")
+        return texts
+
+    def require_among(self, known: Collection[str]) -> None:
+        if stray := [name for name in self.options if name not in known]:
+            takes = ", ".join(sorted(known)) or "none"
+            raise BadRequest(f"this model has no parameter {stray[0][:100]!r}. It takes {takes}.")
+
+    def option(self, name: str, kind: type, default: Any = None) -> Any:
+        value = self.options.get(name)
+        is_too_low = isinstance(value, int) and kind is int and value < 1
+        if value is not None and (type(value) is not kind or is_too_low):
+            wanted = {int: "a number from 1", bool: "true or false"}.get(kind, "text")
+            raise BadRequest(f"the parameter {name} must be {wanted}.")
+        return default if value is None else value
+
+
+class Task(Protocol):
+    def read(self, ask: Ask) -> list[Any]:
+        """An item for each row of the request. Raises BadRequest."""
+
+    def run(self, items: Sequence[Any]) -> Sequence[Any]:
+        """A result for each, in their order."""
+
+    def write(self, ask: Ask, items: Sequence[Any], results: Sequence[Any]) -> Tensors: ...
+
+
+def json_column(values: Sequence[Any], default: Any = None) -> NDArray[Any]:
+    return np.array([[json.dumps(value, default=default).encode()] for value in values], object)
+
+
+def open_task(name: str, folder: Folder, placement: Placement) -> Task:
+    """Each kind imports its own libraries, so a model on ONNX Runtime never loads PyTorch."""
+    if name in ENCODER_TASKS:
+        from hub_text import TASKS
+
+        return TASKS[name](folder, placement)
+    from hub_pipelines import Pipeline
+
+    return Pipeline(name, folder, placement)
+
+
+def _answer_together(task: Task, read: Sequence[tuple[Ask, list[Any]]]) -> list[Tensors]:
+    results, answers = iter(task.run([item for _, items in read for item in items])), []
+    for ask, items in read:
+        outputs = task.write(ask, items, [next(results) for _ in items])
+        answers.append({name: outputs[name] for name in ask.outputs})
+    return answers
+
+
+def _answer(task: Task, read: Sequence[tuple[Ask, list[Any]]]) -> Sequence[Tensors | Exception]:
+    """If they fail together, each runs alone, so that only the one at fault fails."""
+    try:
+        return _answer_together(task, read)
+    except Exception as error:
+        return [error] if len(read) == 1 else [_answer(task, [one])[0] for one in read]
+
+
+def answer_all(task: Task, asks: Sequence[Ask | Exception]) -> list[Tensors | Exception]:
+    answers: dict[int, Tensors | Exception] = {}
+    read: dict[int, tuple[Ask, list[Any]]] = {}
+    for index, ask in enumerate(asks):
+        try:
+            if isinstance(ask, Exception):
+                raise ask
+            read[index] = ask, task.read(ask)
+        except Exception as error:
+            answers[index] = error
+    answers.update(zip(read, _answer(task, list(read.values())) if read else (), strict=True))
+    return [answers[index] for index in range(len(asks))]

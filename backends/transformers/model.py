@@ -1,0 +1,50 @@
+"""A Python-based Triton backend for models in Hugging Face's layout, with text or bytes in."""
+
+import json
+from typing import Any
+
+from hub_folder import Folder, Placement
+from hub_tasks import Ask, answer_all, open_task
+
+from triton_backend.batches import BadRequest
+from triton_backend.config import ConfigError, Parameters
+from triton_backend.model import instance_of, response_of
+
+PRECISIONS = {name: name for name in ("fp32", "int8", "bf16", "fp16")}
+
+
+def _options(request: Any) -> dict[str, Any]:
+    """Triton's parameters are flat, so ours come as JSON in one of them."""
+    try:
+        options = json.loads(json.loads(request.parameters()).get("options", "{}"))
+    except (TypeError, ValueError, RecursionError):
+        options = None
+    if not isinstance(options, dict):
+        raise BadRequest("the parameter options is not the text of a JSON object.")
+    return options
+
+
+def _ask(request: Any) -> Ask | BadRequest:
+    inputs = {tensor.name(): tensor.as_numpy().ravel().tolist() for tensor in request.inputs()}
+    try:
+        return Ask(inputs, _options(request), request.requested_output_names())
+    except BadRequest as refusal:
+        return refusal
+
+
+class TritonPythonModel:
+    def initialize(self, arguments: dict[str, str]) -> None:
+        instance = instance_of(arguments)
+        parameters = Parameters.of(instance.config)
+        if not (task := parameters.get("task")):
+            raise ConfigError("the parameter task is missing. Add the model with models add.")
+        placement = Placement(
+            parameters.threads("intra_op_thread_count") or instance.cores,
+            parameters.choice("precision", PRECISIONS, "fp32"),
+            instance.device,
+            instance.give_up_gpu,
+        )
+        self._task = open_task(task, Folder(instance.version_directory), placement)
+
+    def execute(self, requests: list[Any]) -> list[Any]:
+        return list(map(response_of, answer_all(self._task, list(map(_ask, requests)))))

@@ -1,0 +1,23 @@
+{
+  mkEnv,
+  project,
+  triton-model-minilm,
+  triton-onnxruntime-backend,
+  triton-python-backend,
+  triton-server,
+  triton-torch-backend,
+  triton-transformers-backend-torch,
+}:
+mkEnv {
+  name = "triton-env-torch";
+  inherit (project) version;
+  paths = [
+    triton-server
+    triton-python-backend
+    triton-onnxruntime-backend
+    triton-torch-backend
+    triton-transformers-backend-torch
+    triton-model-minilm
+  ];
+  meta.description = "What triton-env has, with PyTorch and transformers for the CPU";
+}
