@@ -3,12 +3,14 @@
 import json
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from triton_runtime import settings
+from triton_runtime.base.errors import Error
 from triton_runtime.cli import edge
 from triton_runtime.cli.edge import find_installation, load
 
@@ -16,8 +18,11 @@ if TYPE_CHECKING:
     from triton_runtime.client.http import Client
     from triton_runtime.models.add.accept import Judge
     from triton_runtime.models.store.models import ModelStore
+    from triton_runtime.models.store.records import Choices
 
 HELP_FLAGS = {"help_option_names": ["-h", "--help"]}
+HUB_NAMES = "_TRITON_HUB_NAMES"
+ONE_MODELS = ("ID", "REVISION", "BACKEND", "SHA256", "TASK", "ENGINE", "PRECISION")
 PATH = click.Path(path_type=Path)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
@@ -81,10 +86,29 @@ def find_store(environment: Mapping[str, str] = os.environ) -> "ModelStore":
     return open_store(choice, find_installation(environment), publishing)
 
 
+def hub_names(environment: Mapping[str, str]) -> Callable[[], Mapping[str, str]]:
+    """For the gateway: the name that each Hub id is served under."""
+
+    def from_store() -> Mapping[str, str]:
+        if given := environment.get(HUB_NAMES):
+            return dict(json.loads(given))
+        with suppress(Error, OSError):
+            return find_store(environment).hub_names()
+        return {}
+
+    return from_store
+
+
+def find_choices(environment: Mapping[str, str]) -> "Choices":
+    from triton_runtime.models.store.records import Choices
+
+    return Choices(**vars(load(settings.HubModels, environment)))
+
+
 def environment_for(model: str) -> dict[str, str]:
     """With `model` chosen, and without the settings that describe another TRITON_MODEL."""
     chosen = load(settings.ModelChoice).model
-    dropped = () if chosen in (None, model) else ("ID", "REVISION", "BACKEND", "SHA256")
+    dropped = () if chosen in (None, model) else ONE_MODELS
     blank = {f"TRITON_MODEL_{name}": "" for name in dropped}
     return {**os.environ, **blank, "TRITON_MODEL": model}
 

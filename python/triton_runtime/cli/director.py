@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING
 import click
 
 from triton_runtime import settings
-from triton_runtime.cli.context import PATH, CommandGroup, director_client, json_flag, say, show
+from triton_runtime.cli.context import (
+    PATH,
+    CommandGroup,
+    director_client,
+    hub_names,
+    json_flag,
+    say,
+    show,
+)
 from triton_runtime.cli.edge import find_installation, load, warn_of_misspellings
 from triton_runtime.cli.serve import GROUPS, serving_request
 from triton_runtime.host.installation import own_command
@@ -111,6 +119,7 @@ def router(file: Path) -> None:
         load(settings.Access, environment),
         load(settings.Listening, environment).openai_key,
         load(settings.Starting, environment).notify_socket,
+        hub_names({**environment, "TRITON_MODEL_REPOSITORY": str(config.repository)}),
     ).run()
 
 

@@ -1,23 +1,19 @@
 """`triton-runtime`, which has every other command as a subcommand."""
 
-import logging
-import os
-
 import click
 
 from triton_runtime import __version__
-from triton_runtime.base.process import on_stop
 from triton_runtime.cli import activation
 from triton_runtime.cli.bundle import bundle
 from triton_runtime.cli.check import check
 from triton_runtime.cli.clients import chat, infer, test
 from triton_runtime.cli.context import CommandGroup, setup_command
 from triton_runtime.cli.director import director
-from triton_runtime.cli.edge import find_installation, log
 from triton_runtime.cli.models import models
 from triton_runtime.cli.pin import pin
 from triton_runtime.cli.preflight import preflight
 from triton_runtime.cli.resolve import resolve_model
+from triton_runtime.cli.run import demo, run
 from triton_runtime.cli.serve import gateway, serve, status, supervise, with_driver
 
 
@@ -32,7 +28,7 @@ def main() -> None:
 
 for command in (
     *(bundle, chat, check, director, gateway, infer, models, pin, preflight, resolve_model),
-    *(serve, status, supervise, test, with_driver),
+    *(demo, run, serve, status, supervise, test, with_driver),
     *map(setup_command, (activation.backends, activation.models)),
 ):
     main.add_command(command)
@@ -45,17 +41,3 @@ def completion(shell: str) -> None:
     from click.shell_completion import shell_complete
 
     shell_complete(main, {}, "triton-runtime", "_TRITON_RUNTIME_COMPLETE", f"{shell}_source")
-
-
-@main.command("demo")
-@click.option("--once", is_flag=True, help="Exit after checking the answers.")
-def demo(once: bool) -> None:
-    """Serve the installed models on free ports and try them."""
-    from triton_runtime.tryout.demo import run
-
-    on_stop()
-    log.info("Starting Triton...")
-    if log.level == logging.INFO:
-        log.setLevel(logging.WARNING)  # Scratch assembly is of no interest.
-
-    run(find_installation(), os.environ, once, click.echo)

@@ -9,12 +9,14 @@ from triton_runtime.base.files import size_text
 from triton_runtime.cli.context import (
     CommandGroup,
     environment_for,
+    find_choices,
     find_judge,
     find_store,
     json_flag,
     show,
 )
 from triton_runtime.cli.edge import load, log
+from triton_runtime.cli.options import hub_options, with_options
 
 if TYPE_CHECKING:
     from triton_runtime.models.store.models import ModelStore
@@ -35,18 +37,20 @@ def models() -> None:
 @models.command()
 @click.argument("name")
 @click.argument("source")
+@hub_options
 @json_flag
 def add(name: str, source: str, as_json: bool) -> None:
     """Fetch a model, check it, publish it, and print its content hash.
 
     SOURCE is hf://ORG/REPO[@REV][/PATH], s3://BUCKET/PREFIX or a path. It may be a model in
-    Triton's layout, a repository of them, an ONNX file or repository, or an LLM.
+    Triton's layout, a repository of them, a transformers model, an ONNX file, or an LLM.
     """
     from triton_runtime.models.add.install import Installer, Wanted
     from triton_runtime.models.store.origin import Origin
 
-    store, judge = find_store(), find_judge(environment_for(name))
-    request = Wanted(name, Origin.parse(source), is_add=True)
+    environment = with_options(environment_for(name))
+    store, judge = find_store(), find_judge(environment)
+    request = Wanted(name, Origin.parse(source), is_add=True, choices=find_choices(environment))
     network = load(settings.Network)
     with store.working_on(name) as scratch:
         Installer(request, store, scratch, network).install(judge)
@@ -118,12 +122,20 @@ def remove(name: str) -> None:
     metavar="N",
     help="How many earlier contents of each model stay, for rollbacks.",
 )
+@click.option("--run", "of_run", is_flag=True, help="Also forget the models that `run` fetched.")
 @click.option("--dry-run", is_flag=True, help="Only say how much it would free.")
 @json_flag
-def gc(keep: int, dry_run: bool, as_json: bool) -> None:
+def gc(keep: int, of_run: bool, dry_run: bool, as_json: bool) -> None:
     """Free the files that no repository or running server needs."""
     from triton_runtime.models.store.collect import collect
 
-    size = collect(find_store(), keep, dry_run)
+    if of_run and dry_run:
+        raise click.UsageError("--run has no dry run. Give only one of them.")
+    store = find_store()
+    if of_run:
+        from triton_runtime.running.sources import forget_all
+
+        forget_all(store)
+    size = collect(store, keep, dry_run)
     text = f"{'Would free' if dry_run else 'Freed'} {size_text(size)}."
     show(as_json, {"freed_bytes": size, "dry_run": dry_run}, text)

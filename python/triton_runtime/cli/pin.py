@@ -8,8 +8,9 @@ import click
 
 from triton_runtime import settings
 from triton_runtime.base.process import on_stop
-from triton_runtime.cli.context import PATH, CommandGroup, say
+from triton_runtime.cli.context import PATH, CommandGroup, environment_for, find_choices, say
 from triton_runtime.cli.edge import find_installation, load, log
+from triton_runtime.cli.options import hub_options, with_options
 
 
 def _report(written: list[Path], package: str) -> None:
@@ -30,6 +31,7 @@ def pin() -> None:
 @click.option(
     "--directory", type=PATH, default="pkgs", show_default=True, help="Where the packages are."
 )
+@hub_options
 def model(name: str, source: str, directory: Path) -> None:
     """Write the package triton-model-NAME, and print its path.
 
@@ -39,7 +41,8 @@ def model(name: str, source: str, directory: Path) -> None:
     from triton_runtime.shipping.pin.model import pin_model
 
     network = load(settings.Network)
-    written = pin_model(name, Origin.parse(source), directory, network)
+    choices = find_choices(with_options(environment_for(name)))
+    written = pin_model(name, Origin.parse(source), directory, network, choices)
     _report(written, written[0].name)
 
 

@@ -12,8 +12,17 @@ import click
 
 from triton_runtime import settings
 from triton_runtime.base.errors import Error, Problems
-from triton_runtime.cli.context import CliCommand, StartingCommand, find_store, json_flag, say, show
+from triton_runtime.cli.context import (
+    CliCommand,
+    StartingCommand,
+    find_store,
+    hub_names,
+    json_flag,
+    say,
+    show,
+)
 from triton_runtime.cli.edge import find_installation, load, warn_of_misspellings
+from triton_runtime.cli.options import settings_help
 from triton_runtime.host.installation import own_command
 
 if TYPE_CHECKING:
@@ -23,6 +32,13 @@ GROUPS = (
     *(settings.General, settings.ModelChoice, settings.Publishing, settings.Listening),
     *(settings.Access, settings.Server, settings.Starting, settings.Preflight, settings.Gpus),
     *(settings.Engine, settings.Gateway),
+)
+MAIN_SETTINGS = settings_help(
+    (settings.ModelChoice, "model repository"),
+    (settings.Listening, "host http_port grpc_port metrics_port"),
+    (settings.Listening, "allow_openai openai_port openai_key"),
+    (settings.Server, "control_mode log_verbose"),
+    (settings.Starting, "supervise wait"),
 )
 STATUS_GROUPS = (settings.ModelChoice, settings.Listening, settings.Access, settings.Server)
 
@@ -75,11 +91,11 @@ def serving_request(
     )
 
 
-def _ourselves() -> list[str]:
+def ourselves() -> list[str]:
     return own_command(Path(sys.argv[0]).resolve())
 
 
-@click.command("serve", cls=StartingCommand, reads=GROUPS)
+@click.command("serve", cls=StartingCommand, reads=GROUPS, epilog=MAIN_SETTINGS)
 @click.option("--dry-run", is_flag=True, help="Print the command line and exit.")
 @click.option("--print-cmd", is_flag=True, help="Print the command line to stderr, then run it.")
 @click.argument("extra", nargs=-1, type=click.UNPROCESSED, metavar="[-- TRITONSERVER_FLAG...]")
@@ -104,7 +120,7 @@ def serve(dry_run: bool, print_cmd: bool, extra: tuple[str, ...]) -> None:
     if dry_run or print_cmd or (request.preflight.print_command and not starting.preflight_program):
         say(plan.command, err=not dry_run)
     if not dry_run:
-        start(request, plan, find_store(environment), _ourselves())
+        start(request, plan, find_store(environment), ourselves())
 
 
 @click.command("supervise", cls=CliCommand, hidden=True)
@@ -115,7 +131,7 @@ def supervise(arguments: tuple[str, ...]) -> None:
     from triton_runtime.serving.supervisor import Supervisor
 
     listening = load(settings.Listening)
-    fronting = [*_ourselves(), "gateway", "--", *arguments]
+    fronting = [*ourselves(), "gateway", "--", *arguments]
     front = (fronting, endpoint_of(listening, "openai")) if listening.has_gateway else None
     Supervisor(arguments, load(settings.Starting), os.environ, front).run()
 
@@ -123,12 +139,15 @@ def supervise(arguments: tuple[str, ...]) -> None:
 @click.command("gateway", cls=CliCommand, hidden=True)
 @click.argument("arguments", nargs=-1, required=True, type=click.UNPROCESSED)
 def gateway(arguments: tuple[str, ...]) -> None:
-    """Serve OpenAI's API for the tritonserver with this command line. Only for the supervisor."""
-    from triton_runtime.gateway.serving import run
+    """Be the front of the tritonserver with this command line. Only for the supervisor."""
+    import uvloop
+
+    from triton_runtime.gateway import serving
     from triton_runtime.host.invocation import Invocation
 
-    model = load(settings.ModelChoice).model
-    run(Invocation(arguments), load(settings.Listening), load(settings.Gateway), model)
+    listening, own = load(settings.Listening), load(settings.Gateway)
+    model, names = load(settings.ModelChoice).model, hub_names(os.environ)
+    uvloop.run(serving.serve(Invocation(arguments), listening, own, model, names))
 
 
 @click.command("status", cls=CliCommand, reads=STATUS_GROUPS)

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import socket
 import urllib.parse
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -10,6 +11,7 @@ from typing import Any
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json
+from triton_runtime.host.ports import UNIX
 
 ASKING_SECONDS = 5
 
@@ -34,8 +36,19 @@ class Restricted(Refused):
     """The API wants a key that we did not send."""
 
 
+class _UnixConnection(http.client.HTTPConnection):
+    def __init__(self, host: str, port: int, timeout: float) -> None:
+        super().__init__("localhost", port, timeout)
+        self._path = host.removeprefix(UNIX)
+
+    def connect(self) -> None:
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(self.timeout)
+        self.sock.connect(self._path)
+
+
 def authority(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    return f"[{host}]:{port}" if ":" in host and not host.startswith(UNIX) else f"{host}:{port}"
 
 
 def _cause(answer: object) -> str | None:
@@ -86,7 +99,8 @@ class Client:
     def _reply(self, route: str, body: Json | None) -> Iterator[http.client.HTTPResponse]:
         """GET, or POST when there is a body. Proxy settings don't apply."""
         kind = http.client.HTTPSConnection if self.scheme == "https" else http.client.HTTPConnection
-        connection = kind(self.host, self.port, timeout=self.timeout)
+        opening = _UnixConnection if self.host.startswith(UNIX) else kind
+        connection = opening(self.host, self.port, timeout=self.timeout)
         try:
             if body is None:
                 connection.request("GET", self.prefix + route, headers=self.keys)

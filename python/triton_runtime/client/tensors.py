@@ -1,5 +1,6 @@
 """A tensor's data between the lists of JSON and the raw bytes of Triton's binary forms."""
 
+import math
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -48,3 +49,8 @@ def unpack(datatype: str, raw: bytes) -> list[Any]:
         end = start + int.from_bytes(raw[end:start], "little")
         texts.append(raw[start:end].decode(errors="replace"))
     return texts
+
+
+def cosine(first: Sequence[float], second: Sequence[float]) -> float:
+    product = sum(a * b for a, b in zip(first, second, strict=True))
+    return product / (math.hypot(*first) * math.hypot(*second) or 1)

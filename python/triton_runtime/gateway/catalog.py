@@ -1,27 +1,63 @@
 """What each loaded model can do, and where its tokenizer's files are."""
 
 import asyncio
-from collections.abc import Sequence
+import re
+import time
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from triton_runtime.base.tasks import CLASSIFICATION, EMBEDDING, GENERATION
 from triton_runtime.client.models import LLM_INPUTS
-from triton_runtime.gateway.failures import ApiError
+from triton_runtime.gateway.failures import ApiError, refuse
 from triton_runtime.gateway.upstream import Upstream
 from triton_runtime.host.stubs import held_directory
 from triton_runtime.repository.backend import HubModel
+from triton_runtime.repository.backends import transformers, vllm
 from triton_runtime.repository.schema import type_name
 from triton_runtime.repository.tokenizer import TOKENIZER_FILES, holds_tokenizer, tokenizers_of
 
 VECTORS = ("TYPE_FP16", "TYPE_FP32", "TYPE_FP64")
+# What people call a classifier's output, which has the shape of an embedding.
+SCORES = re.compile(r"logit|score|prob|label|class|predict|sentiment|confidence", re.I)
+# Asking Triton for a config costs as much as sending it a request.
+REMEMBERED_SECONDS = 1
+
+HubNames = Callable[[], Mapping[str, str]]
+"""The name of the model that each Hub id was added as. It may block."""
 
 
 @dataclass(frozen=True)
 class Served:
     name: str
     config: Any
+
+    def parameter(self, name: str) -> str | None:
+        parameters = self.config.parameters
+        return str(parameters[name].string_value) if name in parameters else None
+
+    @property
+    def hub_task(self) -> str | None:
+        """For a model of the transformers backend."""
+        return self.parameter("task") if self.config.backend == transformers.NAME else None
+
+    @property
+    def task(self) -> str | None:
+        """What its config says, or else what its tensors suggest."""
+        if stated := self.parameter("task"):
+            return stated
+        if self.embedding_tensors is None:
+            return GENERATION if self.is_llm else None
+        _, output = self.embedding_tensors
+        is_ranked = output.label_filename or SCORES.search(output.name) or output.dims[-1] == 1
+        return CLASSIFICATION if is_ranked else EMBEDDING
+
+    def require(self, task: str) -> None:
+        if self.hub_task != task:
+            own = "has tensors of its own" if self.task in (None, task) else f"is for {self.task}"
+            raise refuse("model", f"this route is for {task}, and {self.name} {own}.")
 
     @property
     def is_llm(self) -> bool:
@@ -57,20 +93,50 @@ class Catalog:
     tokenizer: str | None
     """TRITON_OPENAI_TOKENIZER, for `chosen` or else for every LLM."""
     chosen: str | None
+    hub_names: HubNames
+    _recent: dict[str, tuple[float, Served]] = field(default_factory=dict)
 
-    async def usable(self) -> list[Served]:
+    async def described(self, name: str) -> Served:
+        until, model = self._recent.get(name, (0, None))
+        if model is None or time.monotonic() > until:
+            model = Served(name, await self.upstream.config(name.encode(errors="replace").decode()))
+            if model.hub_task:
+                self._recent[name] = time.monotonic() + REMEMBERED_SECONDS, model
+        return model
+
+    async def loaded(self) -> list[Served]:
         models = []
         for name in await self.upstream.loaded():
             with suppress(ApiError):  # It has been unloaded since.
-                models.append(Served(name, await self.upstream.config(name)))
-        return [model for model in models if model.is_llm or model.embedding_tensors]
+                models.append(await self.described(name))
+        return models
 
-    async def find(self, name: str) -> Served:
-        with suppress(ApiError):
-            return Served(name, await self.upstream.config(name.encode(errors="replace").decode()))
-        known = ", ".join(model.name for model in await self.usable()) or "none"
+    async def named(self, name: str) -> Served:
+        try:
+            return await self.described(name)
+        except ApiError:
+            known = ", ".join(await self.upstream.loaded()) or "none"
         message = f"The model {name[:200]!r} is not loaded. These are: {known}."
         raise ApiError(404, message, "model", "model_not_found")
+
+    async def _name_for(self, hub_id: str) -> str:
+        now = time.monotonic()
+        recent = (model for until, model in self._recent.values() if until > now)
+        if found := next((one for one in recent if one.parameter("model_id") == hub_id), None):
+            return found.name
+        loaded = (one.name for one in await self.loaded() if one.parameter("model_id") == hub_id)
+        return next(loaded, None) or (await asyncio.to_thread(self.hub_names)).get(hub_id, hub_id)
+
+    async def find(self, name: str) -> Served:
+        """By its name or its Hub id. Only an id can have a slash."""
+        is_id = "/" in name
+        return await self.named(await self._name_for(name.removeprefix("hf://")) if is_id else name)
+
+    def task_of(self, model: Served) -> str | None:
+        """Only its files tell a vLLM model that embeds from one that generates."""
+        homes = (repository / model.name for repository in self.repositories)
+        is_pooling = model.is_llm and any(map(vllm.pools, homes))
+        return EMBEDDING if is_pooling else model.task
 
     def _tokenizer_of(self, name: str, version: int, is_llm: bool) -> Path | None:
         server = self.upstream.server(name) if is_llm else None

@@ -1,4 +1,4 @@
-"""Embeddings from an LLM's engine, or from any model that takes text and gives a vector."""
+"""Embeddings from a Hub model, an LLM's engine, or any model that takes text and gives a vector."""
 
 import asyncio
 import base64
@@ -10,15 +10,23 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from starlette.requests import Request
+from starlette.responses import Response
+
 from triton_runtime.base.files import stamp
+from triton_runtime.base.tasks import EMBEDDING
 from triton_runtime.base.text import Json, read_object
 from triton_runtime.gateway.catalog import Catalog, Served
 from triton_runtime.gateway.failures import ended_early, refuse
-from triton_runtime.gateway.requests import Embedding
+from triton_runtime.gateway.guard import CLEANUP
+from triton_runtime.gateway.hub_models import ask, json_response, rows_of
+from triton_runtime.gateway.requests import Embedding, read
+from triton_runtime.gateway.upstream import Call
 
 Vector = Sequence[float]
 
 ENGINE_BATCH = 64
+OUTPUTS = ("embedding", "tokens")
 
 
 @lru_cache(maxsize=16)
@@ -31,13 +39,27 @@ def _tokenizer(file: Path, _stamp: str) -> Any:
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
+def _tokenizer_in(directory: Path | None) -> Any:
+    file = directory and directory / "tokenizer.json"
+    return _tokenizer(file, stamp(file.stat())) if file and file.is_file() else None
+
+
 def _count_tokens(directory: Path | None, texts: Sequence[str]) -> int:
     """0 for a model with no tokenizer.json."""
-    if directory is None or not (file := directory / "tokenizer.json").is_file():
+    if (tokenizer := _tokenizer_in(directory)) is None:
         return 0
     valid = [text.encode(errors="replace").decode() for text in texts]
-    encodings = _tokenizer(file, stamp(file.stat())).encode_batch(valid)
-    return sum(len(encoding.ids) for encoding in encodings)
+    return sum(len(encoding.ids) for encoding in tokenizer.encode_batch(valid))
+
+
+def _decoded(directory: Path | None, arrays: Sequence[Any]) -> list[str]:
+    """For a model that takes only text."""
+    if (tokenizer := _tokenizer_in(directory)) is None:
+        raise refuse("input", "this model has no tokenizer.json, so it takes only text.")
+    size = tokenizer.get_vocab_size()
+    if not all(type(one) is int and 0 <= one < size for array in arrays for one in array):
+        raise refuse("input", f"a token array must hold numbers from 0 to {size - 1}.")
+    return list(map(tokenizer.decode, arrays))
 
 
 async def _from_model(catalog: Catalog, model: Served, texts: Sequence[str]) -> list[Vector]:
@@ -47,15 +69,13 @@ async def _from_model(catalog: Catalog, model: Served, texts: Sequence[str]) -> 
     size, vectors = model.config.max_batch_size or 1, []
     for batch in (texts[start : start + size] for start in range(0, len(texts), size)):
         shape = [len(batch)] * bool(model.config.max_batch_size) + [1] * len(text.dims)
-        outputs = await catalog.upstream.infer(model.name, {text.name: batch}, shape, vector.name)
-        flat = outputs[vector.name]
-        width = len(flat) // len(batch)
-        vectors += [flat[row * width : (row + 1) * width] for row in range(len(batch))]
+        call = Call(model.name, {text.name: batch}, shape, [vector.name])
+        vectors += rows_of((await catalog.upstream.infer(call))[vector.name], len(batch))
     return vectors
 
 
 async def _from_engine(
-    catalog: Catalog, model: Served, text: str, dimensions: int | None, cleanup: ExitStack
+    catalog: Catalog, model: Served, text: Any, dimensions: int | None, cleanup: ExitStack
 ) -> tuple[Vector, int]:
     pooling = {"dimensions": [dimensions]} if dimensions else {}
     inputs: Json = {
@@ -75,24 +95,56 @@ def _encoded(vector: Vector, form: str) -> Vector | str:
     return base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
 
 
-async def embed(catalog: Catalog, request: Embedding, cleanup: ExitStack) -> Json:
-    model = await catalog.find(request.model)
-    texts = [request.input] if isinstance(request.input, str) else request.input
+async def _by_engine(
+    catalog: Catalog, model: Served, items: Sequence[Any], size: int | None, cleanup: ExitStack
+) -> tuple[list[Vector], int]:
+    results: list[tuple[Vector, int]] = []
+    for start in range(0, len(items), ENGINE_BATCH):
+        batch = items[start : start + ENGINE_BATCH]
+        calls = (_from_engine(catalog, model, item, size, cleanup) for item in batch)
+        results += await asyncio.gather(*calls)
+    return [vector for vector, _ in results], sum(count for _, count in results)
+
+
+async def _by_tensors(
+    catalog: Catalog, model: Served, items: Sequence[Any]
+) -> tuple[list[Vector], int]:
+    if isinstance(items[0], list):
+        items = await asyncio.to_thread(_decoded, await catalog.tokenizer_directory(model), items)
+    vectors, tokenizer = await asyncio.gather(
+        _from_model(catalog, model, items), catalog.tokenizer_directory(model)
+    )
+    return vectors, await asyncio.to_thread(_count_tokens, tokenizer, items)
+
+
+async def vectors_of(
+    catalog: Catalog, model: Served, items: Sequence[Any], options: Json, cleanup: ExitStack
+) -> tuple[list[Vector], int]:
+    """Of texts or token arrays. Also gives the number of tokens that were run."""
+    if model.hub_task:
+        model.require(EMBEDDING)
+        if isinstance(items[0], list):
+            items, options = list(map(json.dumps, items)), options | {"token_arrays": True}
+        vectors, counts = await ask(catalog, model, {"text": items}, OUTPUTS, options)
+        return vectors, sum(count for (count,) in counts)
+    size = options.get("dimensions")
+    if stray := [name for name in options if options[name] and name != "dimensions"]:
+        raise refuse(stray[0], f"{model.name} is not from the Hub, and cannot take it.")
     if model.is_llm:
-        results: list[tuple[Vector, int]] = []
-        for start in range(0, len(texts), ENGINE_BATCH):
-            batch = texts[start : start + ENGINE_BATCH]
-            calls = (_from_engine(catalog, model, t, request.dimensions, cleanup) for t in batch)
-            results += await asyncio.gather(*calls)
-        vectors, tokens = [vector for vector, _ in results], sum(count for _, count in results)
+        vectors, tokens = await _by_engine(catalog, model, items, size, cleanup)
     else:
-        vectors, tokenizer = await asyncio.gather(
-            _from_model(catalog, model, texts), catalog.tokenizer_directory(model)
-        )
-        tokens = await asyncio.to_thread(_count_tokens, tokenizer, texts)
-    if request.dimensions not in (None, len(vectors[0])):
+        vectors, tokens = await _by_tensors(catalog, model, items)
+    if size not in (None, len(vectors[0])):
         raise refuse("dimensions", f"{model.name} gives only {len(vectors[0])}.")
-    encoded = (_encoded(vector, request.encoding_format) for vector in vectors)
+    return vectors, tokens
+
+
+async def embed(catalog: Catalog, request: Request) -> Response:
+    body = await read(Embedding, request)
+    items, model = body.items, await catalog.find(body.model)
+    options = {"dimensions": body.dimensions, "prompt_name": body.prompt_name}
+    vectors, tokens = await vectors_of(catalog, model, items, options, request.scope[CLEANUP])
+    encoded = (_encoded(vector, body.encoding_format) for vector in vectors)
     data = [{"object": "embedding", "index": i, "embedding": one} for i, one in enumerate(encoded)]
     usage = {"prompt_tokens": tokens, "total_tokens": tokens}
-    return {"object": "list", "data": data, "model": model.name, "usage": usage}
+    return json_response({"object": "list", "data": data, "model": model.name, "usage": usage})

@@ -14,10 +14,14 @@ class ApiError(Exception):
         kind = TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
         self.body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
-    def response(self, as_kserve: bool = False) -> JSONResponse:
-        """KServe's errors are plain text."""
+    def response(self, is_plain: bool = False) -> JSONResponse:
         headers = {"Retry-After": "1"} if self.status in (429, 503) else None
-        return JSONResponse({"error": str(self)} if as_kserve else self.body, self.status, headers)
+        return JSONResponse({"error": str(self)} if is_plain else self.body, self.status, headers)
+
+
+def is_plain(route: str) -> bool:
+    """Whether its errors are text, as KServe's and Hugging Face's are."""
+    return route.startswith(("/v2", "/models/"))
 
 
 def ended_early() -> ApiError:

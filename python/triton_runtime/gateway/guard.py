@@ -5,14 +5,14 @@ import hmac
 from collections.abc import AsyncIterator, Awaitable
 from contextlib import ExitStack, suppress
 
-from starlette.datastructures import Headers, MutableHeaders
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from triton_runtime.gateway.failures import ApiError
+from triton_runtime.gateway.failures import ApiError, is_plain
 from triton_runtime.settings import Gateway
 
-OPEN_ROUTES = ("/health/ready",)
+UPLOADS = ("/models/", "/v1/audio/")
 CLEANUP = "triton_runtime.cleanup"
 """The scope's ExitStack, which is closed however the request ends."""
 
@@ -92,8 +92,7 @@ class Guard:
         self._active = 0
 
     def _admit(self, scope: Scope) -> None:
-        if scope["path"] not in OPEN_ROUTES:
-            require_api_key(scope, self._key)
+        require_api_key(scope, self._key)
         if scope["method"] == "POST" and self._active >= self._settings.max_requests:
             message = f"The limit of {self._settings.max_requests} requests at once is reached."
             raise ApiError(429, f"{message} Try again soon.", code="rate_limit_exceeded")
@@ -101,22 +100,20 @@ class Guard:
     async def _run(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
         inbox: asyncio.Queue[Message] = asyncio.Queue()
         inbox.put_nowait({"type": "http.request", "body": body})
-        # Every body is JSON, also from a curl that was given no header.
-        MutableHeaders(scope=scope)["content-type"] = "application/json"
         with ExitStack() as scope[CLEANUP]:
             await unless_left(self._app(scope, inbox.get, send), receive)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        weight = 0
+        settings, path, weight = self._settings, scope["path"], 0
+        is_upload = path.startswith(UPLOADS) and not path.endswith("/completions")
+        limit = settings.max_upload_bytes if is_upload else settings.max_body_bytes
         try:
             self._admit(scope)
             self._active += (weight := scope["method"] == "POST")
             with suppress(ClientDisconnect):
-                body = await Body(scope, receive, self._settings.max_body_bytes).whole()
+                body = await Body(scope, receive, limit).whole()
                 await self._run(scope, body, receive, send)
         except ApiError as error:
-            await error.response()(scope, receive, send)
+            await error.response(is_plain(path))(scope, receive, send)
         finally:
             self._active -= weight

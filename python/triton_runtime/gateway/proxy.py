@@ -14,6 +14,18 @@ class Unreachable(ApiError):
     """Triton never got the request, so another may take it."""
 
 
+def open_session(socket: str | None = None) -> aiohttp.ClientSession:
+    """One that adds nothing to a request or its answer. With `socket`, it reaches only that."""
+    way = aiohttp.UnixConnector(socket, limit=0) if socket else aiohttp.TCPConnector(limit=0)
+    return aiohttp.ClientSession(
+        connector=way,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(),
+        auto_decompress=False,
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+    )
+
+
 async def _relay(reply: aiohttp.ClientResponse, send: Send) -> None:
     headers = [pair for pair in reply.raw_headers if pair[0].lower() not in HOP_BY_HOP]
     await send({"type": "http.response.start", "status": reply.status, "headers": headers})

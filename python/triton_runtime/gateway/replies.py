@@ -99,8 +99,13 @@ class ChatShape:
         }
 
 
-def _event(body: Json) -> str:
+def event(body: Json) -> str:
     return f"data: {json.dumps(body, separators=(',', ':'))}\n\n"
+
+
+def event_stream(events: AsyncIterator[str]) -> Response:
+    unbuffered = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+    return StreamingResponse(events, headers=unbuffered, media_type="text/event-stream")
 
 
 async def respond(run: Run, shape: TextShape | ChatShape, cleanup: ExitStack) -> Response:
@@ -127,15 +132,14 @@ async def respond(run: Run, shape: TextShape | ChatShape, cleanup: ExitStack) ->
         try:
             if opening := shape.opening():
                 for index in range(run.count):
-                    yield _event({**head, "choices": [{"index": index, **opening}]})
-            yield _event({**head, "choices": [choice(first)]})
+                    yield event({**head, "choices": [{"index": index, **opening}]})
+            yield event({**head, "choices": [choice(first)]})
             async for piece in pieces:
-                yield _event({**head, "choices": [choice(piece)]})
+                yield event({**head, "choices": [choice(piece)]})
             if run.request.stream_options and run.request.stream_options.include_usage:
-                yield _event({**head, "choices": [], "usage": run.usage})
+                yield event({**head, "choices": [], "usage": run.usage})
         except ApiError as error:
-            yield _event(error.body)
+            yield event(error.body)
         yield "data: [DONE]\n\n"
 
-    unbuffered = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-    return StreamingResponse(events(), headers=unbuffered, media_type="text/event-stream")
+    return event_stream(events())

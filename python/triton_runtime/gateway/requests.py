@@ -1,13 +1,17 @@
 """The bodies that we take. A field that is not here is refused, and null is the same as absent."""
 
-from typing import Annotated, Any, Literal
+import json
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from starlette.requests import Request
 
 from triton_runtime.base.text import Json
+from triton_runtime.gateway.failures import ApiError, refuse
 
 MAX_CHOICES = 128
 MAX_TEXTS = 2048
+KINDS: dict[type, str] = {str: "texts", list: "arrays", dict: "objects"}
 
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Tokens = Annotated[int, Field(ge=1, lt=2**31)]
@@ -16,7 +20,10 @@ Text = Annotated[str, Field(min_length=1)]
 
 
 class Fields(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, populate_by_name=True)
+    # Each is built at its first use, so that a start pays for none.
+    model_config = ConfigDict(
+        extra="forbid", allow_inf_nan=False, populate_by_name=True, defer_build=True
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -45,6 +52,7 @@ class Sampling(Fields):
 
 class StreamOptions(Fields):
     include_usage: bool = False
+    include_obfuscation: bool | None = None
 
 
 class Schema(Fields):
@@ -59,7 +67,18 @@ class ResponseFormat(Fields):
     json_schema: Schema | None = None
 
 
-class TextRequest(Sampling):
+class Unheeded(Fields):
+    """OpenAI's fields for billing, storing and caching, which change no answer."""
+
+    user: str | None = None
+    metadata: Json | None = None
+    service_tier: str | None = None
+    safety_identifier: str | None = None
+    prompt_cache_key: str | None = None
+    prompt_cache_retention: str | None = None
+
+
+class TextRequest(Sampling, Unheeded):
     model: str
     n: Annotated[int, Field(ge=1, le=MAX_CHOICES)] = 1
     seed: Annotated[int, Field(ge=-(2**63), lt=2**63 - MAX_CHOICES)] | None = None
@@ -67,7 +86,6 @@ class TextRequest(Sampling):
     stream: bool = False
     stream_options: StreamOptions | None = None
     response_format: ResponseFormat | None = None
-    user: str | None = None
 
 
 class Completion(TextRequest):
@@ -129,12 +147,92 @@ class Chat(TextRequest):
     tools: list[Tool] = Field(default_factory=list)
     tool_choice: Literal["auto", "none", "required"] | Tool = "auto"
     parallel_tool_calls: bool = True
-    store: Literal[False] = False
+    store: bool = False
+    modalities: list[Literal["text"]] | None = None
+    prediction: Json | None = None
+    reasoning_effort: str | None = None
+    chat_template_kwargs: Json = Field(default_factory=dict)
+
+    @property
+    def template_variables(self) -> Json:
+        effort = {"reasoning_effort": self.reasoning_effort} if self.reasoning_effort else {}
+        return effort | self.chat_template_kwargs
 
 
-class Embedding(Fields):
+def items_of(param: str, given: Any, *kinds: type) -> list[Any]:
+    """One or a list of them. A union in a model would explain a fault once for each member."""
+    items = given if isinstance(given, list) else [given]
+    if not 0 < len(items) <= MAX_TEXTS:
+        raise refuse(param, f"it has {len(items)} items. Send from 1 to {MAX_TEXTS}.")
+    for index, item in enumerate(items):
+        place = f"item {index}" if items is given else "it"
+        if not isinstance(item, kinds) or (type(item) is list) != (type(items[0]) is list):
+            wanted = " or ".join(KINDS[kind] for kind in kinds)
+            raise refuse(param, f"{place} is of the wrong kind. Send {wanted}, all alike.")
+        if not item:
+            raise refuse(param, f"{place} is empty.")
+    return items
+
+
+class Embedding(Unheeded):
     model: str
-    input: Text | Annotated[list[Text], Field(min_length=1, max_length=MAX_TEXTS)]
+    input: Any
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Tokens | None = None
-    user: str | None = None
+    prompt_name: str | None = None
+
+    @property
+    def items(self) -> list[Any]:
+        """Texts, or arrays of token ids."""
+        is_one_array = isinstance(self.input, list) and self.input and type(self.input[0]) is int
+        return items_of("input", [self.input] if is_one_array else self.input, str, list)
+
+
+class Rerank(Unheeded):
+    model: str | None = None
+    query: Text
+    documents: list[Any]
+    top_n: Tokens | None = None
+    return_documents: bool = False
+    rank_fields: Annotated[list[str], Field(min_length=1, max_length=64)] = ["text"]
+    max_chunks_per_doc: Literal[1] = 1
+    priority: int | None = None
+
+
+class Transcription(Unheeded):
+    model: str
+    language: str | None = None
+    prompt: str | None = None
+    response_format: Literal["json", "text", "verbose_json", "srt", "vtt"] = "json"
+    temperature: Annotated[float, Field(ge=0, le=2)] = 0
+    timestamp_granularities: list[Literal["segment", "word"]] = Field(default_factory=list)
+    stream: Literal["false"] | None = None
+
+
+Kind = TypeVar("Kind", bound=Fields)
+
+
+def json_object(body: bytes) -> Json:
+    try:
+        if isinstance(fields := json.loads(body), dict):
+            return fields
+    except (ValueError, RecursionError):
+        pass
+    raise ApiError(400, "The body is not a JSON object.")
+
+
+def validated(kind: type[Kind], fields: Json) -> Kind:
+    try:
+        return kind.model_validate(fields)
+    except ValidationError as error:
+        # The deepest fault, which for a union is in the member that came closest.
+        fault = max(error.errors(), key=lambda one: len(one["loc"]))
+    parts = map(str, fault["loc"])
+    param = ".".join(part for part in parts if not ("[" in part or part.endswith("str")))
+    is_unknown = fault["type"] == "extra_forbidden"
+    raise refuse(param, "this server does not support it." if is_unknown else f"{fault['msg']}.")
+
+
+async def read(kind: type[Kind], request: Request) -> Kind:
+    """As JSON, also from a curl that was given no header. A route may name the model."""
+    return validated(kind, json_object(await request.body()) | request.path_params)

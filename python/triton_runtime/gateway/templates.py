@@ -55,11 +55,11 @@ class ChatTemplate:
     added_prefix: str
     """What the engine's tokenizer puts before any text."""
 
-    def render(self, messages: Sequence[Json], tools: Sequence[Json]) -> str:
+    def render(self, messages: Sequence[Json], tools: Sequence[Json], variables: Json) -> str:
         template = self.with_tools if tools and self.with_tools else self.plain
-        given = {"tools": tools or None, **self.tokens}
+        given = {"add_generation_prompt": True, **variables, **self.tokens}
         try:
-            text = template.render(messages=messages, add_generation_prompt=True, **given)
+            text = template.render(given, messages=messages, tools=tools or None)
         except ApiError:
             raise
         except SecurityError as error:

@@ -1,15 +1,18 @@
 """Triton over gRPC."""
 
+import asyncio
+import json
 import re
 import struct
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import grpc
 from psutil import Process
 
 from triton_runtime.base.protocol import messages
+from triton_runtime.base.text import Json
 from triton_runtime.client.grpc import OPTIONS, SERVICE, key_metadata
 from triton_runtime.client.http import authority
 from triton_runtime.gateway.failures import ApiError
@@ -18,7 +21,7 @@ from triton_runtime.host.ports import Endpoint
 from triton_runtime.host.processes import is_alive
 from triton_runtime.serving.live.health import first_line
 
-Inputs = Mapping[str, str | bool | Sequence[str]]
+Inputs = Mapping[str, str | bool | Sequence[str | bytes]]
 Outputs = dict[str, Sequence[Any]]
 """Each tensor's elements, flat."""
 
@@ -54,18 +57,30 @@ def _explaining() -> Iterator[None]:
         raise _failure(error.code().name, error.details() or "Triton failed") from None
 
 
-def _request(model: str, inputs: Inputs, shape: Sequence[int], outputs: Sequence[str]) -> Any:
-    request = messages("service_pb2").ModelInferRequest(model_name=model)
-    for name, value in inputs.items():
-        tensor = request.inputs.add(name=name, shape=shape)
+class Call(NamedTuple):
+    model: str
+    inputs: Inputs
+    shape: Sequence[int] = (1,)
+    """Of every input."""
+    outputs: Sequence[str] = ()
+    options: Json | None = None
+
+
+def _request(call: Call) -> Any:
+    request = messages("service_pb2").ModelInferRequest(model_name=call.model)
+    if call.options:
+        request.parameters["options"].string_param = json.dumps(call.options)
+    for name, value in call.inputs.items():
+        tensor = request.inputs.add(name=name, shape=call.shape)
         if isinstance(value, bool):
             tensor.datatype = "BOOL"
             tensor.contents.bool_contents.append(value)
         else:
             tensor.datatype = "BYTES"
             texts = [value] if isinstance(value, str) else value
-            tensor.contents.bytes_contents.extend(text.encode(errors="replace") for text in texts)
-    for name in outputs:
+            raws = (t if isinstance(t, bytes) else t.encode(errors="replace") for t in texts)
+            tensor.contents.bytes_contents.extend(raws)
+    for name in call.outputs:
         request.outputs.add(name=name)
     return request
 
@@ -97,9 +112,7 @@ class Upstream(Protocol):
     def server(self, model: str) -> Process | None:
         """A Triton that has the model, if we can see its process. This may block."""
 
-    async def infer(
-        self, model: str, inputs: Inputs, shape: Sequence[int], output: str
-    ) -> Outputs: ...
+    async def infer(self, call: Call) -> Outputs: ...
     def stream(self, model: str, inputs: Inputs, cleanup: ExitStack) -> AsyncIterator[Outputs]: ...
 
 
@@ -137,8 +150,9 @@ class Triton:
             self._process = find_server(self._endpoint)
         return self._process
 
-    async def infer(self, model: str, inputs: Inputs, shape: Sequence[int], output: str) -> Outputs:
-        return _outputs(await self._call("ModelInfer", _request(model, inputs, shape, [output])))
+    async def infer(self, call: Call) -> Outputs:
+        # It runs on if the client leaves, because cancelling one can crash Triton 2.51.
+        return _outputs(await asyncio.shield(self._call("ModelInfer", _request(call))))
 
     async def stream(
         self, model: str, inputs: Inputs, cleanup: ExitStack
@@ -149,7 +163,7 @@ class Triton:
         cleanup.callback(call.cancel)
         cause = ""
         with _explaining():
-            await call.write(_request(model, inputs, [1], ()).SerializeToString())
+            await call.write(_request(Call(model, inputs)).SerializeToString())
             await call.done_writing()
             while (raw := await call.read()) is not grpc.aio.EOF:
                 reply = self._service.ModelStreamInferResponse.FromString(raw)

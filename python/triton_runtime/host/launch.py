@@ -108,6 +108,12 @@ def _asks_for(process: Process, endpoint: Endpoint) -> bool:
     return False
 
 
+def _is_behind(server: Process, links: set[str]) -> bool:
+    """Whether its gateway has one of these sockets."""
+    beside = processes.children(parent) if (parent := supervisor_of(server)) else []
+    return any(links & processes.open_links(process) for process in beside)
+
+
 def find_server(endpoint: Endpoint) -> Process | None:
     """By its socket. One that is still starting, or is another user's, only by its arguments."""
     named = (p for p in processes.everyone() if processes.seen(p.name, "") == "tritonserver")
@@ -116,4 +122,5 @@ def find_server(endpoint: Endpoint) -> Process | None:
     links = {listener.link for listener in endpoint.listeners()}
     owners = (process for process in servers if links & processes.open_links(process))
     likely = (process for process in servers if _asks_for(process, endpoint))
-    return next(owners, None) or next(likely, None)
+    fronted = (process for process in servers if _is_behind(process, links))
+    return next(owners, None) or next(likely, None) or next(fronted, None)

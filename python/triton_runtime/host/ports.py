@@ -1,6 +1,7 @@
 """TCP ports, and who listens on them."""
 
 import errno
+import os
 import socket
 import struct
 from collections.abc import Iterator
@@ -14,7 +15,8 @@ from triton_runtime.settings import Listening
 
 Address = IPv4Address | IPv6Address
 
-LISTEN = "0A"
+LISTEN, ACCEPTING = "0A", "00010000"
+UNIX = "unix:"
 
 
 def _plain(address: Address) -> Address:
@@ -68,6 +70,8 @@ class Endpoint:
 
     @classmethod
     def at(cls, protocol: str, host: str, port: int) -> "Endpoint":
+        if host.startswith(UNIX):
+            return UnixEndpoint(protocol, ip_address("127.0.0.1"), port, host.removeprefix(UNIX))
         return cls(protocol, addresses_of(host)[0], port)
 
     @property
@@ -102,6 +106,28 @@ class Endpoint:
             place = f"{self.address} port {self.port}"
             raise Error(f"cannot listen on {place}: {error.strerror}. {fix}.") from None
         return True
+
+
+@dataclass(frozen=True)
+class UnixEndpoint(Endpoint):
+    """Only this host can reach it, so its address is that of loopback."""
+
+    path: str
+
+    @property
+    def host(self) -> str:
+        return f"{UNIX}{self.path}"
+
+    def listeners(self) -> list[Listener]:
+        # Triton adds the port to the name of its gRPC socket.
+        own = f"{self.path}:{self.port}" if self.protocol == "grpc" else self.path
+        table = Path("/proc/net/unix").read_text(errors="replace").splitlines()
+        rows = (row.split(maxsplit=7) for row in table)
+        found = (row for row in rows if row[7:] == [own] and row[3] == ACCEPTING)
+        return [Listener(self.address, self.port, os.geteuid(), int(row[6])) for row in found]
+
+    def is_free(self) -> bool:
+        return not self.listeners()
 
 
 def endpoint_of(listening: Listening, protocol: str) -> Endpoint:

@@ -96,7 +96,7 @@ class Backend:
     def runs_in_stub(self, model: Model) -> bool:
         return (model.target.backends or {}).get(self.name, False)
 
-    def _how_to_install(self, target: Target) -> str:
+    def how_to_install(self, target: Target) -> str:
         if self.extra and target.is_from_pip:
             return f"Run pip install '.[{self.extra}]' in the checkout"
         package = self.package or f"triton-{self.name}-backend"
@@ -107,7 +107,7 @@ class Backend:
         target = model.target
         if target.backends is not None and self.name not in target.backends:
             cause = f"the {self.name} backend is not installed here."
-            fix = f"{self._how_to_install(target)}, or set TRITON_BACKEND_DIR."
+            fix = f"{self.how_to_install(target)}, or set TRITON_BACKEND_DIR."
             model.error(("backend",), cause, fix, certain=target.must_serve)
 
     def check_parameters(self, model: Model) -> None:

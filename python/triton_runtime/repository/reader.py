@@ -89,7 +89,7 @@ def _apply_rules(model: Model) -> None:
     samples.check(model)
 
 
-def _looks_like_model(path: Path) -> bool:
+def looks_like_model(path: Path) -> bool:
     artifacts = (f"[0-9]*/{found.name}" for _, found in ARTIFACTS)
     return any(any(path.glob(pattern)) for pattern in ("config.pbtxt", *artifacts))
 
@@ -101,9 +101,9 @@ def _explain_non_model(model: Model) -> None:
         model.is_clutter = True
         cause = f"Triton takes every directory for a model, even {model.name}."
         fix = "Move it out of the repository, or serve with triton-serve, which hides it."
-    elif _looks_like_model(path) or model.versions or any(f.repair for f in model.findings):
+    elif looks_like_model(path) or model.versions or any(f.repair for f in model.findings):
         return
-    elif inner := next((entry for entry in path.iterdir() if _looks_like_model(entry)), None):
+    elif inner := next((entry for entry in path.iterdir() if looks_like_model(entry)), None):
         if inner.name[1:].isdigit():
             return  # A misnamed version, such as v1, with the config inside it.
         cause = f"it holds models, such as {inner.name}, and Triton looks only one level down."
@@ -168,9 +168,9 @@ def _root_is_one_level_down(repository: Repository) -> bool:
     if any(not model.errors for model in repository.models.values()):
         return False
     resolved = path.resolve()
-    if _looks_like_model(path):
+    if looks_like_model(path):
         cause, right = "it is one model, not a repository of them.", resolved.parent
-    elif resolved.name.isdigit() and _looks_like_model(resolved.parent):
+    elif resolved.name.isdigit() and looks_like_model(resolved.parent):
         cause, right = "it is one version of a model, not a repository.", resolved.parents[1]
     else:
         return False

@@ -42,6 +42,12 @@ class Gateway:
     max_body_bytes: int = setting(
         "TRITON_OPENAI_MAX_BODY_BYTES", integer(1, MOST), "A larger request gets 413", "4194304"
     )
+    max_upload_bytes: int = setting(
+        "TRITON_OPENAI_MAX_UPLOAD_BYTES",
+        integer(1, MOST),
+        "The same for the routes that take images and sound",
+        "67108864",
+    )
     max_requests: int = setting(
         "TRITON_OPENAI_MAX_REQUESTS",
         integer(1, MOST),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from triton_runtime.base.tasks import ALIASES, GENERATION, TASKS
 from triton_runtime.settings.declare import setting
 from triton_runtime.settings.kinds import (
     BOOLEAN,
@@ -135,4 +136,30 @@ class Publishing:
     )
     lock_timeout: float = setting(
         "TRITON_RESOLVE_LOCK_TIMEOUT", SECONDS, "How long to wait for another command", "300"
+    )
+
+
+def _task(text: str) -> str:
+    name = text.strip().lower()
+    return choice("auto", GENERATION, *TASKS).parse(ALIASES.get(name, name))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HubModels:
+    """Models in Hugging Face's layout"""
+
+    task: str | None = setting(
+        "TRITON_MODEL_TASK",
+        Kind("auto, embedding, reranking, or the name of one of transformers' pipelines", _task),
+        "What the model is to do. With `auto`, its own files say",
+    )
+    engine: str | None = setting(
+        "TRITON_MODEL_ENGINE",
+        choice("onnx", "torch"),
+        "What runs it. Without it, ONNX Runtime where that can",
+    )
+    precision: str | None = setting(
+        "TRITON_MODEL_PRECISION",
+        choice("fp32", "int8", "bf16", "fp16"),
+        "Less is faster, where the hardware has it. Without it, `fp32`",
     )

@@ -16,6 +16,7 @@ from triton_runtime.settings.kinds import (
     PATH,
     PAUSE,
     PORT,
+    TEXT,
     TRIMMED,
     URL,
     choice,
@@ -176,4 +177,22 @@ class Director:
     )
     repository: Path | None = setting(
         "TRITON_MODEL_REPO", PATH, "Its repository, for `director load` to check a profile"
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Running:
+    """`triton-runtime run`"""
+
+    sources: str | None = setting(
+        "TRITON_RUN_SOURCES", TEXT, "What to serve if the command names nothing, as a shell has it"
+    )
+    grpc_port: int | None = setting(
+        "TRITON_RUN_GRPC_PORT", PORT, "Also open Triton's own gRPC on this port"
+    )
+    watch: bool = setting(
+        "TRITON_RUN_WATCH", BOOLEAN, "Check and reload a local model when it is edited", "false"
+    )
+    update: bool = setting(
+        "TRITON_RUN_UPDATE", BOOLEAN, "Ask the source again for a model that is stored", "false"
     )

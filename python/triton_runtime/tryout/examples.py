@@ -2,7 +2,6 @@
 
 import json
 import math
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json, read_object
 from triton_runtime.client.http import Client, model_route
 from triton_runtime.client.models import SAMPLE_TEXT, ModelClient
-from triton_runtime.client.tensors import flat
+from triton_runtime.client.tensors import cosine, flat
 from triton_runtime.repository.model import Model
 
 FORMAT = 1
@@ -31,11 +30,6 @@ def _text_request(name: str, rank: int, texts: Sequence[str]) -> Json:
     return {"inputs": [{"name": name, "datatype": "BYTES", "shape": shape, "data": texts}]}
 
 
-def _cosine(first: Sequence[float], second: Sequence[float]) -> float:
-    product = sum(a * b for a, b in zip(first, second, strict=True))
-    return product / (math.hypot(*first) * math.hypot(*second) or 1)
-
-
 def _rank(client: Client, model: str, example: Json) -> Trial:
     """Embed some sentences, and expect one of them to be closest to the query."""
     query, closest, others = example["query"], example["closest"], example["others"]
@@ -45,7 +39,7 @@ def _rank(client: Client, model: str, example: Json) -> Trial:
     values = next(iter(client.infer(model, request).values()))["data"]
     width = len(values) // len(texts)
     target, *vectors = (values[start : start + width] for start in range(0, len(values), width))
-    scores = [_cosine(target, vector) for vector in vectors]
+    scores = [cosine(target, vector) for vector in vectors]
     ranking = sorted(zip(scores, texts[1:], strict=True), key=lambda pair: -pair[0])
     if ranking[0][1] != closest:
         raise Error(f"it ranks {ranking[0][1]!r} first, where {closest!r} belongs.")
@@ -78,6 +72,10 @@ def _compare(client: Client, model: str, example: Json) -> Trial:
     return Trial([f"{sent} -> {received}"], request)
 
 
+def if_short(request: Json | None) -> Json | None:
+    return request if len(json.dumps(request)) < 500 else None
+
+
 def _guess(client: Client, model: str) -> Trial:
     """Send zeros. Nothing says that they are valid, so a refusal is no fault."""
     target = ModelClient.find(client, model)
@@ -90,8 +88,7 @@ def _guess(client: Client, model: str) -> Trial:
     except Error as error:
         return Trial([f"ready, but it refused a made-up request: {error}"], None)
     shapes = ", ".join(f"{name} {output['shape']}" for name, output in outputs.items())
-    short = len(json.dumps(request)) < 500
-    return Trial([f"answers a made-up request with {shapes}"], request if short else None)
+    return Trial([f"answers a made-up request with {shapes}"], if_short(request))
 
 
 def try_example(client: Client, model: Model) -> Trial:
@@ -113,8 +110,9 @@ def try_model(client: Client, model: Model) -> Trial:
         raise Error(f"{model.name} failed its example: {error}") from error
 
 
-def curl_line(client: Client, model: Model, trial: Trial) -> str:
-    if trial.request is None:
-        return shlex.join(["curl", client.url(model_route(model.name))])
-    url = client.url(model_route(model.name, "infer"))
-    return shlex.join(["curl", url, "-d", json.dumps(trial.request, separators=(",", ":"))])
+def curl_arguments(client: Client, model: str, request: Json | None) -> list[str]:
+    """With no request, it asks what the model takes."""
+    if request is None:
+        return [client.url(model_route(model))]
+    url = client.url(model_route(model, "infer"))
+    return [url, "-d", json.dumps(request, separators=(",", ":"))]

@@ -4,7 +4,7 @@ import math
 import os
 import re
 import signal
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Container, Generator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -38,6 +38,7 @@ from triton_runtime.tryout import examples
 from triton_runtime.tryout.private import Workshop, workshop
 
 START_SECONDS, STOP_SECONDS = 60, 5
+LOADING = "while loading"
 # For a variable dimension. The second is for what has a least size, as a convolution does.
 MADE_UP_SIZES = (1, 224)
 # What Python prints as a signal ends it, without its list of extension modules.
@@ -119,7 +120,7 @@ class _Server:
         position = self.log.stat().st_size
         try:
             for name in (*callees, model.name):
-                stage = "while loading" + f" {name}, which it may call" * (name in callees)
+                stage = LOADING + f" {name}, which it may call" * (name in callees)
                 self._load(name)
             has_example = (model.path / examples.FILE).exists()
             stage = f"on its {examples.FILE}" if has_example else "on a made-up request"
@@ -208,7 +209,11 @@ def _callees(members: Sequence[Model], error: str, names: Sequence[str]) -> list
 
 
 def load_each(
-    repository: Repository, installed: Installation, environment: Mapping[str, str], seconds: float
+    repository: Repository,
+    installed: Installation,
+    environment: Mapping[str, str],
+    seconds: float,
+    only: Container[str] | None = None,
 ) -> Generator[Trial, None, None]:
     """A model that calls others cannot answer alone, so one that fails is tried with them too."""
     models = [model for model in repository.with_steps(repository.models) if not model.is_clutter]
@@ -217,7 +222,7 @@ def load_each(
         if any(model.hidden for model in models):
             path = publish_view(repository, shop.scratch / "views")
         with _Loader(shop, path, environment, seconds) as loader:
-            for model in models:
+            for model in (model for model in models if only is None or model.name in only):
                 members = repository.with_steps([model.name])
                 if any(one.blockers or one.stub_hang for one in members):
                     yield Trial(model.name, SKIPPED, "because of what is reported above")

@@ -6,7 +6,6 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-import aiohttp
 import uvloop
 
 from triton_runtime.director import host_checks
@@ -18,6 +17,8 @@ from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.openai import openai_application
 from triton_runtime.director.router.routes import Routes
 from triton_runtime.director.router.traffic import Traffic
+from triton_runtime.gateway.catalog import HubNames
+from triton_runtime.gateway.proxy import open_session
 from triton_runtime.gateway.serving import http_server
 from triton_runtime.host import admin_key
 from triton_runtime.host.gpus import Gpu
@@ -39,6 +40,7 @@ class Router:
     access: Access
     api_key: str | None
     notify_socket: str | None
+    hub_names: HubNames
 
     def _admin_key(self) -> str | None:
         access, is_private = self.access, self.config.listen.address.is_loopback
@@ -49,19 +51,13 @@ class Router:
         return admin_key.read_or_create(file)
 
     async def _serve(self, ledger: Holdings, key: str | None) -> None:
-        session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(),
-            auto_decompress=False,
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-        )
+        session = open_session()
         events = Events()
         fleet = Fleet(self.config, ledger, events, self.read_gpus)
         changes = Changes(fleet, replace(self.target, has_gpu=None))
         traffic = Traffic(fleet, changes)
-        openai = openai_application(traffic, self.gateway, self.api_key)
-        routes = Routes(traffic, session, openai, key, self.api_key)
+        openai = openai_application(traffic, self.gateway, self.api_key, self.hub_names)
+        routes = Routes(traffic, session, openai, (self.api_key, key))
         server = http_server(routes, self.config.listen, DRAIN_SECONDS)
 
         async def announce() -> None:

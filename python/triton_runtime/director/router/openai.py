@@ -1,6 +1,6 @@
 """The OpenAI gateway, over several instances."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
@@ -9,10 +9,9 @@ from psutil import Process
 from starlette.types import ASGIApp
 
 from triton_runtime.director.router.traffic import Traffic
-from triton_runtime.gateway.catalog import Catalog, Served
-from triton_runtime.gateway.guard import Guard
-from triton_runtime.gateway.routes import OpenAiRoutes
-from triton_runtime.gateway.upstream import Inputs, Outputs, Triton
+from triton_runtime.gateway.catalog import Catalog, HubNames, Served
+from triton_runtime.gateway.routes import application
+from triton_runtime.gateway.upstream import Call, Inputs, Outputs, Triton
 from triton_runtime.settings import Gateway
 
 
@@ -37,10 +36,10 @@ class Instances:
     def server(self, model: str) -> Process | None:
         return next((member.server for member in self.traffic.having(model)), None)
 
-    async def infer(self, model: str, inputs: Inputs, shape: Sequence[int], output: str) -> Outputs:
-        member = await self.traffic.choose(model)
-        with member.working_on(model):
-            return await member.grpc.infer(model, inputs, shape, output)
+    async def infer(self, call: Call) -> Outputs:
+        member = await self.traffic.choose(call.model)
+        with member.working_on(call.model):
+            return await member.grpc.infer(call)
 
     async def stream(
         self, model: str, inputs: Inputs, cleanup: ExitStack
@@ -55,14 +54,16 @@ class Instances:
 class DirectorCatalog(Catalog):
     upstream: Instances
 
-    async def find(self, name: str) -> Served:
+    async def named(self, name: str) -> Served:
         """Its error says how to load the model, unless that happens on demand."""
         if not self.upstream.traffic.having(name):
             await self.upstream.traffic.choose(name)
-        return Served(name, await self.upstream.config(name))
+        return await self.described(name)
 
 
-def openai_application(traffic: Traffic, settings: Gateway, key: str | None) -> ASGIApp:
+def openai_application(
+    traffic: Traffic, settings: Gateway, key: str | None, hub_names: HubNames
+) -> ASGIApp:
     repositories = [traffic.fleet.config.repository]
-    catalog = DirectorCatalog(Instances(traffic), repositories, settings.tokenizer, None)
-    return Guard(OpenAiRoutes(catalog, settings.default_max_tokens).application(), settings, key)
+    catalog = DirectorCatalog(Instances(traffic), repositories, settings.tokenizer, None, hub_names)
+    return application(catalog, settings, key)

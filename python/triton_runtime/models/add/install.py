@@ -11,6 +11,7 @@ from triton_runtime import models
 from triton_runtime.base import waiting
 from triton_runtime.base.errors import Error, describe
 from triton_runtime.models.add.accept import Accepted, Judge
+from triton_runtime.models.add.preparing import Preparer, require_backend
 from triton_runtime.models.download.downloader import Downloader
 from triton_runtime.models.recipes import plan
 from triton_runtime.models.recipes.layout import Layout, Tools, require_real_file
@@ -19,7 +20,8 @@ from triton_runtime.models.store.manifest import Manifest
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.origin import Origin
 from triton_runtime.models.store.publish import Publication, publishing, require_room
-from triton_runtime.models.store.records import Generation, Record, now
+from triton_runtime.models.store.records import Choices, Generation, Record, now
+from triton_runtime.repository.backends.transformers import Engines
 from triton_runtime.settings import Network
 
 log = logging.getLogger(__name__)
@@ -34,6 +36,7 @@ class Wanted:
     is_add: bool = False
     """`models add` ends a rollback's hold, and the resolver respects it."""
     listing_seconds: float | None = None
+    choices: Choices = Choices()  # noqa: RUF009
 
 
 class _Lines(logging.Handler):
@@ -84,17 +87,14 @@ class Installer:
         with _keeping_log(self._scratch.with_name("download.log"), self._network.keep_logs):
             for leftover in list(self._scratch.iterdir()):
                 store.blobs.remove_tree(leftover)
-            tools = Tools(Lister(self._network, request.listing_seconds), self._downloader.path)
+            lister = Lister(self._network, request.listing_seconds)
+            tools = Tools(lister, self._downloader.path, self._choices(), Engines.of(judge.target))
             layouts = plan(request.name, request.origin, tools, self._wants_step)
             for name in layouts.keys() - self._stored.keys():
                 require_room(store, name, None, store.settings.strategy)
             kept = {name: own for name in layouts if (own := self._kept(name, layouts[name]))}
-            manifests = self._download({n: one for n, one in layouts.items() if n not in kept})
-            for name in manifests:
-                if layouts[name].has_requirements and self._network.installs_requirements:
-                    manifests[name] = self._with_packages(
-                        name, layouts[name], manifests[name], judge
-                    )
+            fresh = {name: layout for name, layout in layouts.items() if name not in kept}
+            manifests = self._manifests(fresh, judge, tools.engines)
             for name, generation in kept.items():
                 layouts[name] = replace(layouts[name], recipe=generation.recipe)
                 manifests[name] = replace(store.manifest(generation.sha256), steps={})
@@ -105,7 +105,36 @@ class Installer:
                 accepted = judge.accept(store.repository, request.name, store.digests)
             self._publish(layouts, accepted, stale)
             self._downloader.discard_drafts()
+        added = layouts[request.name]
+        is_graph = added.backend == "onnxruntime" and "config.json" in added.listing.files
+        if stale and is_graph and not request.choices.given:
+            log.info("It takes its graph's own tensors. For one that takes text, give --task auto.")
         return accepted
+
+    def _stored_choices(self) -> Choices:
+        record = self._stored.get(self._request.name)
+        is_same = record and record.origin.identity == self._request.origin.identity
+        recipe = record.current.recipe if record and is_same else None
+        return recipe.choices if recipe else Choices()
+
+    def _choices(self) -> Choices:
+        """An update repeats those that the model was added with."""
+        asked = self._request.choices
+        return asked if self._request.is_add else asked.over(self._stored_choices())
+
+    def _manifests(
+        self, layouts: Mapping[str, Layout], judge: Judge, engines: Engines
+    ) -> dict[str, Manifest]:
+        preparer = Preparer(self._store, engines, self._scratch.parent, judge.environment)
+        manifests = {n: made for n, layout in layouts.items() if (made := preparer.earlier(layout))}
+        wanted = {name: layout for name, layout in layouts.items() if name not in manifests}
+        for layout in wanted.values():
+            require_backend(layout, judge.target)
+        for name, manifest in self._download(wanted).items():
+            manifests[name] = preparer.prepared(name, layouts[name], manifest)
+            if layouts[name].has_requirements and self._network.installs_requirements:
+                manifests[name] = self._with_packages(name, layouts[name], manifest, judge)
+        return manifests
 
     def _wants_step(self, name: str, origin: Origin) -> bool:
         """A step that came from elsewhere may serve others, so it stays."""
@@ -123,6 +152,8 @@ class Installer:
     def _kept(self, name: str, layout: Layout) -> Generation | None:
         """What another recipe made of the same files. Only `models add` makes that again."""
         if self._request.is_add or (record := self._stored.get(name)) is None:
+            return None
+        if name == self._request.name and self._choices() != self._stored_choices():
             return None
         stored, listing = record.current, layout.listing
         is_remade = stored.listing_sha256 == listing.sha256 and stored.recipe != layout.recipe

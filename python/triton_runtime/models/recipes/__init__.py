@@ -8,10 +8,12 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from triton_runtime.base.errors import Error
 from triton_runtime.base.files import require_plain_name
+from triton_runtime.base.tasks import GENERATION
 from triton_runtime.base.text import MAX_TEXT_BYTES, encode_text
 from triton_runtime.base.walk import with_steps
-from triton_runtime.models.recipes import onnx, triton, vllm
+from triton_runtime.models.recipes import onnx, transformers, triton, vllm
 from triton_runtime.models.recipes.layout import Layout, Recipe, Tools
 from triton_runtime.models.sources.listing import Absent, Listing, SourceFile
 from triton_runtime.models.store.origin import Origin, is_confined
@@ -26,7 +28,7 @@ from triton_runtime.repository.target import NEWEST, Target
 log = logging.getLogger(__name__)
 
 # The first that recognises a source wins.
-RECIPES = (triton.RECIPE, vllm.RECIPE, onnx.RECIPE)
+RECIPES = (triton.RECIPE, vllm.RECIPE, onnx.RECIPE, transformers.RECIPE)
 CONFIG = "config.pbtxt"
 
 
@@ -34,11 +36,25 @@ def lay_out(name: str, listing: Listing, tools: Tools, recipes: Sequence[Recipe]
     """Raises Absent if the listing holds no model for `name`."""
     for recipe in recipes:
         if layout := recipe.lay_out(name, listing, tools):
-            return replace(layout, recipe=recipe.id)
+            return replace(layout, recipe=layout.recipe or recipe.id)
     raise Absent(
         f"{listing.origin.url} has {', '.join(f'no {recipe.sign}' for recipe in recipes)}. "
         "Export the model to ONNX, or give a folder in Triton's layout."
     )
+
+
+def _first_model(name: str, listing: Listing, tools: Tools) -> Layout:
+    """Unless a choice is made, a source with an ONNX file is that graph, as releases promise."""
+    given, url = tools.choices.given, listing.origin.url
+    ahead = (triton.RECIPE, transformers.RECIPE) if given else ()
+    layout = lay_out(name, listing, tools, [*ahead, *(r for r in RECIPES if r not in ahead)])
+    is_met = {("task", "auto"), *([("task", GENERATION)] if layout.backend == "vllm" else ())}
+    unmet = [] if layout.preparation else [pair for pair in given.items() if pair not in is_met]
+    if ("task", GENERATION) in unmet:
+        raise Error(f"{url} is no language model that vLLM can run. Leave out --task.")
+    for option, value in unmet:
+        log.warning("%s is no transformers model, so the %s %s has no effect.", url, option, value)
+    return layout
 
 
 def _has_requirements(layout: Layout, config: Any) -> bool:
@@ -97,7 +113,7 @@ def plan(
 ) -> dict[str, Layout]:
     """By name, with steps before what uses them. A step that the source lacks is left out."""
     tools = replace(tools, list_files=cache(tools.list_files))
-    layouts = {name: lay_out(name, tools.list_files(origin), tools, RECIPES)}
+    layouts = {name: _first_model(name, tools.list_files(origin), tools)}
 
     def steps_of(model: str) -> Iterator[str]:
         layouts[model], steps = _repaired(model, layouts[model], tools)

@@ -7,14 +7,39 @@ from pathlib import Path
 from triton_runtime.base.errors import Error
 from triton_runtime.models.sources.listing import Listing, SourceFile, parents
 from triton_runtime.models.store.origin import Origin
-from triton_runtime.models.store.records import RecipeId
+from triton_runtime.models.store.records import Choices, RecipeId
 from triton_runtime.repository.backend import LFS_POINTER
+from triton_runtime.repository.backends.transformers import Engines
 
 
 @dataclass(frozen=True)
 class Tools:
     list_files: Callable[[Origin], Listing]
     download: Callable[[SourceFile], Path]
+    choices: Choices = Choices()  # noqa: RUF009
+    engines: Engines = Engines()  # noqa: RUF009
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """What backends/transformers/hub_export.py is to do to a model, once its files have come."""
+
+    task: str
+    engine: str
+    precision: str
+    has_graph: bool
+
+    @property
+    def exports(self) -> bool:
+        return self.engine != "torch" and not self.has_graph
+
+    @property
+    def has_work(self) -> bool:
+        return self.exports or self.precision != "fp32"
+
+    @property
+    def arguments(self) -> list[str]:
+        return [self.task, self.engine, self.precision]
 
 
 @dataclass(frozen=True)
@@ -28,6 +53,9 @@ class Layout:
     recipe: RecipeId | None = None
     has_requirements: bool = False
     """Whether its requirements.txt is to be installed."""
+    backend: str | None = None
+    """If the recipe chose it."""
+    preparation: Preparation | None = None
 
     @property
     def fetched(self) -> dict[str, SourceFile]:

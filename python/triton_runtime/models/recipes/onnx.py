@@ -83,7 +83,7 @@ def _with_graph(listing: Listing, path: str, tools: Tools) -> Layout:
             files[f"1/{location}"] = found or tools.list_files(beside).files[name]
         except (Absent, KeyError):
             raise Error(f"{graph.name} needs {location} beside it. Put it there.") from None
-    return Layout(listing, files)
+    return Layout(listing, files, backend="onnxruntime")
 
 
 def _lay_out(_name: str, listing: Listing, tools: Tools) -> Layout | None:

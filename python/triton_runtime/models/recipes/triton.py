@@ -24,9 +24,14 @@ def _as_it_is(listing: Listing, prefix: str) -> Layout:
     return Layout(listing, dict(files), frozenset(directories), is_one_of_many=bool(prefix))
 
 
+def models_in(listing: Listing) -> set[str]:
+    """The names of its folders that are models, and "" if it is one itself."""
+    signs = () if listing.is_one_file else filter(None, map(MODEL_SIGN.fullmatch, listing.files))
+    return {found[1] or "" for found in signs}
+
+
 def _lay_out(name: str, listing: Listing, _tools: Tools) -> Layout | None:
-    signs = filter(None, map(MODEL_SIGN.fullmatch, listing.files))
-    if listing.is_one_file or not (models := {found[1] or "" for found in signs}):
+    if not (models := models_in(listing)):
         return None
     if "" in models:
         return _as_it_is(listing, "")

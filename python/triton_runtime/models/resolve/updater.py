@@ -13,7 +13,7 @@ from triton_runtime.models.store.history import restore
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.origin import Origin
 from triton_runtime.models.store.publish import publishing
-from triton_runtime.models.store.records import Generation, Record
+from triton_runtime.models.store.records import Choices, Generation, Record
 from triton_runtime.settings import Network
 
 log = logging.getLogger(__name__)
@@ -24,9 +24,15 @@ MAX_NAMED_FILES = 5
 
 class Updater:
     def __init__(
-        self, store: ModelStore, judge: Judge, network: Network, sources: Collection[str]
+        self,
+        store: ModelStore,
+        judge: Judge,
+        network: Network,
+        sources: Collection[str],
+        choices: Choices,
     ) -> None:
         """It asks only `sources` for updates."""
+        self._choices = choices
         self._store, self._judge, self._network = store, judge, network
         self._sources = set(sources) - {"local"}
         self._unreachable: dict[tuple[str, str | None], Transient] = {}
@@ -74,7 +80,9 @@ class Updater:
         store, origin = self._store, record.current.origin
         names_commit = origin.commit and origin.commit == record.origin.revision
         is_fixed = self._judge.settings.sha256 or names_commit
-        return bool(is_fixed) and record.strategy == store.settings.strategy
+        made = recipe.choices if (recipe := record.current.recipe) else Choices()
+        is_as_asked = self._choices.over(made) == made
+        return bool(is_fixed) and is_as_asked and record.strategy == store.settings.strategy
 
     def _repair(self, name: str, scratch: Path) -> None:
         store, records = self._store, self._store.stored()
@@ -109,7 +117,7 @@ class Updater:
         """A cache may have several snapshots, and the first valid one wins."""
         is_cache, errors = origin.source == "hf-cache", []
         for candidate in hub_cache.candidates(origin, self._network) if is_cache else [origin]:
-            request = Wanted(name, candidate, listing_seconds=seconds)
+            request = Wanted(name, candidate, listing_seconds=seconds, choices=self._choices)
             try:
                 return Installer(request, self._store, scratch, self._network).install(self._judge)
             except Error as error:

@@ -114,7 +114,8 @@ def _remove(store: ModelStore, garbage: Garbage) -> None:
         store.blobs.remove_tree(path)
     stamps = {path.name: stamp(path.stat()) for path in store.blobs}
     for key, sha256 in store.digests.items():
-        if sha256 not in stamps or (key.startswith("file:") and key != stamps[sha256]):
+        is_kept = sha256 in stamps or store.has_manifest(sha256)
+        if not is_kept or (key.startswith("file:") and key != stamps.get(sha256)):
             store.digests.set(key, None)
     store.digests.save()
 

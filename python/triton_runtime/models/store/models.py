@@ -86,6 +86,11 @@ class ModelStore:
         """The records of the models that nothing else has replaced."""
         return {name: r for name, r in self.records().items() if not self.is_foreign(name, r)}
 
+    def hub_names(self) -> dict[str, str]:
+        """The name that each model from the Hub has here, by its id."""
+        origins = {name: record.origin for name, record in self.records().items()}
+        return {one.identity: name for name, one in origins.items() if one.is_on_hub}
+
     def damage(self, name: str, record: Record) -> list[tuple[Path, str]]:
         """What differs from the record, judging by sizes, times and inodes where it can."""
         manifest = self.manifest(record.current.sha256)

@@ -1,7 +1,7 @@
 """What the store has published in one repository, and what came before."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -18,9 +18,37 @@ def now() -> str:
 
 
 @dataclass(frozen=True)
+class Choices:
+    """What the user asked of a recipe. None leaves it to the recipe."""
+
+    task: str | None = None
+    engine: str | None = None
+    precision: str | None = None
+
+    @property
+    def given(self) -> dict[str, str]:
+        return {name: value for name, value in vars(self).items() if value}
+
+    def over(self, earlier: "Choices") -> "Choices":
+        """A task that has been told once is not told again."""
+        is_settled = self.task == "auto" and earlier.task
+        return replace(earlier, **(replace(self, task=None) if is_settled else self).given)
+
+
+@dataclass(frozen=True)
 class RecipeId:
     name: str
     version: int
+    choices: Choices = field(default=Choices(), compare=False)
+    """Updates repeat them."""
+
+    @classmethod
+    def from_fields(cls, fields: Json) -> "RecipeId":
+        rest = dict(fields)
+        return cls(rest.pop("name"), rest.pop("version"), Choices(**rest))
+
+    def fields(self) -> Json:
+        return {"name": self.name, "version": self.version, **self.choices.given}
 
 
 @dataclass(frozen=True)
@@ -64,7 +92,8 @@ class Record:
 def _record(fields: Json, recipes: Json) -> Record:
     def generation(found: Json) -> Generation:
         recipe = recipes.get(found["sha256"])
-        own: Json = {"origin": Origin(**found["origin"]), "recipe": recipe and RecipeId(**recipe)}
+        own: Json = {"origin": Origin(**found["origin"])}
+        own["recipe"] = recipe and RecipeId.from_fields(recipe)
         return Generation(**found | own)
 
     generations = tuple(map(generation, fields["generations"]))
@@ -112,7 +141,8 @@ class Ledger:
         for name, record in (*fields["records"].items(), *pending):
             for generation in record["generations"]:
                 if recipe := generation.pop("recipe"):
-                    fields["recipes"].setdefault(name, {})[generation["sha256"]] = recipe
+                    flat = RecipeId(**recipe | {"choices": Choices(**recipe["choices"])}).fields()
+                    fields["recipes"].setdefault(name, {})[generation["sha256"]] = flat
         FORMAT.write(path, fields)
 
     def arrived(self, repository: Path) -> dict[str, Record]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
@@ -33,7 +33,7 @@ def summary(store: ModelStore, name: str, record: Record) -> Json:
         "source": current.origin.source,
         "url": current.origin.url,
         "commit": current.origin.commit,
-        "recipe": current.recipe and asdict(current.recipe),
+        "recipe": current.recipe and current.recipe.fields(),
         "published_at": current.published_at,
         "earlier": [generation.sha256 for generation in reversed(record.generations[:-1])],
     }

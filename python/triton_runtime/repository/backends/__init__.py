@@ -9,6 +9,7 @@ from triton_runtime.repository.backends import (
     pytorch,
     tensorflow,
     tensorrt,
+    transformers,
     vllm,
 )
 from triton_runtime.repository.model import Model
@@ -23,6 +24,7 @@ BACKENDS = (
     python.BACKEND,
     vllm.BACKEND,
     fil.BACKEND,
+    transformers.BACKEND,
     *map(Backend, ("dali", "tensorrtllm")),
 )
 ARTIFACTS = [(backend, artifact) for backend in BACKENDS for artifact in backend.artifacts]

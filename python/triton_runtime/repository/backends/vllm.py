@@ -63,6 +63,16 @@ def _check_engine(model: Model, engine: _Engine) -> None:
             model.error(("instance_group",), cause, "Use KIND_MODEL.", certain="KIND_GPU" in kinds)
 
 
+def pools(model: Path) -> bool:
+    """Whether its newest version gives vectors, by the names that vLLM has had for that."""
+    with suppress(Error, OSError, ValueError):
+        newest = max(model.glob(f"[0-9]*/{ARGUMENTS}"), key=lambda file: int(file.parent.name))
+        arguments = _Engine.read(newest.parent).arguments
+        given = (arguments.get(key) for key in ("runner", "convert", "task"))
+        return any(value in ("pooling", "embed", "embedding") for value in given)
+    return False
+
+
 class Vllm(Backend):
     def check(self, model: Model) -> None:
         super().check(model)

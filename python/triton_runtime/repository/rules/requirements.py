@@ -13,17 +13,29 @@ from triton_runtime.repository.requirements import (
     Lock,
 )
 
+LISTING = "python-path.txt"
+
+
+def _lacks_packages(model: Model) -> bool:
+    has_code = backend_of(model).runs_model_code and any(model.path.glob("[0-9]*/*.py"))
+    return requirements.are_wanted(model.config, has_code) and not (model.path / INSTALLED).exists()
+
+
+def are_unmet(model: Model) -> bool:
+    """Whether it can be served only once it has been added."""
+    is_asked = (model.path / REQUIREMENTS).is_file() and not (model.path / LISTING).exists()
+    return bool(is_asked and model.config and _lacks_packages(model))
+
 
 def check(model: Model) -> None:
     file, lock, packages = (model.path / name for name in (REQUIREMENTS, LOCK, PACKAGES))
-    has_code = backend_of(model).runs_model_code and any(model.path.glob("[0-9]*/*.py"))
-    if not requirements.are_wanted(model.config, has_code) or (model.path / INSTALLED).exists():
+    if not _lacks_packages(model):
         return
     if packages.is_dir():
         cause = f"these are for Python {', '.join(names_in(packages))}, and this host has {PYTHON}."
         fix = "Add the model again with triton-runtime models add."
         model.error(packages, cause, fix, certain=model.target.must_serve)
-    elif (model.path / "python-path.txt").exists():  # mkModel has taken its lock, if it has one.
+    elif (model.path / LISTING).exists():  # mkModel has taken its lock, if it has one.
         if file.is_file() and lock.is_file() and not Lock.read(lock).is_for(model.path):
             fix = "Run triton-runtime pin requirements again."
             model.error(lock, f"{REQUIREMENTS} has changed since it was locked.", fix)

@@ -11,7 +11,7 @@ from triton_runtime.base.process import Command
 from triton_runtime.host import driver, stubs
 from triton_runtime.host.installation import Installation
 from triton_runtime.host.invocation import Invocation
-from triton_runtime.host.ports import Endpoint, endpoint_of, endpoints_of
+from triton_runtime.host.ports import Endpoint, UnixEndpoint, endpoint_of, endpoints_of
 from triton_runtime.host.target import find_target
 from triton_runtime.models.store.selection import Selection
 from triton_runtime.repository.model import Model
@@ -45,6 +45,8 @@ class Request:
     environment: Mapping[str, str]
     extra: Sequence[str]
     is_dry_run: bool
+    has_fixed_models: bool = False
+    """Whether only the models that are there now will be loaded, whatever the control mode."""
 
     @property
     def runs_own_preflight(self) -> bool:
@@ -79,9 +81,11 @@ def _problems(request: Request) -> Iterator[str]:
             yield f"TRITON_{name} is {path}, which is not a directory. Correct or unset it."
 
 
-def _every_model(repository: Repository | None, flags: Invocation) -> list[Model] | None:
+def _every_model(
+    repository: Repository | None, flags: Invocation, is_fixed: bool
+) -> list[Model] | None:
     """All that the server will ever load, if we can know that."""
-    if repository is None or flags.control_mode != "none" or flags.repositories:
+    if repository is None or not (is_fixed or flags.control_mode == "none") or flags.repositories:
         return None
     return [model for model in repository.models.values() if not model.is_clutter]
 
@@ -101,7 +105,8 @@ def _own_endpoints(invocation: Invocation, listening: Listening) -> list[Endpoin
         endpoints.append(endpoint_of(listening, "openai"))
         if not invocation.is_on("--allow-grpc", True) or invocation.is_on("--grpc-use-ssl", False):
             problems.add("the OpenAI gateway needs plain gRPC. Remove your flag that prevents it.")
-    for one, other in combinations(endpoints, 2):
+    on_ports = [endpoint for endpoint in endpoints if not isinstance(endpoint, UnixEndpoint)]
+    for one, other in combinations(on_ports, 2):
         if one.port == other.port:
             names = f"--{one.protocol}-port and --{other.protocol}-port"
             problems.add(f"{names} are both {one.port}. Give each its own.")
@@ -136,7 +141,8 @@ def _triton(request: Request) -> tuple[list[str], list[Endpoint], stub.StubNeeds
     checked = repository_to_serve(path, installation, flags) if request.starting.check else None
     path = checked.path if checked else path
     ours = server_arguments(server, request.listening, request.server, path, request.backends)
-    invocation, models = Invocation([*ours, *request.extra]), _every_model(checked, flags)
+    invocation = Invocation([*ours, *request.extra])
+    models = _every_model(checked, flags, request.has_fixed_models)
     endpoints = _own_endpoints(invocation, request.listening)
     ours += access_flags(invocation, request.access, version, request.store, request.is_dry_run)
     ours += _tuning_flags(request, models, invocation)

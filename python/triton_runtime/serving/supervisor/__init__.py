@@ -19,6 +19,7 @@ from triton_runtime.serving.live.readiness import Readiness
 from triton_runtime.serving.supervisor.companion import Backoff, Companion
 from triton_runtime.serving.supervisor.server import ServerProcess
 from triton_runtime.serving.supervisor.systemd import notify
+from triton_runtime.serving.supervisor.transcript import write_all
 from triton_runtime.serving.supervisor.watch import Watch
 from triton_runtime.settings import Starting
 
@@ -33,6 +34,23 @@ class _Stopping(BaseException):
     """Raised by a signal, so that it ends whatever the main thread is waiting for."""
 
 
+class Onlooker:
+    """What a command that supervises may add. Only `on_output` is called from another thread."""
+
+    def on_output(self, chunk: bytes, descriptor: int) -> None:
+        write_all(chunk, descriptor)
+
+    def on_ready(self, server: ServerProcess) -> bool:
+        """After the first start. Returns whether to go on serving."""
+        return True
+
+    def on_tick(self, server: ServerProcess) -> None:
+        """The server is not watched until this returns."""
+
+    def on_stop(self) -> None:
+        """Before requests are let finish."""
+
+
 class Supervisor:
     def __init__(
         self,
@@ -41,12 +59,13 @@ class Supervisor:
         environment: Mapping[str, str],
         front: tuple[Sequence[str], Endpoint] | None = None,
         wanted: Callable[[], set[str]] | None = None,
+        onlooker: Onlooker | None = None,
     ) -> None:
         """`front` is the gateway's command line and endpoint.
 
         `wanted` names the models to restore and repair, in place of all that were loaded.
         """
-        self._front, self._wanted = front, wanted
+        self._front, self._wanted, self._onlooker = front, wanted, onlooker or Onlooker()
         self._gateway: Companion | None = None
         self._invocation, self._settings = Invocation(arguments), settings
         self._environment = {k: v for k, v in environment.items() if k != "NOTIFY_SOCKET"}
@@ -76,7 +95,8 @@ class Supervisor:
     def _start(self) -> ServerProcess:
         environment = Launch.now(self._content, is_supervised=True).mark(self._environment)
         self._content = {}  # By a restart, other content may have been published.
-        self._server = ServerProcess(Command(self._invocation.arguments, environment))
+        command = Command(self._invocation.arguments, environment)
+        self._server = ServerProcess(command, self._onlooker.on_output)
         # Triton listens only after its loads. With --exit-on-error=false it may never be ready.
         readiness = Readiness(lambda: True, self._server.endpoint, self._settings)
         self._server.await_start(readiness, self._seconds)
@@ -86,6 +106,8 @@ class Supervisor:
         """Keep the gateway running, and collect the orphans that have ended."""
         if self._gateway:
             self._gateway.tend()
+        if self._server:
+            self._onlooker.on_tick(self._server)
         processes.reap({child.pid for child in self._children()})
 
     def _clear(self) -> None:
@@ -111,6 +133,8 @@ class Supervisor:
         if self._gateway:
             self._gateway.await_start(self._seconds)
             log.info("the OpenAI API is at %s port %s", endpoint.host, endpoint.port)
+        if not self._onlooker.on_ready(server):
+            raise _Stopping
         self._notify("READY=1")
         loaded: set[str] = set()
         while True:
@@ -145,6 +169,7 @@ class Supervisor:
                 self._is_stopping = True
         except _Stopping:
             self._notify("STOPPING=1")
+            self._onlooker.on_stop()
             if self._gateway:
                 self._gateway.child.terminate()
                 self._gateway.await_end(self._invocation.exit_seconds + 1)

@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+from collections.abc import Callable
 from pathlib import Path
 
 from psutil import Process
@@ -19,14 +20,15 @@ DRAIN_MARGIN_SECONDS = 5
 
 
 class ServerProcess:
-    def __init__(self, command: Command) -> None:
+    def __init__(self, command: Command, pass_on: Callable[[bytes, int], None]) -> None:
+        """`pass_on` gets its output, with the descriptor that each piece was meant for."""
         self.invocation = Invocation(list(map(str, command.arguments)))
         self.endpoint = client.control_endpoint(self.invocation.endpoints)
         self.client = client.connect(self.endpoint, self.invocation)
         self._drain_seconds = self.invocation.exit_seconds
         self._has_started = False
         log_file = self.invocation.last("--log-file")
-        self._transcript = Transcript(Path(log_file) if log_file else None)
+        self._transcript = Transcript(Path(log_file) if log_file else None, pass_on)
         self.child = command.start(subprocess.PIPE, subprocess.PIPE)
         self.process = Process(self.child.pid)
         self._transcript.follow(self.child.stdout, STDOUT)

@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -23,10 +24,16 @@ OTHER_FAULT = re.compile(
 ESCAPES = {"n": "\n", "t": " "}
 
 
+def write_all(chunk: bytes, descriptor: int) -> None:
+    with suppress(OSError):  # The server must outlive whatever reads its log.
+        while chunk:
+            chunk = chunk[os.write(descriptor, chunk) :]
+
+
 class Transcript:
-    def __init__(self, log_file: Path | None) -> None:
+    def __init__(self, log_file: Path | None, pass_on: Callable[[bytes, int], None]) -> None:
         """With `log_file`, Triton appends its log there and prints little."""
-        self._log_file = log_file
+        self._log_file, self._pass_on = log_file, pass_on
         self._log_position = log_file.stat().st_size if log_file and log_file.is_file() else 0
         self.loading: dict[str, None] = {}
         self.is_reading = True
@@ -62,9 +69,7 @@ class Transcript:
                     *lines, unfinished = (unfinished[:CHUNK_BYTES] + chunk).split(b"\n")
                     for line in lines:
                         self._read(line.decode(errors="replace"))
-                with suppress(OSError):  # The server must outlive whatever reads its log.
-                    while chunk:
-                        chunk = chunk[os.write(destination, chunk) :]
+                self._pass_on(chunk, destination)
 
     def follow(self, source: IO[bytes] | None, destination: int) -> None:
         relay = threading.Thread(target=self._relay, args=(source, destination), daemon=True)

@@ -10,12 +10,13 @@ from triton_runtime.base.files import require_plain_name, write_atomically
 from triton_runtime.base.formats import Format
 from triton_runtime.models.download.downloader import Downloader
 from triton_runtime.models.recipes import plan
-from triton_runtime.models.recipes.layout import Layout, Tools, require_real_file
+from triton_runtime.models.recipes.layout import Layout, Preparation, Tools, require_real_file
 from triton_runtime.models.sources import Lister
 from triton_runtime.models.sources.listing import SourceFile, parents
 from triton_runtime.models.store.blobs import Blobs
 from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.origin import Origin
+from triton_runtime.models.store.records import Choices
 from triton_runtime.settings import Network
 from triton_runtime.shipping.pin import add_flox_entry
 
@@ -26,7 +27,7 @@ PACKAGE = """\
 mkModel {{
   name = "{name}";
   src = ./models;
-  files = fetchHub ./pin.json;
+  files = fetchHub ./pin.json;{more}
 }}
 """
 
@@ -49,6 +50,13 @@ def _own_files(layouts: Mapping[str, Layout]) -> dict[str, bytes]:
     return files
 
 
+def _preparing(plan: Preparation | None) -> str:
+    if not (plan and plan.has_work):
+        return ""
+    fields = f'task = "{plan.task}"; engine = "{plan.engine}"; precision = "{plan.precision}";'
+    return f"\n  prepare = {{ {fields} }};"
+
+
 def _require_ours(package: Path) -> None:
     pin = package / "pin.json"
     is_ours = "source" in FORMAT.read(pin) if pin.exists() else not any(package.glob("[!.]*"))
@@ -57,7 +65,9 @@ def _require_ours(package: Path) -> None:
         raise Error(f"{cause} Choose another name.")
 
 
-def pin_model(name: str, origin: Origin, packages: Path, network: Network) -> list[Path]:
+def pin_model(
+    name: str, origin: Origin, packages: Path, network: Network, choices: Choices
+) -> list[Path]:
     """Return the package's directory, and Flox's entry. A later run replaces only the pin."""
     require_plain_name(name, f"the model {name!r}")
     if not origin.is_on_hub:
@@ -71,7 +81,7 @@ def pin_model(name: str, origin: Origin, packages: Path, network: Network) -> li
     with tempfile.TemporaryDirectory() as scratch:
         blobs = Blobs(Path(scratch), Digests(Path(scratch, "digests.json")))
         downloader = Downloader(name, blobs, Path(scratch, "drafts"), network)
-        layouts = plan(name, origin, Tools(Lister(network), downloader.path))
+        layouts = plan(name, origin, Tools(Lister(network), downloader.path, choices))
         sources = _sources(layouts)
         # The Hub states the SHA-256 of large files, so weights need no download.
         unhashed = [file for file in sources.values() if not file.sha256]
@@ -88,7 +98,8 @@ def pin_model(name: str, origin: Origin, packages: Path, network: Network) -> li
     commit = layouts[name].listing.origin.commit
     pin = {"source": origin.url, "repo": origin.root, "revision": commit, "files": files}
     FORMAT.write(package / "pin.json", pin)
-    own = {"default.nix": PACKAGE.format(name=name).encode()} | _own_files(layouts)
+    recipe = PACKAGE.format(name=name, more=_preparing(layouts[name].preparation))
+    own = {"default.nix": recipe.encode()} | _own_files(layouts)
     for path, text in own.items():
         if not (package / path).exists():
             write_atomically(package / path, text, 0o644)

@@ -1,0 +1,66 @@
+"""Options that stand for variables, so that each is declared, parsed and explained once."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import click
+
+from triton_runtime import settings
+from triton_runtime.settings.declare import Declaration
+from triton_runtime.settings.kinds import BOOLEAN
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_GIVEN = "triton_runtime.variables"
+
+
+def _explained(declared: Declaration) -> str:
+    default = "" if declared.default in (None, "false") else f"; default {declared.default}"
+    return f"{declared.help.replace('`', '')}.  [{declared.variable}{default}]"
+
+
+def option_for(
+    group: type[Any], field: str, flag: str, metavar: str | None = None, help: str | None = None
+) -> Callable[[Function], Function]:
+    declared = settings.declarations(group)[field]
+
+    def remember(context: click.Context, _option: click.Parameter, value: object) -> None:
+        if value is None:
+            return
+        try:
+            declared.kind.parse(str(value))
+        except (ValueError, KeyError):
+            raise click.BadParameter(f"{value!r}. Use {declared.kind.allowed}.") from None
+        context.meta.setdefault(_GIVEN, {})[declared.variable] = str(value)
+
+    return click.option(
+        f"{flag}/--no-{flag[2:]}" if declared.kind is BOOLEAN else flag,
+        default=None,
+        metavar=metavar,
+        callback=remember,
+        expose_value=False,
+        help=_explained(replace(declared, help=help or declared.help)),
+    )
+
+
+def hub_options(command: Function) -> Function:
+    command = option_for(settings.HubModels, "precision", "--precision", "int8|bf16|fp16")(command)
+    command = option_for(settings.HubModels, "engine", "--engine", "onnx|torch")(command)
+    return option_for(settings.HubModels, "task", "--task", "TASK")(command)
+
+
+def with_options(environment: Mapping[str, str]) -> dict[str, str]:
+    """The running command's options win over the variables."""
+    return {**environment, **click.get_current_context().meta.get(_GIVEN, {})}
+
+
+def settings_help(*chosen: tuple[type[Any], str]) -> str:
+    """For a command's epilog: some variables, each with its help."""
+    lines = ["\b", "The main settings, of those in docs/settings.md:"]
+    for group, fields in chosen:
+        for declared in map(settings.declarations(group).__getitem__, fields.split()):
+            default = "" if declared.default is None else f" [{declared.default}]"
+            brief = declared.help.replace("`", "").partition(". ")[0]
+            lines += [f"  {declared.variable}{default}", f"      {brief}."]
+    return "\n".join(lines)

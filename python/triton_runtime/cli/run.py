@@ -1,0 +1,160 @@
+"""`triton-runtime run`, and the demo, which is a run of the installed models."""
+
+import json
+import logging
+import os
+import shlex
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import click
+
+from triton_runtime import settings
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import directories_in
+from triton_runtime.base.process import on_stop
+from triton_runtime.cli.context import (
+    HUB_NAMES,
+    CliCommand,
+    environment_for,
+    find_choices,
+    find_judge,
+    find_store,
+    say,
+)
+from triton_runtime.cli.edge import find_installation, load, log
+from triton_runtime.cli.options import hub_options, option_for, with_options
+from triton_runtime.cli.serve import ourselves, serving_request
+
+if TYPE_CHECKING:
+    from triton_runtime.running.service import Greeter, Ready
+    from triton_runtime.running.sources import Gatherer, Source
+
+GROUPS = (
+    *(settings.Running, settings.HubModels, settings.ModelChoice, settings.Validation),
+    *(settings.Network, settings.Publishing, settings.Access, settings.Server, settings.Starting),
+    *(settings.Gpus, settings.Engine, settings.Gateway),
+)
+DEMOS = ("TRITON_SERVER_BIN", "TRITON_VERBOSITY", "TRITON_VLLM_PYTHON")
+# They tell of our private directory, and of sockets that nobody else should use.
+CHATTY = ("models.store.shelf", "models.add.install", "serving.supervisor")
+
+
+def _sources(texts: Sequence[str], environment: Mapping[str, str]) -> "list[Source]":
+    """With none, the installed models."""
+    from triton_runtime.models.assemble.models import assemble_models
+    from triton_runtime.running.sources import Source
+
+    choice, installed = load(settings.ModelChoice, environment), find_store(environment).repository
+    is_own = all("/" in text or os.path.lexists(text) for text in texts)
+    if choice.repository is None and not (texts and is_own):
+        engine = load(settings.Engine, environment)
+        assemble_models(find_installation(environment), engine, choice.model)
+    if not (texts or directories_in(installed)):
+        raise Error(f"{installed} has no models. Name one, as in run hf://ORG/REPO.")
+    return [Source.parse(text, installed) for text in texts or [str(installed)]]
+
+
+def _gatherer(environment: Mapping[str, str]) -> "Gatherer":
+    from triton_runtime.running.sources import Gatherer
+
+    judge, own = find_judge(environment), load(settings.Running, environment)
+    judge = replace(judge, target=replace(judge.target, must_serve=True))
+    choices = find_choices(environment)
+    choices = replace(choices, task=choices.task or "auto")
+    network = load(settings.Network, environment)
+    return Gatherer(find_store(environment), judge, network, choices, own.update, own.watch)
+
+
+def _serve(texts: Sequence[str], environment: Mapping[str, str], greet: "Greeter") -> None:
+    from triton_runtime.host.ports import endpoint_of
+    from triton_runtime.running import service
+    from triton_runtime.running.edits import Edits
+    from triton_runtime.running.sources import merged
+    from triton_runtime.running.stage import stage
+    from triton_runtime.serving.supervisor import START_SECONDS
+
+    on_stop()
+    settings.check_all(GROUPS, environment)
+    find_installation(environment).server()  # Without one, nothing is worth fetching.
+    for name in CHATTY if log.level == logging.INFO else ():
+        logging.getLogger(f"triton_runtime.{name}").setLevel(logging.WARNING)
+    own = load(settings.Running, environment)
+    port = load(settings.Listening, {**environment, **service.ONE_PORT}).http_port
+    if port == own.grpc_port:
+        raise Error(f"--port and --grpc-port are both {port}. Give each its own.")
+    with stage() as private:
+        serving = {**environment, **service.variables(private, port, own.grpc_port)}
+        listening = load(settings.Listening, serving)
+        service.require_free(endpoint_of(listening, "openai"), "--port")
+        if own.grpc_port:
+            service.require_free(endpoint_of(listening, "grpc"), "--grpc-port")
+
+        sources, gatherer = _sources(texts, environment), _gatherer(environment)
+        request = serving_request(serving, service.flags(private, bool(own.grpc_port)))
+        general = replace(request.installation.settings, backend_directory=request.backends)
+        seconds = request.starting.timeout or START_SECONDS
+        installation = replace(request.installation, settings=general)
+        edits = Edits(private, gatherer, installation, seconds, sources if own.watch else ())
+        edits.parts = {source: gatherer.entries(source) for source in sources}
+        private.publish(merged(edits.parts.values()))
+
+        names = {entry.hub_id: name for name, entry in private.entries.items() if entry.hub_id}
+        serving[HUB_NAMES] = json.dumps(names)
+        request = replace(request, environment=serving, has_fixed_models=not own.watch)
+        service.serve(private, request, ourselves(), greet, edits)
+
+
+@click.command("run", cls=CliCommand, reads=GROUPS)
+@click.argument("sources", nargs=-1, metavar="[[NAME=]SOURCE]...")
+@option_for(settings.Listening, "host", "--host", "HOST", "The address to listen on")
+@option_for(settings.Listening, "http_port", "--port", "PORT", "The gateway's port")
+@option_for(settings.Running, "grpc_port", "--grpc-port", "PORT")
+@hub_options
+@option_for(settings.Running, "watch", "--watch")
+@option_for(settings.Running, "update", "--update")
+def run(sources: tuple[str, ...]) -> None:
+    """Fetch models, check them, and serve them on one port until Ctrl-C.
+
+    A SOURCE is hf://ORG/REPO[@REV][/PATH], s3://BUCKET/PREFIX, a path, or the name of an installed
+    model. It may be one model or a repository of them. With none, it serves those in
+    TRITON_RUN_SOURCES, or else the installed models.
+
+    With TRITON_OPENAI_API_KEY, every request needs that key.
+    """
+    from triton_runtime.running.summary import Summary
+
+    environment = with_options(environment_for(""))
+    try:
+        texts = sources or shlex.split(load(settings.Running, environment).sources or "")
+    except ValueError as error:
+        raise Error(f"TRITON_RUN_SOURCES: {error}. Quote it as for a shell.") from None
+
+    def greet(ready: "Ready") -> bool:
+        closing = f"\nTriton's log is {ready.stage.log}. Ctrl-C stops it."
+        say("\n".join([*Summary(ready).lines(), closing]))
+        return True
+
+    _serve(texts, environment, greet)
+
+
+@click.command("demo", cls=CliCommand)
+@click.option("--once", is_flag=True, help="Exit after checking the answers.")
+def demo(once: bool) -> None:
+    """Run the installed models on a free port, and try them."""
+    from triton_runtime.host.ports import free_ports
+    from triton_runtime.running.demo import lines
+
+    def greet(ready: "Ready") -> bool:
+        for line in lines(ready.gateway, ready.models, not once):
+            say(line)
+        return not once
+
+    log.info("Starting Triton...")
+    # It shares nothing with a server that may be running, so it has a cache of its own too.
+    kept = {k: v for k, v in os.environ.items() if not k.startswith("TRITON_") or k in DEMOS}
+    with tempfile.TemporaryDirectory(prefix="triton-demo-") as cache:
+        own = {"FLOX_ENV_CACHE": cache, "TRITON_HTTP_PORT": str(free_ports(1)[0])}
+        _serve((), kept | own, greet)

@@ -1,0 +1,67 @@
+"""A language model's answer in the form of Hugging Face's text generation."""
+
+import json
+from collections.abc import AsyncIterator
+from contextlib import ExitStack
+from typing import Any
+
+from starlette.responses import Response
+
+from triton_runtime.base.text import Json
+from triton_runtime.gateway.catalog import Catalog, Served
+from triton_runtime.gateway.failures import ApiError
+from triton_runtime.gateway.generation import Piece, Run
+from triton_runtime.gateway.replies import event, event_stream
+from triton_runtime.gateway.requests import Completion, validated
+
+RENAMED = {"max_new_tokens": "max_tokens", "return_full_text": "echo"}
+SAMPLING = ("temperature", "top_k", "top_p")
+REASONS = {"length": "length", "stop": "eos_token"}
+
+
+def _completion(model: str, prompt: Any, parameters: Json) -> Completion:
+    """It is greedy unless something asks for sampling."""
+    fields = {RENAMED.get(name, name): value for name, value in parameters.items() if value != []}
+    samples = fields.pop("do_sample", False) or any(name in fields for name in SAMPLING)
+    fields.pop("details", None)  # They are always there.
+    usual = {} if samples else {"temperature": 0}
+    return validated(Completion, usual | fields | {"model": model, "prompt": prompt, "n": 1})
+
+
+async def continue_text(
+    catalog: Catalog, model: Served, prompt: Any, parameters: Json, cleanup: ExitStack
+) -> Response:
+    body = _completion(model.name, prompt, parameters)
+    prompts = [body.prompt] if isinstance(body.prompt, str) else body.prompt
+    run = Run(catalog.upstream, model, body, prompts, body.max_tokens or 1, None, None)
+    texts = [text if body.echo else "" for text in prompts]
+
+    def outcome(piece: Piece) -> Json:
+        texts[piece.index] += piece.text
+        if piece.finish_reason is None:
+            return {"generated_text": None, "details": None}
+        details = {"finish_reason": REASONS[piece.finish_reason], "prefill": [], "tokens": []}
+        counts = {"generated_tokens": run.usage["completion_tokens"], "seed": body.seed}
+        return {"generated_text": texts[piece.index], "details": details | counts}
+
+    pieces = run.pieces(cleanup)
+    if not body.stream:
+        whole = {piece.index: outcome(piece) async for piece in pieces}
+        listed = [whole[index] for index in sorted(whole)]
+        return Response(json.dumps(listed), media_type="application/json")
+
+    def told(piece: Piece) -> str:
+        token = {"id": 0, "text": piece.text, "logprob": None, "special": False}
+        return event({"index": piece.index, "token": token, **outcome(piece)})
+
+    first = await anext(pieces)  # Before the headers, so that a refusal still gets its status.
+
+    async def events() -> AsyncIterator[str]:
+        yield told(first)
+        try:
+            async for piece in pieces:
+                yield told(piece)
+        except ApiError as error:
+            yield event({"error": str(error)})
+
+    return event_stream(events())

@@ -1,0 +1,56 @@
+"""Asking a model of the transformers backend."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import TypeAdapter
+from starlette.responses import Response
+
+from triton_runtime.base.text import Json
+from triton_runtime.gateway.catalog import Catalog, Served
+from triton_runtime.gateway.failures import ApiError
+from triton_runtime.gateway.upstream import Call
+
+# A larger request takes turns with others, and stops early if its client leaves.
+ROWS_A_CALL = 256
+# A query goes with each document, so a small body could become a large call.
+MAX_CALL_BYTES = 2**28
+
+Columns = Mapping[str, Sequence[str | bytes]]
+
+_ANYTHING = TypeAdapter[Any](Any)
+
+
+def json_response(body: object) -> Response:
+    """The json module takes ten times as long over a vector."""
+    return Response(_ANYTHING.dump_json(body), media_type="application/json")
+
+
+async def ask(
+    catalog: Catalog, model: Served, inputs: Columns, outputs: Sequence[str], options: Json
+) -> list[list[Any]]:
+    """For each output, what each row has of it. An option that is None is left out."""
+    given = {name: value for name, value in options.items() if value is not None}
+    count = len(next(iter(inputs.values())))
+    size = min(model.config.max_batch_size, ROWS_A_CALL) or 1
+    columns: list[list[Any]] = [[] for _ in outputs]
+    for start in range(0, count, size):
+        part = {name: column[start : start + size] for name, column in inputs.items()}
+        if sum(len(item) for column in part.values() for item in column) > MAX_CALL_BYTES:
+            raise ApiError(413, "The query is too long for this many documents. Shorten it.")
+        rows = min(size, count - start)
+        found = await catalog.upstream.infer(Call(model.name, part, (rows, 1), outputs, given))
+        for name, column in zip(outputs, columns, strict=True):
+            column += rows_of(found[name], rows)
+    return columns
+
+
+def rows_of(flat: Sequence[Any], count: int) -> list[Sequence[Any]]:
+    width = len(flat) // count
+    return [flat[row * width : (row + 1) * width] for row in range(count)]
+
+
+async def results(catalog: Catalog, model: Served, inputs: Columns, options: Json) -> list[Any]:
+    (rows,) = await ask(catalog, model, inputs, ["result"], options)
+    return [json.loads(text) for (text,) in rows]

@@ -1,0 +1,135 @@
+"""`/models/NAME`: any task, in the form of Hugging Face's inference API."""
+
+import base64
+import json
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from triton_runtime.base.tasks import CLASSIFICATION, EMBEDDING, RERANKING, TASKS
+from triton_runtime.base.text import Json
+from triton_runtime.client.tensors import cosine
+from triton_runtime.gateway.catalog import Catalog, Served
+from triton_runtime.gateway.continuation import continue_text
+from triton_runtime.gateway.embeddings import vectors_of
+from triton_runtime.gateway.failures import refuse
+from triton_runtime.gateway.guard import CLEANUP
+from triton_runtime.gateway.hub_models import json_response, results
+from triton_runtime.gateway.requests import items_of, json_object
+from triton_runtime.gateway.reranking import scores_of
+
+FILES = ("image", "audio", "video")
+# For Hugging Face's own servers, or only about what we always do.
+UNHEEDED = ("options", "model", "truncate", "encoding_format")
+GENERATING = ("generate_kwargs", "generation_parameters")
+# As on those servers, where the pipeline's own default differs.
+DEFAULTS: dict[str, Json] = {"token-classification": {"aggregation_strategy": "simple"}}
+# The names that clients give to one text and the others that it is compared with.
+COMPARED = (("source_sentence", "sentences"), ("query", "texts"))
+
+
+@dataclass(frozen=True)
+class Payload:
+    inputs: Any
+    parameters: Json
+
+    @classmethod
+    def of(cls, body: bytes, takes: str) -> "Payload":
+        """A file may be the whole body, and no file that we read starts with a brace."""
+        if takes in FILES and not body.lstrip().startswith(b"{"):
+            return cls(body, {})
+        fields = json_object(body)
+        if "inputs" not in fields and "query" in fields:
+            return cls(fields, {})
+        inputs, nested = fields.pop("inputs", None), fields.pop("parameters", None) or {}
+        if inputs is None or not isinstance(nested, dict):
+            raise refuse("inputs", 'send {"inputs": ...}, with any parameters in an object.')
+        given = fields | nested
+        for more in [given.pop(name, None) for name in GENERATING]:
+            given |= more if isinstance(more, dict) else {}
+        return cls(inputs, {k: v for k, v in given.items() if v is not None and k not in UNHEEDED})
+
+    def compared(self) -> tuple[str, list[str]] | None:
+        for one, others in COMPARED if isinstance(self.inputs, dict) else ():
+            if {one, others} <= self.inputs.keys():
+                (text,) = items_of(one, [self.inputs[one]], str)
+                return text, items_of(others, self.inputs[others], str)
+        return None
+
+    def pairs(self) -> dict[str, list[str]]:
+        """Texts, or objects with text and text_pair, as columns."""
+        items = items_of("inputs", self.inputs, str, dict)
+        if all(isinstance(item, str) for item in items):
+            return {"text": items}
+        columns = {
+            name: [item.get(name) if isinstance(item, dict) else None for item in items]
+            for name in ("text", "text_pair")
+        }
+        return {name: items_of(name, column, str) for name, column in columns.items()}
+
+    def shaped(self, answers: Sequence[Any]) -> Any:
+        """A list for a list, and one for one."""
+        return answers if isinstance(self.inputs, list) else answers[0]
+
+
+async def _embed(catalog: Catalog, model: Served, payload: Payload, cleanup: ExitStack) -> Any:
+    compared = payload.compared()
+    texts = [compared[0], *compared[1]] if compared else items_of("inputs", payload.inputs, str)
+    vectors, _ = await vectors_of(catalog, model, texts, payload.parameters, cleanup)
+    return [cosine(vectors[0], one) for one in vectors[1:]] if compared else payload.shaped(vectors)
+
+
+async def _rerank(catalog: Catalog, model: Served, payload: Payload) -> Any:
+    if compared := payload.compared():
+        query, texts = compared
+        return (await scores_of(catalog, model, [query] * len(texts), texts))[0]
+    if len(columns := payload.pairs()) < 2:
+        raise refuse("inputs", "a reranker takes query and texts, or text and text_pair.")
+    scores, _ = await scores_of(catalog, model, *columns.values())
+    return [[{"label": "LABEL_0", "score": score}] for score in scores]
+
+
+async def _by_pipeline(catalog: Catalog, model: Served, task: str, payload: Payload) -> Any:
+    takes, given = TASKS[task].takes, payload.inputs
+    if isinstance(given, bytes):
+        items: list[Any] = [given]
+    elif takes == "json":
+        items = list(map(json.dumps, items_of("inputs", given, dict)))
+    else:
+        items = items_of("inputs", given, str)
+    options = DEFAULTS.get(task, {}) | payload.parameters
+    found = await results(catalog, model, {takes: items}, options)
+    if task == "zero-shot-classification":
+        ranked = (zip(one["labels"], one["scores"], strict=True) for one in found)
+        found = [[{"label": label, "score": score} for label, score in one] for one in ranked]
+    return payload.shaped(found)
+
+
+async def infer(catalog: Catalog, default_max_tokens: int, request: Request) -> Response:
+    name, _, _ = request.path_params["model"].partition("/pipeline/")
+    model, cleanup = await catalog.find(name), request.scope[CLEANUP]
+    task = model.hub_task or catalog.task_of(model)
+    if not (model.hub_task or task == EMBEDDING or model.is_llm):
+        raise refuse("model", f"{model.name} has tensors of its own. Use /v2/models/{model.name}.")
+    body = await request.body()
+    if model.is_llm and task != EMBEDDING:
+        payload = Payload.of(body, "text")
+        given = {"max_new_tokens": default_max_tokens, **payload.parameters}
+        return await continue_text(catalog, model, payload.inputs, given, cleanup)
+    assert task
+    payload = Payload.of(body, TASKS[task].takes)
+    if task == EMBEDDING:
+        return json_response(await _embed(catalog, model, payload, cleanup))
+    if task == RERANKING:
+        return json_response(await _rerank(catalog, model, payload))
+    if task == CLASSIFICATION:
+        found = await results(catalog, model, payload.pairs(), payload.parameters)
+    else:
+        found = await _by_pipeline(catalog, model, task, payload)
+    if task == "text-to-audio" and isinstance(found, dict):
+        return Response(base64.b64decode(found["audio"]), media_type="audio/wav")
+    return Response(json.dumps(found), media_type="application/json")

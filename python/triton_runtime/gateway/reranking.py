@@ -1,0 +1,57 @@
+"""Reranking, as Cohere's API has it."""
+
+import json
+import uuid
+from collections.abc import Sequence
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from triton_runtime.base.tasks import RERANKING
+from triton_runtime.gateway.catalog import Catalog, Served
+from triton_runtime.gateway.failures import refuse
+from triton_runtime.gateway.hub_models import ask
+from triton_runtime.gateway.requests import Rerank, items_of, read
+
+
+async def scores_of(
+    catalog: Catalog, model: Served, queries: Sequence[str], documents: Sequence[str]
+) -> tuple[list[float], int]:
+    """Also gives the number of tokens that were run."""
+    model.require(RERANKING)
+    pairs = {"query": queries, "document": documents}
+    scores, counts = await ask(catalog, model, pairs, ("score", "tokens"), {})
+    return [row[0] for row in scores], sum(count for (count,) in counts)
+
+
+def _text_of(document: Any, fields: Sequence[str]) -> str:
+    if isinstance(document, str):
+        return document
+    if missing := [name for name in fields if not isinstance(document.get(name), str)]:
+        raise refuse("documents", f"one has no text in {missing[0][:100]!r}. See rank_fields.")
+    return "\n".join(document[name] for name in fields)
+
+
+async def _only_reranker(catalog: Catalog) -> Served:
+    found = [model for model in await catalog.loaded() if model.hub_task == RERANKING]
+    if len(found) != 1:
+        raise refuse("model", f"it is needed, since {len(found)} rerankers are loaded.")
+    return found[0]
+
+
+async def rerank(catalog: Catalog, request: Request) -> Response:
+    body = await read(Rerank, request)
+    documents = items_of("documents", body.documents, str, dict)
+    texts = [_text_of(document, body.rank_fields) for document in documents]
+    model = await (catalog.find(body.model) if body.model else _only_reranker(catalog))
+    scores, tokens = await scores_of(catalog, model, [body.query] * len(texts), texts)
+    results = []
+    for index in sorted(range(len(scores)), key=lambda index: -scores[index])[: body.top_n]:
+        whole = {"text": texts[index]} | (one if isinstance(one := documents[index], dict) else {})
+        shown = {"document": whole} if body.return_documents else {}
+        results.append({"index": index, "relevance_score": scores[index], **shown})
+    head = {"id": str(uuid.uuid4()), "model": model.name, "results": results}
+    usage = {"prompt_tokens": tokens, "total_tokens": tokens}
+    reply = head | {"usage": usage, "meta": {"tokens": {"input_tokens": tokens}}}
+    return Response(json.dumps(reply), media_type="application/json")

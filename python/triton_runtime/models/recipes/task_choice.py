@@ -1,0 +1,108 @@
+"""Telling a model's task from its repository's own files."""
+
+import re
+from dataclasses import dataclass
+
+from triton_runtime.base.errors import Error
+from triton_runtime.base.tasks import ALIASES, EMBEDDING, RERANKING, TASKS
+from triton_runtime.base.text import MAX_TEXT_BYTES, Json
+from triton_runtime.models.recipes.layout import Tools
+from triton_runtime.models.recipes.pretrained import architectures, read_json
+from triton_runtime.models.sources.listing import Listing
+
+TOKENIZERS = re.compile(r"tokenizer\.json|vocab\.(txt|json)|[^/]+\.model")
+CARD_TAG = re.compile(r"""(?m)^pipeline_tag: *["']?([\w-]+)""")
+# The tasks whose input has words beside an image or sound, or whose output is words.
+WORDY = re.compile(r"zero-shot|text|speech|question|any|decision")
+# A model is not taken for one of these unless its card or the user says so.
+ONLY_IF_NAMED = ("any-to-any", "decision", "feature-extraction", "zero-shot-object-detection")
+
+
+@dataclass(frozen=True)
+class Traits:
+    architecture: str
+    senses: frozenset[str]
+    """Of text, image and audio, those that it has a processor for."""
+    labels: int
+    card_task: str | None
+    sentence_kind: str | None
+    """Which of sentence-transformers' classes saved it, if one did."""
+
+    @classmethod
+    def of(cls, listing: Listing, config: Json, tools: Tools) -> "Traits":
+        processor = read_json(listing, "preprocessor_config.json", tools)
+        described = str(processor or read_json(listing, "processor_config.json", tools))
+        is_timm = "pretrained_cfg" in config
+        senses = {"text"} if any(map(TOKENIZERS.fullmatch, listing.files)) else set()
+        if described != "{}" or is_timm:
+            senses.add("audio" if "sampling_rate" in described else "image")
+        if "vision_config" in config:
+            senses.add("image")
+        usual = "TimmWrapperForImageClassification" if is_timm else "Model"
+        saved = read_json(listing, "config_sentence_transformers.json", tools)
+        has_modules = "modules.json" in listing.files
+        return cls(
+            next(iter(architectures(config)), usual),
+            frozenset(senses),
+            len(config.get("id2label") or range(config.get("num_labels", 2))),
+            _card_task(listing, tools),
+            saved.get("model_type", "SentenceTransformer") if has_modules else None,
+        )
+
+    def _has_senses_for(self, name: str) -> bool:
+        others = self.senses - {"text"}
+        if name == "text-to-audio":
+            speaks = not self.architecture.endswith("Generation") or "Musicgen" in self.architecture
+            return "text" in self.senses and (speaks or self.card_task == name)
+        if name in ("decision", "any-to-any"):
+            return "text" in self.senses and (name == "decision" or bool(others))
+        if re.search("audio|speech", name):
+            is_fit = others == {"audio"}
+        elif TASKS[name].takes in ("text", "query") or name.startswith("table"):
+            return self.senses == {"text"}
+        else:
+            is_fit = "image" in others
+        return is_fit and ("text" in self.senses or not WORDY.search(name))
+
+    def can_do(self, name: str) -> bool:
+        if name == RERANKING and self.sentence_kind == "CrossEncoder":
+            return True
+        fits = self.architecture.endswith(tuple(TASKS[name].endings)) and self._has_senses_for(name)
+        return fits and (name != RERANKING or self.labels == 1)
+
+    @property
+    def tasks(self) -> list[str]:
+        return list(filter(self.can_do, TASKS))
+
+    @property
+    def own_task(self) -> str | None:
+        if self.sentence_kind:
+            return {"CrossEncoder": RERANKING}.get(self.sentence_kind, EMBEDDING)
+        if self.card_task in self.tasks:
+            return self.card_task
+        if self.can_do(RERANKING):
+            return RERANKING
+        # Any model has features, but they are the purpose only of one with no head.
+        is_bare = self.architecture.endswith("Model") and "LMHead" not in self.architecture
+        usual = (name for name in self.tasks if TASKS[name].endings != ("",) or is_bare)
+        is_captioner = self.architecture == "VisionEncoderDecoderModel"
+        unwanted = (*ONLY_IF_NAMED, *(["document-question-answering"] if is_captioner else ()))
+        return next((name for name in usual if name not in unwanted), None)
+
+
+def _card_task(listing: Listing, tools: Tools) -> str | None:
+    card = listing.files.get("README.md")
+    if card is None or card.size > 4 * MAX_TEXT_BYTES:
+        return None
+    header = tools.download(card).read_text("utf-8", "replace").partition("\n---")[0]
+    tag = found[1] if (found := CARD_TAG.search(header)) else ""
+    # On a card, this one means sentence vectors.
+    return EMBEDDING if tag == "feature-extraction" else ALIASES.get(tag, tag or None)
+
+
+def require_able(url: str, traits: Traits, task: str) -> None:
+    if not traits.can_do(task):
+        own = traits.own_task
+        fix = f"Leave out --task to get {own}." if own else "Choose another model."
+        labels = f" with {traits.labels} labels" * (task == RERANKING and traits.labels != 1)
+        raise Error(f"{url} is a {traits.architecture}{labels}, which cannot do {task}. {fix}")

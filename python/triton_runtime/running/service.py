@@ -1,0 +1,135 @@
+"""A supervised Triton on Unix sockets, with the gateway on the one port."""
+
+import re
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import filterfalse
+
+from triton_runtime import client
+from triton_runtime.base.errors import Error
+from triton_runtime.base.process import STDERR
+from triton_runtime.client.http import Client
+from triton_runtime.host.ports import Endpoint, endpoint_of
+from triton_runtime.repository.model import Model
+from triton_runtime.repository.reader import read_repository
+from triton_runtime.repository.target import NEWEST, Target
+from triton_runtime.running.edits import Edits
+from triton_runtime.running.stage import Stage
+from triton_runtime.serving.start.plan import Request, make_plan
+from triton_runtime.serving.supervisor import START_SECONDS, Onlooker, Supervisor
+from triton_runtime.serving.supervisor.server import ServerProcess
+from triton_runtime.serving.supervisor.transcript import write_all
+
+# What says nothing of a fault: Triton's tables, the frames of Python's importer, and a warning
+# that each Unix socket gets.
+NOISE = re.compile(rb"\+-+\+|\| .* \|$|\s*$| *<frozen importlib|.*NODELAY")
+ROUTINE = re.compile(rb"I\d{4} ")
+MAX_LOG_BYTES = 2**26
+
+# With these, no other port's variable can clash with the one that we read.
+ONE_PORT = {"TRITON_ALLOW_GRPC": "0", "TRITON_ALLOW_METRICS": "0", "TRITON_OPENAI_FRONTEND": "0"}
+
+
+@dataclass(frozen=True)
+class Ready:
+    stage: Stage
+    gateway: Client
+    server: ServerProcess
+    models: Sequence[Model]
+
+
+Greeter = Callable[[Ready], bool]
+"""Says what is being served, and returns whether to go on."""
+
+
+def require_free(endpoint: Endpoint, option: str) -> None:
+    """Before anything is fetched. Unlike `triton-serve`, we never stop what has the port."""
+    if not endpoint.is_free():
+        raise Error(f"port {endpoint.port} is taken. Stop what has it, or give another {option}.")
+
+
+def variables(stage: Stage, port: int, grpc_port: int | None) -> dict[str, str]:
+    """The settings of `triton-serve` that make it this. Its flags then reopen what is closed."""
+    return {
+        "TRITON_MODEL": "",
+        "TRITON_MODEL_REPOSITORY": str(stage.repository),
+        "TRITON_MODEL_CONTROL_MODE": "explicit",
+        "TRITON_OPENAI_FRONTEND": "true",
+        "TRITON_OPENAI_MAIN": "",
+        "TRITON_OPENAI_PORT": str(port),
+        "TRITON_ALLOW_HTTP": "false",
+        "TRITON_ALLOW_METRICS": "false",
+        "TRITON_ALLOW_GRPC": str(bool(grpc_port)),
+        # On a Unix socket, any number but the gateway's will do.
+        "TRITON_GRPC_PORT": str(grpc_port or port % 65535 + 1),
+        "TRITON_SERVE_RUN_PREFLIGHT": "false",
+        "TRITON_SERVE_READY_INTERVAL": "0.02",
+    }
+
+
+def flags(stage: Stage, has_grpc_port: bool) -> list[str]:
+    on_sockets = ("http", "metrics") if has_grpc_port else ("http", "metrics", "grpc")
+    pairs = ((f"--allow-{one}=true", f"--{one}-address={stage.socket(one)}") for one in on_sockets)
+    return ["--load-model=*", *(flag for pair in pairs for flag in pair)]
+
+
+class _Attendant(Onlooker):
+    """Triton's start goes only to the log. After that, so do only its routine lines."""
+
+    def __init__(self, stage: Stage, gateway: Client, greet: Greeter, edits: Edits) -> None:
+        self._stage, self._gateway, self._greet, self._edits = stage, gateway, greet, edits
+        self._unfinished: dict[int, bytes] = {}
+        self._writing = threading.Lock()
+        self._echoes = self.has_started = False
+
+    def on_output(self, chunk: bytes, descriptor: int) -> None:
+        with self._writing, suppress(OSError), self._stage.log.open("ab") as file:
+            if file.tell() > MAX_LOG_BYTES:
+                file.truncate(0)
+            file.write(chunk)
+        pending = self._unfinished.get(descriptor, b"")[-MAX_LOG_BYTES:] + chunk
+        *lines, self._unfinished[descriptor] = pending.split(b"\n")
+        if self._echoes:
+            self._echo(filterfalse(ROUTINE.match, lines))
+
+    def _echo(self, lines: Iterable[bytes]) -> None:
+        for line in filterfalse(NOISE.match, lines):
+            text = self._stage.shown(line.decode(errors="replace"))
+            write_all(f"{text}\n".encode(errors="replace"), STDERR)
+
+    def show_log(self) -> None:
+        with suppress(OSError):
+            self._echo(self._stage.log.read_bytes().splitlines())
+
+    def on_ready(self, server: ServerProcess) -> bool:
+        found = read_repository(self._stage.repository, Target(NEWEST, opens_artifacts=False))
+        self.has_started = True
+        goes_on = self._greet(Ready(self._stage, self._gateway, server, [*found.models.values()]))
+        self._echoes = True
+        return goes_on
+
+    def on_tick(self, server: ServerProcess) -> None:
+        self._edits.look(server.client)
+
+    def on_stop(self) -> None:
+        self._echoes = False
+
+
+def serve(
+    stage: Stage, request: Request, ourselves: Sequence[str], greet: Greeter, edits: Edits
+) -> None:
+    """Until a signal. `request` has our `variables` and `flags`."""
+    command, listening = make_plan(request).command, request.listening
+    arguments = list(map(str, command.arguments))
+    front = [*ourselves, "gateway", "--", *arguments], endpoint_of(listening, "openai")
+    gateway = client.to_server("openai", listening, request.access, request.store, START_SECONDS)
+    attendant = _Attendant(stage, gateway, greet, edits)
+    environment = command.environment or {}
+    try:
+        Supervisor(arguments, request.starting, environment, front, onlooker=attendant).run()
+    except Error:
+        if not attendant.has_started:
+            attendant.show_log()
+        raise

@@ -1,0 +1,159 @@
+"""From what the user names to the models to serve. What had to be fetched is kept for next time."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from triton_runtime.base.errors import Error, did_you_mean
+from triton_runtime.base.files import directories_in, require_plain_name
+from triton_runtime.models.add.accept import Judge
+from triton_runtime.models.add.install import Installer, Wanted
+from triton_runtime.models.add.preparing import require_backend
+from triton_runtime.models.recipes import plan, triton
+from triton_runtime.models.recipes.layout import Tools
+from triton_runtime.models.recipes.onnx import USUAL_GRAPHS
+from triton_runtime.models.sources import Lister
+from triton_runtime.models.store import history
+from triton_runtime.models.store.in_use import take_lease
+from triton_runtime.models.store.manifest import hash_json
+from triton_runtime.models.store.models import ModelStore
+from triton_runtime.models.store.origin import FORMS, HUB_REPOSITORY, Origin
+from triton_runtime.models.store.records import Choices
+from triton_runtime.models.store.shelf import Shelved
+from triton_runtime.repository.backends.transformers import Engines
+from triton_runtime.repository.reader import looks_like_model, read_repository
+from triton_runtime.repository.rules.requirements import are_unmet
+from triton_runtime.running.in_place import entry_for, entry_of_layout
+from triton_runtime.settings import Network
+
+# In the store. Each source has a repository there, so that none replaces a model of the same name.
+REPOSITORIES, COMPLETE = "run", ".complete"
+
+
+@dataclass(frozen=True)
+class Source:
+    origin: Origin
+    given_name: str | None = None
+
+    @classmethod
+    def parse(cls, text: str, installed: Path) -> "Source":
+        """`[NAME=]SOURCE`, where a SOURCE may also be the name of an installed model."""
+        named = None if os.path.lexists(text) else re.fullmatch(r"([^=/]+)=(.+)", text, re.S)
+        name, text = (named[1], named[2]) if named else (None, text)
+        if name:
+            require_plain_name(name, f"the model {name!r}")
+        origin = Origin.parse(os.path.expanduser(text))  # noqa: PTH111
+        if origin.source != "local" or os.path.lexists(origin.url):
+            return cls(origin, name)
+        if text in (known := directories_in(installed)):
+            return cls(Origin.parse(str(known[text])), name)
+        is_id = "/" in text and re.fullmatch(HUB_REPOSITORY, text)
+        hint = f" For the Hub's, give hf://{text}." if is_id else did_you_mean(text, known)
+        raise Error(f"{text} does not exist.{hint or f' {FORMS}'}")
+
+    @property
+    def path(self) -> Path | None:
+        return Path(self.origin.url) if self.origin.source == "local" else None
+
+    @property
+    def name(self) -> str:
+        whole = f"{self.origin.root}/{self.origin.path}".strip("/")
+        for usual in reversed(USUAL_GRAPHS):
+            whole = whole.removesuffix(f"/{usual}")
+        last = PurePosixPath(whole).name.removesuffix(".onnx")
+        return self.given_name or re.sub(r"[^\w.-]+", "_", last, flags=re.A).lstrip(".") or "model"
+
+
+@dataclass(frozen=True)
+class Entry:
+    content: Shelved
+    place: str
+    """What the user would call its directory."""
+    hub_id: str | None = None
+
+
+def forget_all(store: ModelStore) -> None:
+    """The next `gc` then frees their files, unless a server still has them."""
+    for repository in directories_in(store.root / REPOSITORIES).values():
+        own = ModelStore(store.root, repository, store.settings)
+        (repository / COMPLETE).unlink(missing_ok=True)
+        records = own.records()
+        with_steps = (member for name in records for member in own.with_steps(name, records))
+        for name in reversed(dict.fromkeys(with_steps)):
+            history.remove(own, name)
+
+
+@dataclass(frozen=True)
+class Gatherer:
+    store: ModelStore
+    judge: Judge
+    network: Network
+    choices: Choices
+    updates: bool
+    is_watched: bool
+
+    def _names(self, source: Source, models: Iterable[str]) -> list[str]:
+        """A repository gives all of its models, unless one is named."""
+        is_one = source.given_name or not (models := set(models)) or "" in models
+        return [source.name] if is_one else sorted(models)
+
+    def _stored(self, source: Source, names: Sequence[str] = ()) -> dict[str, Entry]:
+        origin = source.origin
+        key = hash_json([origin.url, source.given_name, list(names), self.choices.given])[:12]
+        repository = self.store.root / REPOSITORIES / f"{source.name[:100]}-{key}"
+        store = ModelStore(self.store.root, repository, self.store.settings)
+        is_whole = all(store.is_whole(name, record) for name, record in store.stored().items())
+        if self.updates or source.path or not (is_whole and (repository / COMPLETE).exists()):
+            models = names or triton.models_in(Lister(self.network)(origin))
+            for name in self._names(source, models):
+                with store.working_on(name) as scratch:
+                    wanted = Wanted(name, origin, is_add=True, choices=self.choices)
+                    Installer(wanted, store, scratch, self.network).install(self.judge)
+            (repository / COMPLETE).touch()
+        take_lease(store)
+        ids = {name: hub_id for hub_id, name in store.hub_names().items()}
+        homes = {name: (repository / name).resolve() for name in store.stored()}
+        return {name: Entry(homes[name], str(homes[name]), ids.get(name)) for name in homes}
+
+    def _in_tritons_layout(self, source: Source, path: Path, is_one: bool) -> dict[str, Entry]:
+        root, names = (path.parent, [path.name]) if is_one else (path, None)
+        if not is_one and source.given_name:
+            names = [source.given_name]
+        found = read_repository(root, replace(self.judge.target, opens_artifacts=False), names)
+        if names and found.own_findings:
+            raise Error(str(found.own_findings[0]))
+        entries = {}
+        for model in (model for model in found.models.values() if not model.is_clutter):
+            name = source.name if is_one and model.name == path.name else model.name
+            if are_unmet(model):
+                stored = self._stored(Source(Origin.parse(str(model.path)), name), [name])
+                entries[name] = replace(stored[name], place=str(model.path))
+            else:
+                entries[name] = Entry(entry_for(model, name, self.is_watched), str(model.path))
+        return entries
+
+    def _local(self, source: Source, path: Path) -> dict[str, Entry]:
+        is_one = path.is_dir() and looks_like_model(path)
+        if is_one or any(map(looks_like_model, directories_in(path).values())):
+            return self._in_tritons_layout(source, path, is_one)
+        target = self.judge.target
+        lister, engines = Lister(self.network), Engines.of(target)
+        tools = Tools(lister, lambda file: Path(file.name), self.choices, engines)
+        layout = plan(source.name, source.origin, tools)[source.name]
+        if layout.preparation and layout.preparation.has_work:
+            return self._stored(source, [source.name])
+        require_backend(layout, target)
+        return {source.name: Entry(entry_of_layout(layout), str(path))}
+
+    def entries(self, source: Source) -> dict[str, Entry]:
+        return self._local(source, source.path) if source.path else self._stored(source)
+
+
+def merged(parts: Iterable[dict[str, Entry]]) -> dict[str, Entry]:
+    entries: dict[str, Entry] = {}
+    for name, entry in (pair for part in parts for pair in part.items()):
+        if entries.setdefault(name, entry) != entry:
+            raise Error(f"two models are called {name}. Give one another name, as in NAME=SOURCE.")
+    return entries
