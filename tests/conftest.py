@@ -63,6 +63,11 @@ def all_backends(once):
 
 
 @pytest.fixture(scope="session")
+def torch_env(once):
+    return once("torch-env", lambda link: last_path(build("triton-env-torch", link=link)))
+
+
+@pytest.fixture(scope="session")
 def made(once, frameworks):
     """The repository that one of support.makers writes."""
 

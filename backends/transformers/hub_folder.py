@@ -12,6 +12,8 @@ from triton_backend.config import ConfigError
 
 # They are read when the libraries are imported. A model has all of its files already.
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_OFFLINE="1")
+# PyTorch's threads would spin for 200 ms after each run, on the cores of the next model.
+os.environ.setdefault("KMP_BLOCKTIME", "1")
 
 Json = dict[str, Any]
 

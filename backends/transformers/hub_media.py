@@ -68,8 +68,8 @@ def read_image(raw: bytes) -> Any:
 @contextmanager
 def _frames(raw: bytes, kind: str, formats: str) -> Iterator[Iterator[Any]]:
     try:
-        container = av.open(_opened(raw), "r", options=CONTAINERS, metadata_errors="ignore")
-    except (av.FFmpegError, EOFError):
+        container = av.open(_opened(raw), "r", options=CONTAINERS)
+    except (av.FFmpegError, EOFError, ValueError):
         raise _unreadable(kind, formats) from None
     with container:
         if not getattr(container.streams, kind):

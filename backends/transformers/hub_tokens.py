@@ -118,9 +118,8 @@ class Tokenizer:
         if stray := [one for one in ids if not 0 <= one < self._size]:
             raise BadRequest(f"there is no token {stray[0]}. This model has 0 to {self._size - 1}.")
         if ids[: len(self._opening)] == self._opening:
-            ids = ids[len(self._opening) :]
-        if self._closing and ids[-len(self._closing) :] == self._closing:
-            ids = ids[: -len(self._closing)]
+            is_closed = self._closing and ids[-len(self._closing) :] == self._closing
+            ids = ids[len(self._opening) : -len(self._closing) if is_closed else None]
         room = self.limit - len(self._opening) - len(self._closing)
         ids = [*self._opening, *(ids[-room:] if self._keeps_end else ids[:room]), *self._closing]
         return Tokens(ids, [0] * len(ids))

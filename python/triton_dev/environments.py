@@ -52,13 +52,16 @@ def with_project(name: str, groups: Sequence[str]) -> Path:
     return _install_project(venv(name, pins.wheels(["server", "build", *groups])))
 
 
+def cpu_torch() -> Path:
+    return conda_prefix("torch", pins.read(pins.CPU_TORCH)["packages"])
+
+
 def with_frameworks() -> Path:
     """The same with numpy 2, PyTorch for the CPU, transformers, and the makers of forests."""
     ours = {pin["file"].split("-")[0]: pin for pin in pins.wheels(["server", "build"])}
     theirs = pins.read(pins.FRAMEWORKS)["wheels"].values()
     wheels = ours | {pin["file"].split("-")[0]: pin for pin in theirs}
-    torch = conda_prefix("torch", pins.read(pins.CPU_TORCH)["packages"])
-    return _install_project(venv("frameworks", list(wheels.values()), torch))
+    return _install_project(venv("frameworks", list(wheels.values()), cpu_torch()))
 
 
 def main() -> None:

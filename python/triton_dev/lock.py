@@ -74,6 +74,8 @@ CONDA_TORCH = [
 # What the tests and scripts/bench make models with, beside that PyTorch.
 FRAMEWORKS = ["conda-pack", "jax", "lightgbm", "scikit-learn", "treelite", "xgboost-cpu"]
 FRAMEWORKS += ["sentence-transformers"]
+# The peer in scripts/bench. It starts only on these older libraries.
+INFINITY = ["infinity-emb[server,torch]==0.0.78", "transformers<4.49"]
 # Where Nix differs from poetry.lock, whose one version of each package must suit every extra.
 # Released packages promise this numpy, and only transformers needs an older tokenizers.
 OWN_VERSIONS = {"numpy": "1.26.4", "tokenizers": "1.0.1"}
@@ -133,9 +135,12 @@ def lock_wheels() -> None:
     groups = {"server": [*server, NVIDIAS_WHEEL], **project["dependency-groups"]}
     wheels = pin_wheels.resolve(
         [requirement for group in groups.values() for requirement in group],
-        _exactly(versions | OWN_VERSIONS),
+        _exactly(versions | {"numpy": OWN_VERSIONS["numpy"]}),
         [*pin_wheels.PLATFORMS, pin_wheels.NVIDIA_PLATFORM],
     )
+    # Apart, since Cohere's client would forbid it for a feature that the tests don't use.
+    newer = pin_wheels.resolve(["tokenizers"], _exactly(versions | OWN_VERSIONS))
+    wheels["tokenizers"] = newer["tokenizers"]
     names = {
         name: [canonicalize_name(Requirement(text).name) for text in group]
         for name, group in groups.items()
@@ -203,9 +208,13 @@ def lock_transformers() -> None:
     pins.FORMAT.write(pins.FRAMEWORKS, {"wheels": beside_torch([*FRAMEWORKS, *extra], packaged)})
 
 
+def lock_infinity() -> None:
+    pins.FORMAT.write(pins.INFINITY, {"wheels": beside_torch(INFINITY)})
+
+
 def main() -> None:
     everything = [lock_conda, lock_cuda, lock_forest, lock_torch, lock_transformers]
-    everything += [lock_vllm, lock_wheels]
+    everything += [lock_infinity, lock_vllm, lock_wheels]
     jobs = {job.__name__.removeprefix("lock_"): job for job in everything}
     parser = argparse.ArgumentParser(prog="scripts/lock", description=__doc__)
     parser.add_argument("pins", choices=jobs)

@@ -4,7 +4,7 @@ from packaging.requirements import Requirement
 import triton_runtime
 from support import CHECKOUT, SAMPLES, host_environment, run
 from triton_dev import pin_wheels, pins
-from triton_runtime.base.walk import with_steps
+from triton_dev.lock import OWN_VERSIONS
 
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
 LOCK = (CHECKOUT / "poetry.lock").read_text()
@@ -16,18 +16,18 @@ def test_the_wheel_pins_are_files_of_poetry_lock():
         for package in tomllib.loads(LOCK)["package"]
         for file in package["files"]
     }
-    document = pins.read(pins.WHEELS)
-    wheels = document["wheels"]
-    # Only Nix takes NVIDIA's wheel, and the numpy that released packages promise.
-    shared = set(document["groups"]["server"]) - {"nvidia-pytriton"}
-    needed = set(with_steps(shared, lambda name: wheels[name]["requires"])) - {"numpy"}
-    assert {(wheels[name]["file"], wheels[name]["sha256"]) for name in needed} <= locked
+    names = {file.split("-")[0] for file, _ in locked} - OWN_VERSIONS.keys()
+    # Nix also takes NVIDIA's wheel and what that requires, which poetry.lock lacks.
+    shared = [wheel for wheel in pins.wheels(["server"]) if wheel["file"].split("-")[0] in names]
+    assert {(wheel["file"], wheel["sha256"]) for wheel in shared} <= locked
+    assert len(shared) > 40
     assert "riscv64" not in LOCK
 
 
 def test_the_pins_cover_pyproject():
     groups = pins.read(pins.WHEELS)["groups"]
-    packaged_apart = {"python", "torch", "treelite"}
+    extras = PROJECT["tool"]["poetry"]["extras"]
+    packaged_apart = {"python"}.union(*extras.values()) - set(extras["server"])
     needed = set(PROJECT["tool"]["poetry"]["dependencies"]) - packaged_apart
     assert set(groups.pop("server")) == {*needed, "nvidia-pytriton"}
     declared = PROJECT["dependency-groups"]

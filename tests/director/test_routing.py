@@ -94,7 +94,12 @@ def test_generate_streams_and_openai_reaches_both_instances(director):
     assert answer["text_output"].endswith("hi")
 
     client = director.openai()
-    assert [model.id for model in client.models.list()] == ["minilm", "talker"]
+    tasks = {model.id: model.task for model in client.models.list()}
+    assert (tasks["minilm"], tasks["talker"], tasks["double"]) == (
+        "embedding",
+        "text-generation",
+        None,
+    )
     messages = [{"role": "user", "content": "say(hello there)"}]
     chunks = client.chat.completions.create(model="talker", messages=messages, stream=True)
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "hello there"

@@ -161,7 +161,7 @@ def test_embeddings_are_batched_and_the_same_in_both_encodings(api):
 @pytest.mark.parametrize(
     ("options", "status", "param", "words"),
     [
-        ({"model": "absent"}, 404, "model", "These are: bare, m, minilm, pooling"),
+        ({"model": "absent"}, 404, "model", "These are: bare, m, minilm, minilm_onnx"),
         ({"model": "minilm"}, 400, "model", "does not generate text"),
         ({"model": "bare"}, 400, "model", "has no chat template"),
         ({"model": "unsafe"}, 500, None, "template is unsafe"),
@@ -175,8 +175,8 @@ def test_embeddings_are_batched_and_the_same_in_both_encodings(api):
             "'text'",
         ),
         ({"temperature": 3}, 400, "temperature", "less than or equal to 2"),
-        ({"reasoning_effort": "low"}, 400, "reasoning_effort", "does not support"),
-        ({"store": True}, 400, "store", "False"),
+        ({"verbosity": "low"}, 400, "verbosity", "does not support"),
+        ({"modalities": ["audio"]}, 400, "modalities.0", "'text'"),
         ({"top_logprobs": 1}, 400, "top_logprobs", "needs logprobs"),
         ({"tool_choice": WEATHER}, 400, "tool_choice", "not in tools"),
         ({"response_format": {"type": "json_schema"}}, 400, "response_format", "needs the field"),

@@ -18,6 +18,7 @@ from triton_dev.bench import (
     frameworks,
     llm,
     serving,
+    texts,
     throughput,
 )
 
@@ -32,6 +33,7 @@ SUBJECTS = {
     "large": download.large_results,
     "llm": llm.results,
     "serving": serving.results,
+    "text": texts.results,
     "throughput": throughput.results,
     "torch": frameworks.torch_results,
     "image": throughput.image_results,

@@ -85,3 +85,9 @@ def peak_mib(pid: int) -> float:
 def resident_mib(pid: int) -> float:
     pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
     return pages * os.sysconf("SC_PAGE_SIZE") / MIB
+
+
+def proportional_mib(pid: int) -> float:
+    """The PSS of a process and of all that it has started."""
+    own = int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0]) / 1024
+    return own + sum(map(proportional_mib, children_of(pid)))

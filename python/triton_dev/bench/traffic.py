@@ -8,7 +8,7 @@ import re
 import selectors
 import socket
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
@@ -75,16 +75,19 @@ def _body(received: bytes) -> bytes | None:
     return body if gap and length and len(body) >= int(length[1]) else None
 
 
-def requests_a_second(port: int, posts: Sequence[Post], concurrency: int, seconds: float) -> float:
-    """Every answer is checked, once the clock has stopped."""
-    turns, answers = itertools.cycle(posts), list[tuple[Post, bytes]]()
+def exchanges(
+    port: int, turns: Iterator[Post], concurrency: int, seconds: float = math.inf
+) -> tuple[float, list[tuple[Post, bytes]]]:
+    """Until the posts or the time run out. Gives the time taken, and each answer."""
+    answers: list[tuple[Post, bytes]] = []
     with ExitStack() as held:
         selector = held.enter_context(selectors.DefaultSelector())
         pending: dict[socket.socket, tuple[Post, bytes]] = {}
 
         def send(connection: socket.socket) -> None:
-            pending[connection] = (post := next(turns), b"")
-            connection.sendall(post.wire)
+            if post := next(turns, None):
+                pending[connection] = post, b""
+                connection.sendall(post.wire)
 
         start = time.perf_counter()
         for _ in range(concurrency):
@@ -105,7 +108,12 @@ def requests_a_second(port: int, posts: Sequence[Post], concurrency: int, second
                     answers.append((post, body))
                     if time.perf_counter() < start + seconds:
                         send(connection)
-        taken = time.perf_counter() - start
+        return time.perf_counter() - start, answers
+
+
+def requests_a_second(port: int, posts: Sequence[Post], concurrency: int, seconds: float) -> float:
+    """Every answer is checked, once the clock has stopped."""
+    taken, answers = exchanges(port, itertools.cycle(posts), concurrency, seconds)
     for post, body in answers:
         post.require_right(body)
     return len(answers) / taken

@@ -124,7 +124,7 @@ def run(sources: tuple[str, ...]) -> None:
 
     With TRITON_OPENAI_API_KEY, every request needs that key.
     """
-    from triton_runtime.running.summary import Summary
+    from triton_runtime.running.greeting import Greeting
 
     environment = with_options(environment_for(""))
     try:
@@ -134,7 +134,7 @@ def run(sources: tuple[str, ...]) -> None:
 
     def greet(ready: "Ready") -> bool:
         closing = f"\nTriton's log is {ready.stage.log}. Ctrl-C stops it."
-        say("\n".join([*Summary(ready).lines(), closing]))
+        say("\n".join([*Greeting(ready).lines(), closing]))
         return True
 
     _serve(texts, environment, greet)

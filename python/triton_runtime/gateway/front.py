@@ -28,7 +28,7 @@ EXTENSIONS = [
 ANYONE, USERS, OPERATORS = "anyone", "users", "operators"
 
 
-class Entry(NamedTuple):
+class Rule(NamedTuple):
     audience: str
     method: str
     pattern: str
@@ -54,16 +54,16 @@ class Front(ABC):
         api: ASGIApp,
         keys: tuple[str | None, str | None],
         max_tensor_bytes: int,
-        more: Sequence[Entry],
+        more: Sequence[Rule],
     ) -> None:
         """`keys` are the users' and the operators'."""
         self._api, (self._api_key, self._admin_key) = api, keys
         self._max_tensor_bytes = max_tensor_bytes
         self._table = [
-            Entry(ANYONE, "GET", "/v2/health/live", self._live),
-            Entry(ANYONE, "GET", "(?:/v2)?/health/ready", self._ready),
-            Entry(USERS, "GET", "/v2", self._metadata),
-            Entry(USERS, "GET", "/metrics", self._metrics),
+            Rule(ANYONE, "GET", "/v2/health/live", self._live),
+            Rule(ANYONE, "GET", "(?:/v2)?/health/ready", self._ready),
+            Rule(USERS, "GET", "/v2", self._metadata),
+            Rule(USERS, "GET", "/metrics", self._metrics),
             *more,
         ]
 

@@ -11,7 +11,7 @@ from triton_runtime import client
 from triton_runtime.base.errors import Error
 from triton_runtime.client.http import ASKING_SECONDS, Client
 from triton_runtime.gateway.failures import ApiError
-from triton_runtime.gateway.front import OPERATORS, Entry, Front, ModelRoute
+from triton_runtime.gateway.front import OPERATORS, Front, ModelRoute, Rule
 from triton_runtime.gateway.guard import Body
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.launch import find_server
@@ -30,7 +30,7 @@ class SingleFront(Front):
         self._control = client.connect(self._asked, invocation)
         closed = invocation.restrictions(self._asked.protocol)
         _, admin_key = closed.get("model-repository", ("", None))
-        index = Entry(OPERATORS, "POST", "/v2/repository/index", self._index)
+        index = Rule(OPERATORS, "POST", "/v2/repository/index", self._index)
         super().__init__(api, (key, admin_key), MAX_TENSOR_BYTES, [index])
 
     async def _index(self, _: Request) -> Response:

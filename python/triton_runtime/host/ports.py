@@ -118,12 +118,20 @@ class UnixEndpoint(Endpoint):
     def host(self) -> str:
         return f"{UNIX}{self.path}"
 
+    @property
+    def file(self) -> Path:
+        """Triton adds the port to the name of its gRPC socket."""
+        return Path(f"{self.path}:{self.port}" if self.protocol == "grpc" else self.path)
+
+    def clear(self) -> None:
+        """A server that has ended leaves its socket, and the next refuses to replace it."""
+        if self.file.is_socket() and self.is_free():
+            self.file.unlink()
+
     def listeners(self) -> list[Listener]:
-        # Triton adds the port to the name of its gRPC socket.
-        own = f"{self.path}:{self.port}" if self.protocol == "grpc" else self.path
         table = Path("/proc/net/unix").read_text(errors="replace").splitlines()
         rows = (row.split(maxsplit=7) for row in table)
-        found = (row for row in rows if row[7:] == [own] and row[3] == ACCEPTING)
+        found = (row for row in rows if row[7:] == [str(self.file)] and row[3] == ACCEPTING)
         return [Listener(self.address, self.port, os.geteuid(), int(row[6])) for row in found]
 
     def is_free(self) -> bool:

@@ -13,7 +13,7 @@ from triton_runtime.host.installation import Installation
 from triton_runtime.repository.check.trial import ANSWERED, FAILED, Trial
 from triton_runtime.repository.reader import read_repository
 from triton_runtime.running.in_place import files_under
-from triton_runtime.running.sources import Entry, Gatherer, Source, merged
+from triton_runtime.running.sources import Gatherer, Offered, Source, merged
 from triton_runtime.running.stage import Stage
 from triton_runtime.tryout.loading import LOADING, load_each
 
@@ -44,7 +44,7 @@ class Edits:
         self._stage, self._gatherer, self._installation = stage, gatherer, installation
         self._seconds = seconds
         self._seen = {source: _stamps(source.path) for source in sources if source.path}
-        self.parts: dict[Source, dict[str, Entry]] = {}
+        self.parts: dict[Source, dict[str, Offered]] = {}
 
     def _trials(self, directory: Path, names: Sequence[str]) -> list[Trial]:
         """Of these, and of the ensembles that they are part of."""
@@ -67,7 +67,7 @@ class Edits:
         answered = {trial.model for trial in earlier if trial.state == ANSWERED}
         return [trial for trial in failed if trial.model in answered or trial.model not in refusing]
 
-    def _serve(self, client: Control, entries: Mapping[str, Entry], names: Sequence[str]) -> None:
+    def _serve(self, client: Control, entries: Mapping[str, Offered], names: Sequence[str]) -> None:
         for name in self._stage.entries.keys() - entries.keys():
             client.unload(name)
             log.info("%s is unloaded.", name)

@@ -59,9 +59,11 @@ def _config(model: Model, name: str) -> str:
 def entry_for(model: Model, name: str, is_watched: bool) -> Shelved:
     """A link if it can be. A watched one is a copy, so that a broken edit never reaches Triton."""
     config = _config(model, name)
-    if not (is_watched or model.rewrite or config != model.text):
+    lacks_version = model.steps and not model.versions  # Git keeps no empty directory.
+    if not (is_watched or lacks_version or model.rewrite or config != model.text):
         return model.path.absolute()
-    tree: Tree = mirror(model.path, depth=2) if not is_watched else {}
+    tree: Tree = {} if is_watched else mirror(model.path, depth=2)
+    tree |= {"1": Directory()} if lacks_version else {}
     for path in files_under(model.path) if is_watched else ():
         tree[str(path.relative_to(model.path))] = _frozen(path)
     # What lies beside the model does not lie beside our directory of it.

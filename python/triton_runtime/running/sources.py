@@ -67,7 +67,7 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Entry:
+class Offered:
     content: Shelved
     place: str
     """What the user would call its directory."""
@@ -99,7 +99,7 @@ class Gatherer:
         is_one = source.given_name or not (models := set(models)) or "" in models
         return [source.name] if is_one else sorted(models)
 
-    def _stored(self, source: Source, names: Sequence[str] = ()) -> dict[str, Entry]:
+    def _stored(self, source: Source, names: Sequence[str] = ()) -> dict[str, Offered]:
         origin = source.origin
         key = hash_json([origin.url, source.given_name, list(names), self.choices.given])[:12]
         repository = self.store.root / REPOSITORIES / f"{source.name[:100]}-{key}"
@@ -115,9 +115,9 @@ class Gatherer:
         take_lease(store)
         ids = {name: hub_id for hub_id, name in store.hub_names().items()}
         homes = {name: (repository / name).resolve() for name in store.stored()}
-        return {name: Entry(homes[name], str(homes[name]), ids.get(name)) for name in homes}
+        return {name: Offered(homes[name], str(homes[name]), ids.get(name)) for name in homes}
 
-    def _in_tritons_layout(self, source: Source, path: Path, is_one: bool) -> dict[str, Entry]:
+    def _in_tritons_layout(self, source: Source, path: Path, is_one: bool) -> dict[str, Offered]:
         root, names = (path.parent, [path.name]) if is_one else (path, None)
         if not is_one and source.given_name:
             names = [source.given_name]
@@ -131,10 +131,10 @@ class Gatherer:
                 stored = self._stored(Source(Origin.parse(str(model.path)), name), [name])
                 entries[name] = replace(stored[name], place=str(model.path))
             else:
-                entries[name] = Entry(entry_for(model, name, self.is_watched), str(model.path))
+                entries[name] = Offered(entry_for(model, name, self.is_watched), str(model.path))
         return entries
 
-    def _local(self, source: Source, path: Path) -> dict[str, Entry]:
+    def _local(self, source: Source, path: Path) -> dict[str, Offered]:
         is_one = path.is_dir() and looks_like_model(path)
         if is_one or any(map(looks_like_model, directories_in(path).values())):
             return self._in_tritons_layout(source, path, is_one)
@@ -145,14 +145,14 @@ class Gatherer:
         if layout.preparation and layout.preparation.has_work:
             return self._stored(source, [source.name])
         require_backend(layout, target)
-        return {source.name: Entry(entry_of_layout(layout), str(path))}
+        return {source.name: Offered(entry_of_layout(layout), str(path))}
 
-    def entries(self, source: Source) -> dict[str, Entry]:
+    def entries(self, source: Source) -> dict[str, Offered]:
         return self._local(source, source.path) if source.path else self._stored(source)
 
 
-def merged(parts: Iterable[dict[str, Entry]]) -> dict[str, Entry]:
-    entries: dict[str, Entry] = {}
+def merged(parts: Iterable[dict[str, Offered]]) -> dict[str, Offered]:
+    entries: dict[str, Offered] = {}
     for name, entry in (pair for part in parts for pair in part.items()):
         if entries.setdefault(name, entry) != entry:
             raise Error(f"two models are called {name}. Give one another name, as in NAME=SOURCE.")

@@ -12,7 +12,7 @@ from pathlib import Path
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import locked
 from triton_runtime.models.store.shelf import Shelf
-from triton_runtime.running.sources import Entry
+from triton_runtime.running.sources import Offered
 
 PREFIX, LOCK = "triton-run-", "lock"
 # A socket's path may have 107 bytes, and Triton passes a model's to bash.
@@ -26,18 +26,18 @@ class Stage(logging.Filter):
         super().__init__()
         self.root, self.log = root, root / "triton.log"
         self.repository, self.trials = root / "models", root / "trials"
-        self.entries: Mapping[str, Entry] = {}
+        self.entries: Mapping[str, Offered] = {}
         self._places: dict[str, str] = {}
 
     def socket(self, protocol: str) -> str:
         return f"unix:{self.root / protocol}"
 
-    def lay_out(self, directory: Path, entries: Mapping[str, Entry]) -> None:
+    def lay_out(self, directory: Path, entries: Mapping[str, Offered]) -> None:
         self._places |= {name: entry.place for name, entry in entries.items()}
         with (shelf := Shelf(directory)).lock():
             shelf.sync({name: entry.content for name, entry in entries.items()})
 
-    def publish(self, entries: Mapping[str, Entry]) -> None:
+    def publish(self, entries: Mapping[str, Offered]) -> None:
         self.lay_out(self.repository, entries)
         self.entries = entries
 

@@ -19,7 +19,7 @@ SHOWN_VALUES = 10
 
 
 @dataclass(frozen=True)
-class Trial:
+class Attempt:
     lines: Sequence[str]
     request: Json | None
     """One for the user to send, if there is a short one."""
@@ -30,7 +30,7 @@ def _text_request(name: str, rank: int, texts: Sequence[str]) -> Json:
     return {"inputs": [{"name": name, "datatype": "BYTES", "shape": shape, "data": texts}]}
 
 
-def _rank(client: Client, model: str, example: Json) -> Trial:
+def _rank(client: Client, model: str, example: Json) -> Attempt:
     """Embed some sentences, and expect one of them to be closest to the query."""
     query, closest, others = example["query"], example["closest"], example["others"]
     text = client.call(model_route(model))["inputs"][0]
@@ -44,7 +44,7 @@ def _rank(client: Client, model: str, example: Json) -> Trial:
     if ranking[0][1] != closest:
         raise Error(f"it ranks {ranking[0][1]!r} first, where {closest!r} belongs.")
     lines = [f'closest to "{query}"', *(f"{score:5.2f}  {sentence}" for score, sentence in ranking)]
-    return Trial(lines, _text_request(text["name"], len(text["shape"]), [query]))
+    return Attempt(lines, _text_request(text["name"], len(text["shape"]), [query]))
 
 
 def _same(got: Any, expected: Any) -> bool:
@@ -57,7 +57,7 @@ def _brief(values: Sequence[Any]) -> str:
     return str(values) if len(values) <= SHOWN_VALUES else f"{values[:SHOWN_VALUES]}..."
 
 
-def _compare(client: Client, model: str, example: Json) -> Trial:
+def _compare(client: Client, model: str, example: Json) -> Attempt:
     """Send a request, and expect any outputs that the example gives values for."""
     request: Json = {key: example[key] for key in ("inputs", "parameters") if key in example}
     outputs = ModelClient.find(client, model).ask(request)
@@ -69,29 +69,29 @@ def _compare(client: Client, model: str, example: Json) -> Trial:
             raise Error(f"its {name} is {_brief(got)}, where {_brief(expected)} belongs.")
     sent = ", ".join(_brief(flat(tensor["data"])) for tensor in example["inputs"])
     received = ", ".join(_brief(outputs[name]["data"]) for name in expectations or outputs)
-    return Trial([f"{sent} -> {received}"], request)
+    return Attempt([f"{sent} -> {received}"], request)
 
 
 def if_short(request: Json | None) -> Json | None:
     return request if len(json.dumps(request)) < 500 else None
 
 
-def _guess(client: Client, model: str) -> Trial:
+def _guess(client: Client, model: str) -> Attempt:
     """Send zeros. Nothing says that they are valid, so a refusal is no fault."""
     target = ModelClient.find(client, model)
     if target.generates:
-        return Trial([f"{SAMPLE_TEXT!r} -> {target.try_once()}"], None)
+        return Attempt([f"{SAMPLE_TEXT!r} -> {target.try_once()}"], None)
     if (request := target.made_up_request()) is None:
-        return Trial(["ready; not tried, as its input is large"], None)
+        return Attempt(["ready; not tried, as its input is large"], None)
     try:
         outputs = target.ask(request)
     except Error as error:
-        return Trial([f"ready, but it refused a made-up request: {error}"], None)
+        return Attempt([f"ready, but it refused a made-up request: {error}"], None)
     shapes = ", ".join(f"{name} {output['shape']}" for name, output in outputs.items())
-    return Trial([f"answers a made-up request with {shapes}"], if_short(request))
+    return Attempt([f"answers a made-up request with {shapes}"], if_short(request))
 
 
-def try_example(client: Client, model: Model) -> Trial:
+def try_example(client: Client, model: Model) -> Attempt:
     example = read_object(path := model.path / FILE)
     try:
         if example.get("format", FORMAT) != FORMAT:
@@ -101,7 +101,7 @@ def try_example(client: Client, model: Model) -> Trial:
         raise Error(f"{path.resolve()} is not usable ({error!r}). See docs/models.md.") from error
 
 
-def try_model(client: Client, model: Model) -> Trial:
+def try_model(client: Client, model: Model) -> Attempt:
     if not (model.path / FILE).exists():
         return _guess(client, model.name)
     try:

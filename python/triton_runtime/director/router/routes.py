@@ -11,7 +11,7 @@ from triton_runtime.director.router.control import ControlRoutes
 from triton_runtime.director.router.member import Member, in_thread
 from triton_runtime.director.router.traffic import Traffic
 from triton_runtime.gateway.failures import ApiError
-from triton_runtime.gateway.front import OPERATORS, Entry, Front, ModelRoute
+from triton_runtime.gateway.front import OPERATORS, Front, ModelRoute, Rule
 from triton_runtime.gateway.guard import Body
 from triton_runtime.gateway.proxy import Unreachable, forward
 
@@ -32,13 +32,13 @@ class Routes(Front):
         self._traffic, self._fleet, self._session = traffic, traffic.fleet, session
         control = ControlRoutes(traffic, traffic.fleet)
         own = [
-            Entry(OPERATORS, "POST", "/v2/repository/index", control.index),
-            Entry(OPERATORS, "POST", CHANGE_ROUTE, control.change_model),
-            Entry(OPERATORS, "GET", "/director/status", control.status),
-            Entry(OPERATORS, "GET", "/director/events", control.events),
-            Entry(OPERATORS, "GET", "/director/profiles/([^/]+)", control.profile),
-            Entry(OPERATORS, "POST", "/director/profiles/([^/]+)/load", control.load_profile),
-            Entry(OPERATORS, "POST", "/director/profiles/([^/]+)/unload", control.unload_profile),
+            Rule(OPERATORS, "POST", "/v2/repository/index", control.index),
+            Rule(OPERATORS, "POST", CHANGE_ROUTE, control.change_model),
+            Rule(OPERATORS, "GET", "/director/status", control.status),
+            Rule(OPERATORS, "GET", "/director/events", control.events),
+            Rule(OPERATORS, "GET", "/director/profiles/([^/]+)", control.profile),
+            Rule(OPERATORS, "POST", "/director/profiles/([^/]+)/load", control.load_profile),
+            Rule(OPERATORS, "POST", "/director/profiles/([^/]+)/unload", control.unload_profile),
         ]
         super().__init__(api, keys, self._fleet.config.max_body_mib << 20, own)
 

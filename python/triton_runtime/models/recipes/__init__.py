@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from triton_runtime.base.errors import Error
 from triton_runtime.base.files import require_plain_name
 from triton_runtime.base.tasks import GENERATION
 from triton_runtime.base.text import MAX_TEXT_BYTES, encode_text
@@ -50,8 +49,6 @@ def _first_model(name: str, listing: Listing, tools: Tools) -> Layout:
     layout = lay_out(name, listing, tools, [*ahead, *(r for r in RECIPES if r not in ahead)])
     is_met = {("task", "auto"), *([("task", GENERATION)] if layout.backend == "vllm" else ())}
     unmet = [] if layout.preparation else [pair for pair in given.items() if pair not in is_met]
-    if ("task", GENERATION) in unmet:
-        raise Error(f"{url} is no language model that vLLM can run. Leave out --task.")
     for option, value in unmet:
         log.warning("%s is no transformers model, so the %s %s has no effect.", url, option, value)
     return layout

@@ -14,8 +14,8 @@ LABELS = ["science", "sport"]
 
 
 def _picture() -> str:
-    """A grey ramp, in the simplest format that there is."""
-    return base64.b64encode(b"P5 16 16 255 " + bytes(range(256))).decode()
+    """Stripes, in the simplest format that there is."""
+    return base64.b64encode(b"P4 64 64 " + b"\xf0" * 512).decode()
 
 
 def _silence() -> str:

@@ -11,6 +11,7 @@ from triton_runtime.models.recipes.pretrained import architectures, read_json
 from triton_runtime.models.sources.listing import Listing
 
 TOKENIZERS = re.compile(r"tokenizer\.json|vocab\.(txt|json)|[^/]+\.model")
+PROCESSORS = ("preprocessor", "processor", "video_preprocessor")
 CARD_TAG = re.compile(r"""(?m)^pipeline_tag: *["']?([\w-]+)""")
 # The tasks whose input has words beside an image or sound, or whose output is words.
 WORDY = re.compile(r"zero-shot|text|speech|question|any|decision")
@@ -30,8 +31,8 @@ class Traits:
 
     @classmethod
     def of(cls, listing: Listing, config: Json, tools: Tools) -> "Traits":
-        processor = read_json(listing, "preprocessor_config.json", tools)
-        described = str(processor or read_json(listing, "processor_config.json", tools))
+        processors = (read_json(listing, f"{name}_config.json", tools) for name in PROCESSORS)
+        described = str(next(filter(None, processors), {}))
         is_timm = "pretrained_cfg" in config
         senses = {"text"} if any(map(TOKENIZERS.fullmatch, listing.files)) else set()
         if described != "{}" or is_timm:
@@ -101,7 +102,7 @@ def _card_task(listing: Listing, tools: Tools) -> str | None:
 
 
 def require_able(url: str, traits: Traits, task: str) -> None:
-    if not traits.can_do(task):
+    if task not in traits.tasks:
         own = traits.own_task
         fix = f"Leave out --task to get {own}." if own else "Choose another model."
         labels = f" with {traits.labels} labels" * (task == RERANKING and traits.labels != 1)

@@ -130,7 +130,9 @@ def _mask(listing: Listing, tools: Tools) -> str:
 def _task(listing: Listing, config: Json, tools: Tools, has_weights: bool) -> str | None:
     """None leaves the model to another recipe."""
     url, traits = listing.origin.url, Traits.of(listing, config, tools)
-    if (asked := tools.choices.task) not in (None, "auto"):
+    if (asked := tools.choices.task) == GENERATION and continues_text(config):
+        return None
+    if asked not in (None, "auto"):
         require_able(url, traits, str(asked))
         return asked
     task, has_onnx = traits.own_task, any(path.endswith(".onnx") for path in listing.files)
@@ -144,8 +146,6 @@ def _task(listing: Listing, config: Json, tools: Tools, has_weights: bool) -> st
 
 
 def _lay_out(_name: str, source: Listing, tools: Tools) -> Layout | None:
-    if tools.choices.task == GENERATION:
-        return None
     listing = _flattened(source, modules := _modules(source, tools))
     if not (config := read_json(listing, CONFIG, tools)).keys() & {"model_type", "pretrained_cfg"}:
         return None

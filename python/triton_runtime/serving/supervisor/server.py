@@ -13,6 +13,7 @@ from triton_runtime.base.process import STDERR, STDOUT, Command
 from triton_runtime.base.waiting import wait_until
 from triton_runtime.host import stubs
 from triton_runtime.host.invocation import Invocation
+from triton_runtime.host.ports import UnixEndpoint
 from triton_runtime.serving.live.readiness import Readiness, listens
 from triton_runtime.serving.supervisor.transcript import Transcript
 
@@ -29,6 +30,9 @@ class ServerProcess:
         self._has_started = False
         log_file = self.invocation.last("--log-file")
         self._transcript = Transcript(Path(log_file) if log_file else None, pass_on)
+        for endpoint in self.invocation.endpoints:
+            if isinstance(endpoint, UnixEndpoint):
+                endpoint.clear()
         self.child = command.start(subprocess.PIPE, subprocess.PIPE)
         self.process = Process(self.child.pid)
         self._transcript.follow(self.child.stdout, STDOUT)

@@ -21,8 +21,8 @@ from triton_runtime.tryout import examples
 log = logging.getLogger(__name__)
 
 ENGINES = {"onnxruntime": "ONNX Runtime", "pytorch": "PyTorch", "vllm": "vLLM", "python": "Python"}
-SAMPLE_FILES = {"image": "sample.pgm", "audio": "sample.wav"}
-MOST_REQUESTS = 5
+SAMPLE_FILES = {"image": "sample.pbm", "audio": "sample.wav"}
+MOST_REQUESTS = 8
 DOCUMENTS = ["Paris is in France.", "Cats sleep a lot."]
 BODIES: dict[str, tuple[str, Json]] = {
     EMBEDDING: ("/v1/embeddings", {"input": "hello"}),
@@ -55,7 +55,7 @@ def _device(model: Model, server: ServerProcess) -> str:
     return "CPU" if is_on_cpu else f"GPU {','.join(map(str, gpus))}".rstrip()
 
 
-class Summary:
+class Greeting:
     def __init__(self, ready: Ready) -> None:
         self.gateway, self.server, self.models = ready.gateway, ready.server, ready.models
         self.directory = ready.stage.root
@@ -97,14 +97,14 @@ class Summary:
         return words + key * ("Authorization" in self.gateway.keys)
 
     def _try(self, model: Model) -> None:
-        """Only with its own example, since a made-up request might do anything."""
+        """Only with its own example, since a made-up request might do anything. It may be the
+        example that is at fault, so the model is served regardless.
+        """
         is_streaming = model.config.model_transaction_policy.decoupled
         if (model.path / examples.FILE).exists() and not is_streaming:
             try:
                 examples.try_model(self.gateway, model)
             except Error as error:
-                if label(model) == transformers.NAME:
-                    raise
                 log.warning("%s", error)
 
     def lines(self) -> Iterator[str]:

@@ -1,0 +1,98 @@
+"""The other tasks and sentence-transformers' other modules, on small models."""
+
+import io
+import json
+import re
+import shutil
+import wave
+
+import numpy as np
+import pytest
+
+from support.running import Runner
+
+pytestmark = pytest.mark.slow
+
+ENCODERS = ["dense", "ranker", "tags", "weighted"]
+PIPELINES = [
+    *("audio-classification", "depth-estimation", "fill-mask", "image-feature-extraction"),
+    *("image-segmentation", "image-text-to-text", "object-detection", "table-question-answering"),
+    *("video-classification", "zero-shot-classification", "zero-shot-image-classification"),
+]
+
+
+@pytest.fixture(scope="module")
+def tiny(made):
+    return made("tiny_hub_models")
+
+
+@pytest.fixture(scope="module")
+def on_torch(torch_env, tiny, tmp_path_factory):
+    with Runner(torch_env, tmp_path_factory.mktemp("torch")) as runner:
+        runner.up(*sorted(tiny.iterdir()), "--engine", "torch")
+        yield runner.clients
+
+
+def nearly(value):
+    if isinstance(value, dict):
+        return {key: nearly(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return list(map(nearly, value))
+    return pytest.approx(value, abs=1e-4) if isinstance(value, float) else value
+
+
+def assert_answers_its_case(clients, model):
+    case = json.loads((model / "case.json").read_text())
+    assert clients.tasks()[model.name] == case["task"]
+    asked = {key: case[key] for key in ("inputs", "parameters")}
+    assert clients.ask(f"/models/{model.name}", asked) == (200, nearly(case["answer"]))
+
+
+@pytest.mark.parametrize("name", ENCODERS + PIPELINES)
+def test_on_pytorch_each_answers_as_its_library_does(on_torch, tiny, name):
+    assert_answers_its_case(on_torch, tiny / name)
+
+
+def test_speech_comes_as_a_wav_file(on_torch, tiny):
+    case = json.loads((tiny / "text-to-audio/case.json").read_text())
+    with wave.open(
+        io.BytesIO(on_torch.hugging_face("text-to-audio").text_to_speech("aaa"))
+    ) as file:
+        samples = np.frombuffer(file.readframes(file.getnframes()), "<i2") / 32767
+    np.testing.assert_allclose(samples, case["answer"], atol=1e-3)
+
+
+def test_the_hubs_client_understands_each_answer(on_torch, tiny):
+    labels, name = ["house", "boat"], "zero-shot-classification"
+    found = on_torch.hugging_face(name).zero_shot_classification("a", labels, multi_label=True)
+    assert sorted(one.label for one in found) == sorted(labels)
+    assert len(on_torch.hugging_face("fill-mask").fill_mask("a [MASK]", top_k=3)) == 3
+    assert "mask_token" in on_torch.refusal("/models/fill-mask", {"inputs": "no gap"})
+    hostile = {"candidate_labels": labels, "hypothesis_template": "{:>999999999}"}
+    said = on_torch.refusal(f"/models/{name}", {"inputs": "a", "parameters": hostile})
+    assert "hypothesis_template" in said
+    chat = {"text": [{"role": "user", "content": [{"type": "image", "path": str(tiny)}]}]}
+    assert "must be a JSON object" in on_torch.refusal(
+        "/models/image-text-to-text", {"inputs": chat}
+    )
+
+
+def test_exported_to_onnx_by_a_pip_install_each_answers_the_same(frameworks, tiny, tmp_path):
+    with Runner(frameworks, tmp_path) as runner:
+        said = runner.up(*(tiny / name for name in ENCODERS)).log
+        assert len(re.findall("ONNX Runtime  CPU", said)) == len(ENCODERS), said
+        for name in ENCODERS:
+            assert_answers_its_case(runner.clients, tiny / name)
+
+
+def test_a_model_that_cannot_be_exported_says_so_and_runs_on_pytorch(frameworks, tiny, tmp_path):
+    backends = shutil.copytree(
+        next(frameworks.glob("lib/*/site-packages/triton_runtime/bundled/backends/transformers")),
+        tmp_path / "project/backends/transformers",
+    )
+    (backends / "onnxscript.py").write_text("raise RuntimeError('no operator for that')")
+    with Runner(frameworks, tmp_path, FLOX_ENV_PROJECT=tmp_path / "project") as runner:
+        assert "Use --engine torch" in runner.refused(tiny / "dense", "--engine", "onnx")
+        said = runner.up(tiny / "dense").log
+        assert "no operator for that), so it runs on PyTorch" in said
+        assert_answers_its_case(runner.clients, tiny / "dense")
