@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from triton_backend.config import ConfigError, Parameters
+from triton_backend.host import remove_openmp_mark
 from triton_backend.instance import Instance
 
 COMPILE = "TORCH_COMPILE_OPTIONAL_PARAMETERS"
@@ -42,6 +43,7 @@ def _set_threads(instance: Instance, parameters: Parameters) -> None:
     inter = max(map(parameters.threads, ("INTER_OP_THREAD_COUNT", "NUM_INTEROP_THREADS")))
     torch.set_num_threads(intra or instance.cores)
     torch.set_num_interop_threads(inter or instance.cores)
+    remove_openmp_mark()
 
 
 def _compilation(text: str, device: Any) -> dict[str, Any] | None:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from triton_backend.batches import Tensors
 from triton_backend.config import ConfigError
+from triton_backend.host import remove_openmp_mark
 
 try:
     import torch
@@ -29,6 +30,7 @@ def place(placement: Placement) -> tuple[Any, Any]:
     if placement.precision not in DTYPES:
         raise ConfigError(f"PyTorch cannot run it in {placement.precision}. Add it again.")
     torch.set_num_threads(placement.threads)
+    remove_openmp_mark()
     is_on_gpu = placement.gpu is not None and torch.cuda.is_available()
     if placement.gpu is not None and not is_on_gpu:
         fix = "Install triton-transformers-backend-torch-cuda, or use KIND_CPU."

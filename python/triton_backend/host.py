@@ -48,3 +48,9 @@ def server_options(backend: str) -> dict[str, str]:
         return {}
     found = re.findall(rf"\0--backend-config[=\0]({backend},)?([\w.-]+)=([^\0]*)", line)
     return {name: value for _, name, value in sorted(found, key=lambda match: match[0])}
+
+
+def remove_openmp_mark() -> None:
+    """LLVM's OpenMP leaves a file in shared memory, which outlives a stub that is killed."""
+    with suppress(OSError):
+        Path(f"/dev/shm/__KMP_REGISTERED_LIB_{os.getpid()}_{os.getuid()}").unlink()

@@ -22,9 +22,11 @@ from triton_runtime.serving.supervisor import START_SECONDS, Onlooker, Superviso
 from triton_runtime.serving.supervisor.server import ServerProcess
 from triton_runtime.serving.supervisor.transcript import write_all
 
-# What says nothing of a fault: Triton's tables, the frames of Python's importer, and a warning
-# that each Unix socket gets.
-NOISE = re.compile(rb"\+-+\+|\| .* \|$|\s*$| *<frozen importlib|.*NODELAY")
+# What says nothing of a fault: Triton's tables and its news of itself, the frames of Python's
+# importer, and a warning that each Unix socket gets.
+NOISE = re.compile(
+    rb"\+-+\+|\| .* \|$|\s*$|I\d{4} \S+ \d+ (\w*server|metrics)\.cc| *<frozen importlib|.*NODELAY"
+)
 ROUTINE = re.compile(rb"I\d{4} ")
 MAX_LOG_BYTES = 2**26
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.tasks import ENCODER_TASKS, GENERATION, TASKS
+from triton_runtime.base.tasks import EMBEDDING, ENCODER_TASKS, GENERATION, TASKS
 from triton_runtime.base.text import MAX_TEXT_BYTES, Json
 from triton_runtime.models.recipes.examples import example_files
 from triton_runtime.models.recipes.layout import Layout, Preparation, Recipe, Tools
@@ -139,7 +139,7 @@ def _task(listing: Listing, config: Json, tools: Tools, has_weights: bool) -> st
     if continues_text(config) and task not in ENCODER_TASKS:
         return None
     if task is None and not has_onnx:
-        fix = f"Give --task {traits.tasks[0]}, or export" if traits.tasks else "Export"
+        fix = "Give --task embedding, or export" if traits.can_do(EMBEDDING) else "Export"
         cause = f"{url} is a {traits.architecture}, for which transformers has no pipeline."
         raise Error(f"{cause} {fix} it to ONNX.")
     return task if has_weights or task in ENCODER_TASKS else None
