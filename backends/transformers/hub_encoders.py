@@ -1,7 +1,9 @@
 """The transformer itself, on ONNX Runtime or PyTorch, run on texts in buckets of like length."""
 
+import itertools
 import json
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +21,9 @@ Forward = Callable[[Tensors], Array]
 CUDA = "CUDAExecutionProvider"
 INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
 # A bucket takes texts down to this part of its longest, and this many tokens with the padding.
-LEAST_FILL, CPU_TOKENS_A_THREAD, GPU_TOKENS = 0.8, 256, 16384
+LEAST_FILL, CPU_TOKENS_A_THREAD, GPU_TOKENS = 0.8, 128, 16384
+# Much of a run cannot be shared between threads, so two buckets at once keep the cores busier.
+LANES = 2
 
 
 def buckets(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
@@ -39,7 +43,8 @@ def _on_onnxruntime(folder: Folder, placement: Placement) -> tuple[Forward, bool
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = placement.threads
-    # Threads that spin between runs take the cores from Triton and the gateway.
+    # A thread that spins for long takes its core from the other lane, Triton and the gateway.
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "20")
     options.add_session_config_entry("session.force_spinning_stop", "1")
     # It would keep a plan of allocations for each shape, and no two buckets have the same.
     options.enable_mem_pattern = False
@@ -71,6 +76,7 @@ class Encoder:
     budget: int
     padding: int
     has_types: bool
+    lanes: ThreadPoolExecutor | None
 
     @classmethod
     def open(cls, folder: Folder, placement: Placement, gives_logits: bool) -> "Encoder":
@@ -88,7 +94,9 @@ class Encoder:
         # A decoder finds the end of a text by its padding, so without that it takes one at a time.
         budget = 1 if gives_logits and padding is None else budget
         has_types = folder.config.get("type_vocab_size", 0) > 1
-        return cls(Tokenizer(definition, folder), forward, budget, padding or 0, has_types)
+        has_lanes = folder.has_graph and not is_on_gpu and placement.threads > 1
+        lanes = ThreadPoolExecutor(LANES) if has_lanes else None
+        return cls(Tokenizer(definition, folder), forward, budget, padding or 0, has_types, lanes)
 
     def _padded(self, texts: Sequence[Tokens]) -> Tensors:
         shape = len(texts), len(texts[0].ids)
@@ -102,8 +110,12 @@ class Encoder:
 
     def run(self, texts: Sequence[Tokens], reduce: Callable[[int, Array], Array]) -> Array:
         """A row for each text. `reduce` takes a text's index and what the model gave for it."""
-        rows: dict[int, Array] = {}
-        for bucket in buckets([len(text.ids) for text in texts], self.budget):
+
+        def rows_of(bucket: list[int]) -> list[tuple[int, Array]]:
             outputs = self.forward(self._padded([texts[index] for index in bucket]))
-            rows |= {index: reduce(index, one) for index, one in zip(bucket, outputs, strict=True)}
+            return [(index, reduce(index, one)) for index, one in zip(bucket, outputs, strict=True)]
+
+        work = list(buckets([len(text.ids) for text in texts], self.budget))
+        done = self.lanes.map(rows_of, work) if self.lanes and work[1:] else map(rows_of, work)
+        rows = dict(itertools.chain.from_iterable(done))
         return np.stack([rows[index] for index in range(len(texts))])

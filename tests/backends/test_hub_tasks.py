@@ -9,6 +9,9 @@ import wave
 import numpy as np
 import pytest
 
+from support import CHECKOUT, host_environment, run, write_tree
+from support.commands import contents
+from support.nix import closure, last_path
 from support.running import Runner
 
 pytestmark = pytest.mark.slow
@@ -95,4 +98,29 @@ def test_a_model_that_cannot_be_exported_says_so_and_runs_on_pytorch(frameworks,
         assert "Use --engine torch" in runner.refused(tiny / "dense", "--engine", "onnx")
         said = runner.up(tiny / "dense").log
         assert "no operator for that), so it runs on PyTorch" in said
+        assert_answers_its_case(runner.clients, tiny / "dense")
+
+
+def test_a_pinned_model_is_exported_by_its_build_and_needs_no_pytorch(
+    triton_env, tiny, tmp_path, user, hub
+):
+    hub.push(contents(tiny / "dense"))
+    user.run("pin", "model", "dense", "hf://org/repo", "--directory", tmp_path)
+    called = "import ./triton-model-dense { inherit (triton) fetchHub mkModel; }"
+    text = f"let triton = import {CHECKOUT} {{ }}; in {{ model = {called}; }}"
+    file = write_tree(tmp_path, {"all.nix": text}) / "all.nix"
+    command = (
+        CHECKOUT / "scripts/build",
+        "--file",
+        file,
+        "model",
+        "--out-link",
+        tmp_path / "result",
+    )
+    package = last_path(run(*command, env=host_environment(HF_ENDPOINT=hub.server.url)))
+    assert [
+        path for path in map(str, closure(package)) if re.search("torch|safetensors", path)
+    ] == []
+    with Runner(triton_env, tmp_path / "serving") as runner:
+        runner.up(package / "share/models")
         assert_answers_its_case(runner.clients, tiny / "dense")

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
 
 PACKAGES = [
     "triton-env",
+    "triton-env-torch",
     "triton-forest-backend",
     "triton-model-minilm",
     "triton-model-smollm2",
@@ -27,6 +28,10 @@ PACKAGES = [
     "triton-tensorrt-backend",
     "triton-torch-backend",
     "triton-torch-backend-cuda",
+    "triton-transformers-backend",
+    "triton-transformers-backend-cuda",
+    "triton-transformers-backend-torch",
+    "triton-transformers-backend-torch-cuda",
     "triton-vllm-backend",
 ]
 
@@ -44,8 +49,8 @@ let
       package.override { inherit (light) fetchHub; }
     else
       package;
-  # tests/shipping merges it with the rest.
-  unpinned = builtins.removeAttrs triton.packages [ "triton-tensorrt-backend" ];
+  # tests/shipping merges the first with the rest, and the second is a merge of some.
+  unpinned = builtins.removeAttrs triton.packages [ "triton-tensorrt-backend" "triton-env-torch" ];
   packages = builtins.attrValues (builtins.mapAttrs lighten unpinned);
 in
 { all = triton.mkEnv { paths = packages; }; }
@@ -75,6 +80,7 @@ def test_every_package_has_what_a_catalog_shows():
     assert unfree == {name for name in PACKAGES if "model" not in name} - {
         "triton-forest-backend",
         "triton-onnxruntime-backend",
+        "triton-transformers-backend",
     }
 
 

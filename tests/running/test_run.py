@@ -14,6 +14,7 @@ import tritonclient.http
 
 from support import CHECKOUT, echo, python_code, python_model, run, snapshot, wait_for, write_tree
 from support.hosts import alive
+from support.hub import TEXTS, minilm_repository
 from support.llms import LlmHost, llm
 from support.running import Clients, Runner
 from support.samples import ensemble
@@ -82,18 +83,12 @@ def test_each_kind_of_local_source_and_its_name(runner):
         for given in ("hello", [101, 7592, 102])
     )
     assert cosine(texts, arrays) > 0.9999
+    long = runner.clients.openai.embeddings.create(model="minilm", input=["hello", TEXTS[-1]])
+    assert long.usage.prompt_tokens == 3 + 256
 
 
 def test_a_hub_model_is_fetched_once_and_answers_to_its_id(runner, triton_env, user, hub):
-    models = triton_env / "share/models"
-    hub.push(
-        {
-            "config.json": '{"model_type": "bert", "type_vocab_size": 2}',
-            "tokenizer.json": (models / "minilm_tokenize/1/tokenizer.json").read_bytes(),
-            "onnx/model.onnx": (models / "minilm_onnx/1/model.onnx").read_bytes(),
-            "model.safetensors": "never fetched",
-        }
-    )
+    hub.push(minilm_repository(triton_env) | {"model.safetensors": "never fetched"})
     runner.variables["HF_ENDPOINT"] = hub.server.url
     runner.up("hf://org/repo").end()
     assert not hub.server.downloads("model.safetensors")
@@ -108,6 +103,17 @@ def test_a_hub_model_is_fetched_once_and_answers_to_its_id(runner, triton_env, u
     assert "Freed 0 B" in runner.run("triton-runtime", "models", "gc", "--run").stdout
     started.end()
     assert "MiB" in runner.run("triton-runtime", "models", "gc").stdout
+
+
+def test_a_vocabulary_alone_gives_the_same_tokens(runner, triton_env):
+    files = minilm_repository(triton_env)
+    write_tree(runner.root / "whole", files)
+    words = json.loads(files.pop("tokenizer.json"))["model"]["vocab"]
+    write_tree(runner.root / "bare", files | {"vocab.txt": "".join(f"{w}\r\n" for w in words)})
+    runner.up(runner.root / "whole", runner.root / "bare")
+    whole, bare = (runner.clients.ask(f"/models/{n}", {"inputs": TEXTS}) for n in ("whole", "bare"))
+    assert (whole[0], whole) == (200, bare)
+    assert not (runner.root / ".local").exists()
 
 
 def test_a_remote_repository_gives_every_model_and_update_asks_again(runner, user, hub):

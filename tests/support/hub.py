@@ -1,5 +1,7 @@
 """The Hub's models that the tests use, and the texts that they are asked about."""
 
+import json
+
 MODELS = {
     "minilm": "sentence-transformers/all-MiniLM-L6-v2",
     "xenova": "Xenova/all-MiniLM-L6-v2",
@@ -29,3 +31,14 @@ DOCUMENTS = [
     "Berlin has museums.",
     TEXTS[-1],
 ]
+
+
+def minilm_repository(triton_env):
+    """The packaged MiniLM's files as a repository on the Hub would have them, with no download."""
+    models = triton_env / "share/models"
+    config = {"model_type": "bert", "type_vocab_size": 2, "max_position_embeddings": 512}
+    return {
+        "config.json": json.dumps(config),
+        "tokenizer.json": (models / "minilm_tokenize/1/tokenizer.json").read_bytes(),
+        "onnx/model.onnx": (models / "minilm_onnx/1/model.onnx").read_bytes(),
+    }

@@ -26,7 +26,7 @@ from triton_runtime.host.ports import free_ports
 
 EMBEDDER, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 OURS, INFINITY, LIMIT = "triton-runtime", "Infinity", "onnxruntime"
-TEXTS_A_ROUND, TEXTS_ALONE, A_REQUEST = 1024, 200, 32
+TEXTS_A_ROUND, TEXTS_ALONE, A_REQUEST = 512, 128, 32
 # The words in a text are log-normal: 36 tokens on average, and about 250 at most.
 MU, SIGMA, MOST_WORDS = 3.0, 0.9, 200
 # Python's own manual, which is English prose that every machine has.
@@ -138,7 +138,9 @@ class Contest:
     def both(self, model: str) -> Iterator[list[tuple[Server, Child]]]:
         with ExitStack() as held:
             servers = (self.ours(model), self.infinity(model))
-            running = (held.enter_context(s.running(self._scratch / s.name)) for s in servers)
+            running = (
+                held.enter_context(s.running(self._scratch / f"{s.port}.log")) for s in servers
+            )
             yield [(server, child) for server, (child, _) in zip(servers, running, strict=True)]
 
     def limit(self, texts: Sequence[str]) -> tuple[float, list[list[float]]]:

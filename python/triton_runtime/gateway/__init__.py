@@ -1,1 +1,1 @@
-"""OpenAI's API in front of Triton. It speaks only KServe's gRPC, so any vLLM backend will do."""
+"""The HTTP front of one Triton or many: the APIs of KServe, OpenAI, Cohere and Hugging Face."""

@@ -26,6 +26,7 @@ from triton_runtime.gateway.upstream import Call
 Vector = Sequence[float]
 
 ENGINE_BATCH = 64
+MASK = "attention_mask"
 OUTPUTS = ("embedding", "tokens")
 
 
@@ -62,16 +63,26 @@ def _decoded(directory: Path | None, arrays: Sequence[Any]) -> list[str]:
     return list(map(tokenizer.decode, arrays))
 
 
-async def _from_model(catalog: Catalog, model: Served, texts: Sequence[str]) -> list[Vector]:
-    if model.embedding_tensors is None:
-        raise refuse("model", f"{model.name} does not take one text and give a vector.")
-    text, vector = model.embedding_tensors
-    size, vectors = model.config.max_batch_size or 1, []
+async def _rows(
+    catalog: Catalog, model: Served, texts: Sequence[str], output: str
+) -> list[Sequence[Any]]:
+    """Of one output of a model whose only input is text."""
+    (text,) = (tensor for tensor in model.config.input if not tensor.optional)
+    size, rows = model.config.max_batch_size or 1, []
     for batch in (texts[start : start + size] for start in range(0, len(texts), size)):
         shape = [len(batch)] * bool(model.config.max_batch_size) + [1] * len(text.dims)
-        call = Call(model.name, {text.name: batch}, shape, [vector.name])
-        vectors += rows_of((await catalog.upstream.infer(call))[vector.name], len(batch))
-    return vectors
+        call = Call(model.name, {text.name: batch}, shape, [output])
+        rows += rows_of((await catalog.upstream.infer(call))[output], len(batch))
+    return rows
+
+
+async def _tokens_run(catalog: Catalog, model: Served, texts: Sequence[str], name: str) -> int:
+    """Only an ensemble's own tokenizer knows where it cuts the input that has this name."""
+    for step in model.config.ensemble_scheduling.step:
+        if MASK in step.output_map and list(step.input_map.values()) == [name]:
+            masks = await _rows(catalog, await catalog.described(step.model_name), texts, MASK)
+            return int(sum(map(sum, masks)))
+    return await asyncio.to_thread(_count_tokens, await catalog.tokenizer_directory(model), texts)
 
 
 async def _from_engine(
@@ -109,12 +120,14 @@ async def _by_engine(
 async def _by_tensors(
     catalog: Catalog, model: Served, items: Sequence[Any]
 ) -> tuple[list[Vector], int]:
+    if model.embedding_tensors is None:
+        raise refuse("model", f"{model.name} does not take one text and give a vector.")
+    text, vector = model.embedding_tensors
     if isinstance(items[0], list):
         items = await asyncio.to_thread(_decoded, await catalog.tokenizer_directory(model), items)
-    vectors, tokenizer = await asyncio.gather(
-        _from_model(catalog, model, items), catalog.tokenizer_directory(model)
+    return await asyncio.gather(
+        _rows(catalog, model, items, vector.name), _tokens_run(catalog, model, items, text.name)
     )
-    return vectors, await asyncio.to_thread(_count_tokens, tokenizer, items)
 
 
 async def vectors_of(

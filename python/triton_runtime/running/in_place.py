@@ -39,12 +39,17 @@ def files_under(root: Path, _above: tuple[Path, ...] = ()) -> Iterator[Path]:
             yield from files_under(path, (*_above, root.resolve()))
 
 
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.is_file() else 0
+
+
 def _frozen(path: Path) -> Directory | Link | Copy:
     if path.is_dir():
         return Link(path.resolve()) if _is_whole(path) else Directory()
-    status = path.stat()
-    is_small = path.is_file() and status.st_size <= COPIED_BYTES
-    return Copy.of(path) if is_small else _StampedLink(path.resolve(), stamp(status))
+    # ONNX Runtime wants a graph's data in the graph's real directory.
+    together = path.parent.iterdir() if path.suffix == ".onnx" else [path]
+    is_small = path.is_file() and all(_size(one) <= COPIED_BYTES for one in together)
+    return Copy.of(path) if is_small else _StampedLink(path.resolve(), stamp(path.stat()))
 
 
 def _config(model: Model, name: str) -> str:

@@ -1,4 +1,4 @@
-"""The settings of language models and of the OpenAI gateway."""
+"""The settings of language models and of the gateway."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +29,7 @@ class Engine:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Gateway:
-    """The OpenAI gateway"""
+    """The gateway"""
 
     tokenizer: str | None = setting(
         "TRITON_OPENAI_TOKENIZER",

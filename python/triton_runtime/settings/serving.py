@@ -44,11 +44,11 @@ class Listening:
     http_port: int = setting("TRITON_HTTP_PORT", PORT, "The HTTP port", "8000")
     grpc_port: int = setting("TRITON_GRPC_PORT", PORT, "The gRPC port", "8001")
     metrics_port: int = setting("TRITON_METRICS_PORT", PORT, "The Prometheus port", "8002")
-    openai_port: int = setting("TRITON_OPENAI_PORT", PORT, "The OpenAI port", "9000")
+    openai_port: int = setting("TRITON_OPENAI_PORT", PORT, "The gateway's port", "9000")
     allow_http: bool = setting("TRITON_ALLOW_HTTP", BOOLEAN, "Serve HTTP", "true")
     allow_grpc: bool = setting("TRITON_ALLOW_GRPC", BOOLEAN, "Serve gRPC", "true")
     allow_metrics: bool = setting("TRITON_ALLOW_METRICS", BOOLEAN, "Serve metrics", "true")
-    allow_openai: bool = setting("TRITON_OPENAI_FRONTEND", BOOLEAN, "Serve OpenAI's API", "false")
+    allow_openai: bool = setting("TRITON_OPENAI_FRONTEND", BOOLEAN, "Run the gateway too", "false")
     openai_key: str | None = setting("TRITON_OPENAI_API_KEY", KEY, "The key that it asks for")
     exposes_kserve: bool = setting(
         "TRITON_OPENAI_EXPOSE_KSERVE",
