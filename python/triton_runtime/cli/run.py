@@ -93,6 +93,8 @@ def _serve(texts: Sequence[str], environment: Mapping[str, str], greet: "Greeter
             service.require_free(endpoint_of(listening, "grpc"), "--grpc-port")
 
         sources, gatherer = _sources(texts, environment), _gatherer(environment)
+        if own.watch and not any(source.path for source in sources):
+            log.warning("--watch follows only local paths, and none is given.")
         request = serving_request(serving, service.flags(private, bool(own.grpc_port)))
         general = replace(request.installation.settings, backend_directory=request.backends)
         seconds = request.starting.timeout or START_SECONDS

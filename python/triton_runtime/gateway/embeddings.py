@@ -125,9 +125,10 @@ async def _by_tensors(
     text, vector = model.embedding_tensors
     if isinstance(items[0], list):
         items = await asyncio.to_thread(_decoded, await catalog.tokenizer_directory(model), items)
-    return await asyncio.gather(
+    vectors, tokens = await asyncio.gather(
         _rows(catalog, model, items, vector.name), _tokens_run(catalog, model, items, text.name)
     )
+    return vectors, tokens
 
 
 async def vectors_of(
