@@ -50,7 +50,7 @@ def _groups(texts: Sequence[str], size: int) -> list[Sequence[str]]:
 
 
 @dataclass(frozen=True)
-class Server:
+class Contestant:
     name: str
     model: str
     port: int
@@ -105,13 +105,13 @@ class Contest:
         homes = dict.fromkeys(("XDG_CACHE_HOME", "XDG_DATA_HOME", "HF_HOME"), str(scratch))
         self._environment = {**os.environ, **QUIET, **homes, "INFINITY_HOME": str(scratch)}
 
-    def ours(self, model: str, prefix: Path | None = None) -> Server:
+    def ours(self, model: str, prefix: Path | None = None) -> Contestant:
         (port,) = free_ports(1)
         program = (prefix or self._prefix) / "bin/triton-runtime"
         arguments = (program, "run", f"hf://{model}", f"--port={port}")
-        return Server(OURS, model, port, Command(arguments, self._environment))
+        return Contestant(OURS, model, port, Command(arguments, self._environment))
 
-    def infinity(self, model: str, is_cached: bool = True) -> Server:
+    def infinity(self, model: str, is_cached: bool = True) -> Contestant:
         """Once it has the model, it too starts without the network."""
         wheels = list(pins.read(pins.INFINITY)["wheels"].values())
         venv = environments.venv("infinity", wheels, environments.cpu_torch())
@@ -125,7 +125,7 @@ class Contest:
         options += ["--host=127.0.0.1", f"--port={port}", "--log-level=warning"]
         options += ["--no-model-warmup"]
         arguments = [f"{venv}/bin/infinity_emb", "v2", f"--model-id={model}", *options]
-        return Server(INFINITY, model, port, Command(arguments, self._environment | offline))
+        return Contestant(INFINITY, model, port, Command(arguments, self._environment | offline))
 
     def fetch(self, model: str) -> None:
         """A repository with no ONNX file is exported by the larger package, and served by ours."""
@@ -135,7 +135,7 @@ class Contest:
                 pass
 
     @contextmanager
-    def both(self, model: str) -> Iterator[list[tuple[Server, Child]]]:
+    def both(self, model: str) -> Iterator[list[tuple[Contestant, Child]]]:
         with ExitStack() as held:
             servers = (self.ours(model), self.infinity(model))
             running = (
@@ -150,7 +150,7 @@ class Contest:
         rate, vectors = Command([*program, model, file], self._environment).output().splitlines()
         return float(rate), json.loads(vectors)
 
-    def embedding_round(self, servers: Sequence[Server], size: int, clients: int) -> Json:
+    def embedding_round(self, servers: Sequence[Contestant], size: int, clients: int) -> Json:
         texts = fresh_texts(self._random, TEXTS_A_ROUND if clients > 1 else TEXTS_ALONE)
         limit, right = self.limit(texts)
         rates = {LIMIT: limit}
@@ -160,7 +160,7 @@ class Contest:
                 raise Error(f"{server.name} gave a wrong vector.")
         return rates
 
-    def reranking_round(self, servers: Sequence[Server]) -> Json:
+    def reranking_round(self, servers: Sequence[Contestant]) -> Json:
         texts = fresh_texts(self._random, TEXTS_A_ROUND // 2)
         queries = [" ".join(self._random.sample(WORDS, 8)) for _ in _groups(texts, A_REQUEST)]
         rates, scores = zip(*(server.rerank(queries, texts) for server in servers), strict=True)
