@@ -53,6 +53,8 @@ def said(triton_env, tmp_path_factory):
         | example("plain_example", outputs=[{"name": "OUTPUT0"}]),
         **python_model("wrong_answer", "x * 2")
         | example("wrong_answer", outputs={"OUTPUT0": [1.0, 2.0]}),
+        **python_model("other_output", "x") | example("other_output", outputs={"y": [1.0]}),
+        **python_model("no_datatype", "x") | example("no_datatype", inputs=[{"name": "INPUT0"}]),
         **python_model("unreadable", "x") | {"unreadable/config.pbtxt": "backend: python"},
         **python_model("calls", "x") | {"calls/1/model.py": python_code("x") + CALLING},
         **zeros_model("halves", f'backend: "python" {halves} {tensor("output", "y", "2", "FP16")}'),
@@ -76,6 +78,8 @@ def said(triton_env, tmp_path_factory):
         ("needs_length", ["answered"]),
         ("plain_example", ["answered [1, 2] -> [1.0, 2.0]"]),
         ("wrong_answer", ["failed on its example.json: its OUTPUT0 is [2.0, 4.0], where [1.0"]),
+        ("other_output", ["failed on its example.json: it has no output 'y'. Use OUTPUT0"]),
+        ("no_datatype", ["failed", "no_datatype/example.json: inputs.0.datatype: Field required"]),
         ("unreadable", ["skipped", "error: backend cannot be python"]),
         ("calls", ["answered"]),
         ("halves", ["answered y [2]"]),

@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from triton_runtime.client.http import Client
 from triton_runtime.repository.model import Model
-from triton_runtime.tryout.examples import FILE, curl_arguments, try_model
+from triton_runtime.tryout.example_file import FILE
+from triton_runtime.tryout.examples import curl_arguments, try_model
 
 
 def lines(gateway: Client, models: Sequence[Model], shows_requests: bool) -> Iterator[str]:

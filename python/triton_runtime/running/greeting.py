@@ -9,14 +9,16 @@ from contextlib import suppress
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.tasks import EMBEDDING, GENERATION, RERANKING, SPEECH, TASKS
-from triton_runtime.base.text import Json, read_object
+from triton_runtime.base.text import Json
 from triton_runtime.client.models import ModelClient
+from triton_runtime.client.tensors import flat
 from triton_runtime.host import processes, stubs
 from triton_runtime.repository.backends import label, transformers
 from triton_runtime.repository.model import Model
 from triton_runtime.running.service import Ready
 from triton_runtime.serving.supervisor.server import ServerProcess
 from triton_runtime.tryout import examples
+from triton_runtime.tryout.example_file import FILE, ExampleRequest, read_example
 
 log = logging.getLogger(__name__)
 
@@ -55,17 +57,24 @@ def _device(model: Model, server: ServerProcess) -> str:
     return "CPU" if is_on_cpu else f"GPU {','.join(map(str, gpus))}".rstrip()
 
 
+def _example_of(model: Model) -> ExampleRequest | None:
+    """A broken one has had its warning already."""
+    with suppress(Error):
+        if (file := model.path / FILE).exists():
+            return example if isinstance(example := read_example(file), ExampleRequest) else None
+    return None
+
+
 class Greeting:
     def __init__(self, ready: Ready) -> None:
         self.gateway, self.server, self.models = ready.gateway, ready.server, ready.models
         self.directory = ready.stage.root
 
     def _by_example(self, model: Model, task: str) -> list[str] | None:
-        if not (file := model.path / examples.FILE).exists():
+        if not (example := _example_of(model)):
             return None
-        example, takes = read_object(file), TASKS[task].takes
-        (given,) = example["inputs"][0]["data"]
-        options = json.loads(example.get("parameters", {}).get("options", "{}"))
+        given, takes = flat(example.inputs[0].data)[0], TASKS[task].takes
+        options = json.loads(example.parameters.get("options", "{}"))
         url = self.gateway.url(f"/models/{model.name}")
         if takes not in SAMPLE_FILES or options:
             body = {"inputs": json.loads(given) if takes == "json" else given}
@@ -77,11 +86,8 @@ class Greeting:
         return [self.gateway.url("/v1/audio/transcriptions"), *form]
 
     def _by_tensors(self, model: Model) -> list[str]:
-        request: Json | None = None
+        request = example.request if (example := _example_of(model)) else None
         with suppress(Error):
-            file = model.path / examples.FILE
-            given = read_object(file) if file.exists() else {}
-            request = {key: given[key] for key in ("inputs", "parameters") if key in given}
             request = request or ModelClient.find(self.gateway, model.name).made_up_request()
         return examples.curl_arguments(self.gateway, model.name, examples.if_short(request))
 
@@ -91,7 +97,9 @@ class Greeting:
             route, body = BODIES[task]
             arguments = [self.gateway.url(route), "-d", json.dumps({"model": model.name, **body})]
         elif task in TASKS and label(model) == transformers.NAME:
-            arguments = self._by_example(model, task)
+            # The example may be a user's own, which need not suit the task.
+            with suppress(LookupError, TypeError, ValueError):
+                arguments = self._by_example(model, task)
         key = ' -H "Authorization: Bearer $TRITON_OPENAI_API_KEY"'
         words = shlex.join(["curl", *(arguments or self._by_tensors(model))])
         return words + key * ("Authorization" in self.gateway.keys)
@@ -101,7 +109,7 @@ class Greeting:
         example that is at fault, so the model is served regardless.
         """
         is_streaming = model.config.model_transaction_policy.decoupled
-        if (model.path / examples.FILE).exists() and not is_streaming:
+        if (model.path / FILE).exists() and not is_streaming:
             try:
                 examples.try_model(self.gateway, model)
             except Error as error:

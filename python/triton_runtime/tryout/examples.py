@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.text import Json, read_object
+from triton_runtime.base.text import Json
 from triton_runtime.client.http import Client, model_route
 from triton_runtime.client.models import SAMPLE_TEXT, ModelClient
 from triton_runtime.client.tensors import cosine, flat
 from triton_runtime.repository.model import Model
+from triton_runtime.tryout.example_file import FILE, ExampleRanking, ExampleRequest, read_example
 
-FORMAT = 1
-FILE = "example.json"
 SHOWN_VALUES = 10
 
 
@@ -30,9 +29,9 @@ def _text_request(name: str, rank: int, texts: Sequence[str]) -> Json:
     return {"inputs": [{"name": name, "datatype": "BYTES", "shape": shape, "data": texts}]}
 
 
-def _rank(client: Client, model: str, example: Json) -> Attempt:
+def _rank(client: Client, model: str, example: ExampleRanking) -> Attempt:
     """Embed some sentences, and expect one of them to be closest to the query."""
-    query, closest, others = example["query"], example["closest"], example["others"]
+    query, closest, others = example.query, example.closest, example.others
     text = client.call(model_route(model))["inputs"][0]
     texts = [query, *others, closest]
     request = _text_request(text["name"], len(text["shape"]), texts)
@@ -48,7 +47,7 @@ def _rank(client: Client, model: str, example: Json) -> Attempt:
 
 
 def _same(got: Any, expected: Any) -> bool:
-    if isinstance(expected, float):
+    if isinstance(expected, float) and isinstance(got, int | float):
         return math.isclose(got, expected, rel_tol=1e-4, abs_tol=1e-6)
     return bool(got == expected)
 
@@ -57,19 +56,18 @@ def _brief(values: Sequence[Any]) -> str:
     return str(values) if len(values) <= SHOWN_VALUES else f"{values[:SHOWN_VALUES]}..."
 
 
-def _compare(client: Client, model: str, example: Json) -> Attempt:
+def _compare(client: Client, model: str, example: ExampleRequest) -> Attempt:
     """Send a request, and expect any outputs that the example gives values for."""
-    request: Json = {key: example[key] for key in ("inputs", "parameters") if key in example}
-    outputs = ModelClient.find(client, model).ask(request)
-    given = example.get("outputs")  # In a plain KServe request it is a list, of names alone.
-    expectations = given if isinstance(given, dict) else {}
-    for name, values in expectations.items():
+    outputs = ModelClient.find(client, model).ask(example.request)
+    for name, values in example.expected.items():
+        if name not in outputs:
+            raise Error(f"it has no output {name!r}. Use {', '.join(outputs)}.")
         got, expected = outputs[name]["data"], flat(values)
         if len(got) != len(expected) or not all(map(_same, got, expected)):
             raise Error(f"its {name} is {_brief(got)}, where {_brief(expected)} belongs.")
-    sent = ", ".join(_brief(flat(tensor["data"])) for tensor in example["inputs"])
-    received = ", ".join(_brief(outputs[name]["data"]) for name in expectations or outputs)
-    return Attempt([f"{sent} -> {received}"], request)
+    sent = ", ".join(_brief(flat(tensor.data)) for tensor in example.inputs)
+    received = ", ".join(_brief(outputs[name]["data"]) for name in example.expected or outputs)
+    return Attempt([f"{sent} -> {received}"], example.request)
 
 
 def if_short(request: Json | None) -> Json | None:
@@ -92,13 +90,13 @@ def _guess(client: Client, model: str) -> Attempt:
 
 
 def try_example(client: Client, model: Model) -> Attempt:
-    example = read_object(path := model.path / FILE)
+    example = read_example(model.path / FILE)
+    if isinstance(example, ExampleRequest):
+        return _compare(client, model.name, example)
     try:
-        if example.get("format", FORMAT) != FORMAT:
-            raise ValueError(f"format {example['format']} is unknown")
-        return (_rank if "query" in example else _compare)(client, model.name, example)
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise Error(f"{path.resolve()} is not usable ({error!r}). See docs/models.md.") from error
+        return _rank(client, model.name, example)
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise Error("it gives no vector for each text. Make the example a request.") from error
 
 
 def try_model(client: Client, model: Model) -> Attempt:
