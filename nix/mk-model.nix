@@ -1,5 +1,5 @@
 # mkModel: a package with one model, or several, under share/models.
-{ checkWheels, lockedWheels, nvidia, runJob, stubPath, triton-transformers-backend-torch, wheelPath }:
+{ base, checkWheels, lockedWheels, nvidia, runJob, stubPath, triton-transformers-backend-torch, wheelPath }:
 {
   name,
   version ? "0",
@@ -46,6 +46,7 @@ let
     inherit meta version;
     pname = contentsName;
     arguments = { engine = "auto"; precision = "fp32"; } // prepare // {
+      inherit (base) python;
       package = gathered;
       backend = triton-transformers-backend-torch;
     };
