@@ -107,6 +107,8 @@ class Pipeline:
         if prompt := fresh.pop("prompt", None):
             ids = self.own.tokenizer.get_prompt_ids(prompt, return_tensors="pt")
             fresh.setdefault("generate_kwargs", {})["prompt_ids"] = ids.to(self.own.device)
+        if boxes := fresh.pop("word_boxes", None):  # As a keyword, it would be ignored.
+            inputs = [one | {"word_boxes": boxes} for one in inputs]
         if len(inputs) == 1:
             return [self.own(inputs[0], **fresh)]
         try:

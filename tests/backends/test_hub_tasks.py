@@ -21,7 +21,11 @@ PIPELINES = [
     *("audio-classification", "depth-estimation", "fill-mask", "image-feature-extraction"),
     *("image-segmentation", "image-text-to-text", "object-detection", "table-question-answering"),
     *("video-classification", "zero-shot-classification", "zero-shot-image-classification"),
+    *("document-question-answering", "keypoint-matching", "mask-generation"),
+    *("zero-shot-audio-classification", "zero-shot-object-detection"),
 ]
+# Without --task, the first two would go to vLLM, and the last would be an embedding.
+ONLY_IF_NAMED = ["any-to-any", "decision", "feature-extraction"]
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +36,8 @@ def tiny(made):
 @pytest.fixture(scope="module")
 def on_torch(torch_env, tiny, tmp_path_factory):
     with Runner(torch_env, tmp_path_factory.mktemp("torch")) as runner:
-        runner.up(*sorted(tiny.iterdir()), "--engine", "torch")
+        models = (model for model in sorted(tiny.iterdir()) if model.name not in ONLY_IF_NAMED)
+        runner.up(*models, "--engine", "torch")
         yield runner.clients
 
 
@@ -54,6 +59,14 @@ def assert_answers_its_case(clients, model):
 @pytest.mark.parametrize("name", ENCODERS + PIPELINES)
 def test_on_pytorch_each_answers_as_its_library_does(on_torch, tiny, name):
     assert_answers_its_case(on_torch, tiny / name)
+
+
+@pytest.mark.parametrize("task", ONLY_IF_NAMED)
+def test_a_task_that_must_be_named(torch_env, tiny, tmp_path, task):
+    with Runner(torch_env, tmp_path) as runner:
+        said = runner.up(tiny / task, "--task", task).log
+        assert_answers_its_case(runner.clients, tiny / task)
+    assert "/infer" not in said, "a made-up request suits none of these"
 
 
 def test_speech_comes_as_a_wav_file(on_torch, tiny):

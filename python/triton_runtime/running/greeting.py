@@ -97,9 +97,10 @@ class Greeting:
             route, body = BODIES[task]
             arguments = [self.gateway.url(route), "-d", json.dumps({"model": model.name, **body})]
         elif task in TASKS and label(model) == transformers.NAME:
+            arguments = examples.curl_arguments(self.gateway, model.name, None)
             # The example may be a user's own, which need not suit the task.
             with suppress(LookupError, TypeError, ValueError):
-                arguments = self._by_example(model, task)
+                arguments = self._by_example(model, task) or arguments
         key = ' -H "Authorization: Bearer $TRITON_OPENAI_API_KEY"'
         words = shlex.join(["curl", *(arguments or self._by_tensors(model))])
         return words + key * ("Authorization" in self.gateway.keys)

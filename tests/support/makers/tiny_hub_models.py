@@ -28,11 +28,16 @@ SMALL |= {"intermediate_size": 64, "initializer_range": 0.2}
 TEXT = SMALL | {"vocab_size": len(WORDS), "max_position_embeddings": 128}
 VISION = SMALL | {"image_size": 32, "patch_size": 8}
 SQUARE = {"size": {"height": 32, "width": 32}}
+LONG = {"max_position_embeddings": 1024}
+CHATTING = {
+    "model_max_length": 1024,
+    "chat_template": "{{ messages | map(attribute='content') | join }}",
+}
 LABELS = ["house", "boat", "cat"]
 
 
-def tokenizer():
-    return hf.BertTokenizer(VOCABULARY, model_max_length=128)
+def tokenizer(**options):
+    return hf.BertTokenizer(VOCABULARY, **{"model_max_length": 128} | options)
 
 
 def encoded(value):
@@ -118,6 +123,13 @@ def text_pipelines():
     asked = {"query": "who?", "table": {"name": ["ann", "bo"], "age": ["3", "4"]}}
     piped("table-question-answering", tables, [asked], [json.loads(json.dumps(asked))])
     vocabulary.unlink()
+    ends = {"bos_token_id": 2, "eos_token_id": 3}
+    deciding = hf.LlamaForCausalLM(hf.LlamaConfig(**TEXT | ends | LONG)), tokenizer(**CHATTING)
+    questions = {
+        "refund": {"type": "choice", "instructions": "why?", "criteria": {"a": "x", "b": "y"}}
+    }
+    piped("decision", deciding, [{"state": "paid twice", "questions": questions}])
+    piped("feature-extraction", (hf.BertModel(hf.BertConfig(**TEXT)), tokenizer()), TEXTS[:2])
 
 
 def image_pipelines():
@@ -155,6 +167,62 @@ def image_pipelines():
     piped("video-classification", watching, [file], [frames], top_k=2)
 
 
+def rarer_image_pipelines():
+    first, second = media.drawing((64, 48)), media.drawing((64, 48)).rotate(9)
+    config = hf.OwlViTConfig(
+        text_config=TEXT, vision_config=VISION, projection_dim=32, initializer_factor=0.1
+    )
+    finding = hf.OwlViTForObjectDetection(config), hf.OwlViTImageProcessor(**SQUARE), tokenizer()
+    task = "zero-shot-object-detection"
+    piped(task, finding, [first], card=task, candidate_labels=LABELS, threshold=0, top_k=3)
+    config = hf.LayoutLMConfig(**TEXT)
+    reading = hf.LayoutLMForQuestionAnswering(config), tokenizer()
+    boxes = [["total", [1, 1, 40, 9]], ["12", [50, 1, 70, 9]]]
+    asked = {"image": first, "question": "how much?"}
+    task = "document-question-answering"
+    pipeline = hf.pipeline(task, save(task, *reading))
+    case(task, task, [asked], [pipeline(**asked, word_boxes=boxes)], word_boxes=boxes)
+    points = hf.SuperPointConfig(max_keypoints=4, keypoint_threshold=0.0)
+    config = hf.SuperGlueConfig(keypoint_detector_config=points, gnn_layers_types=["self", "cross"])
+    matching = (
+        hf.SuperGlueForKeypointMatching(config),
+        hf.SuperGlueImageProcessor(size={"height": 48, "width": 64}),
+    )
+    piped(
+        "keypoint-matching",
+        matching,
+        [{"images": [first, second]}],
+        [[first, second]],
+        threshold=-1,
+    )
+    small = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "mlp_dim": 32}
+    config = hf.SamConfig(
+        vision_config=small | {"output_channels": 32, "image_size": 64, "num_pos_feats": 16},
+        prompt_encoder_config={"hidden_size": 32, "image_size": 64},
+        mask_decoder_config=small,
+    )
+    sizes = {"size": {"longest_edge": 64}, "pad_size": {"height": 64, "width": 64}}
+    cutting = hf.SamModel(config), hf.SamImageProcessor(**sizes)
+    piped("mask-generation", cutting, [first], pred_iou_thresh=0, stability_score_thresh=0)
+    words = VOCABULARY | {"<image>": len(WORDS)}
+    naming = hf.BertTokenizer(words, extra_special_tokens={"image_token": "<image>"})
+    config = hf.LlavaConfig(
+        text_config=hf.LlamaConfig(**TEXT | {"vocab_size": len(words)}),
+        vision_config=hf.CLIPVisionConfig(**VISION),
+        image_token_index=len(WORDS),
+    )
+    cropping = hf.CLIPImageProcessor(size={"shortest_edge": 32}, crop_size=32)
+    template = "{% for part in messages[0].content %}{{ part.text or '<image>' }}{% endfor %}"
+    processor = hf.LlavaProcessor(
+        cropping, naming, 8, "default", template, num_additional_image_tokens=1
+    )
+    telling = hf.LlavaForConditionalGeneration(config), processor
+    content = [{"type": "image", "image": first}, {"type": "text", "text": "a"}]
+    asked, direct = {"image": first, "text": "a"}, [{"role": "user", "content": content}]
+    options = {"max_new_tokens": 4, "return_full_text": False}
+    piped("any-to-any", telling, [asked], [direct], **options)
+
+
 def sound_pipelines():
     sounds, files = [media.speech()[:8000], media.speech()[:12000]], []
     for samples in sounds:
@@ -165,6 +233,16 @@ def sound_pipelines():
     config = hf.Wav2Vec2Config(**SMALL, **layers)
     hearing = hf.Wav2Vec2ForSequenceClassification(config), hf.Wav2Vec2FeatureExtractor()
     piped("audio-classification", hearing, files, sounds)
+    audio = {"depths": [1, 1], "num_attention_heads": [1, 1], "patch_embeds_hidden_size": 8}
+    config = hf.ClapConfig(
+        text_config=TEXT, audio_config=audio | {"hidden_size": 16}, projection_dim=8
+    )
+    extractor = hf.ClapFeatureExtractor(
+        sampling_rate=media.RATE, frequency_max=8000, truncation="rand_trunc", max_length_s=1
+    )
+    (model := hf.ClapModel(config)).audio_model.audio_encoder.batch_norm.reset_parameters()
+    naming = model, extractor, tokenizer(model_input_names=["input_ids", "attention_mask"])
+    piped("zero-shot-audio-classification", naming, files, sounds, candidate_labels=LABELS)
     (vocabulary := ROOT / "vocab.json").write_text(json.dumps({"<pad>": 0, "<unk>": 1, "a": 2}))
     steady = {"noise_scale": 0.0, "noise_scale_duration": 0.0, "upsample_initial_channel": 32}
     config = hf.VitsConfig(hidden_size=16, num_hidden_layers=1, ffn_dim=16, flow_size=16, **steady)
@@ -177,5 +255,5 @@ def sound_pipelines():
 if __name__ == "__main__":
     ROOT.mkdir()
     torch.manual_seed(0)
-    for make in (encoders, text_pipelines, image_pipelines, sound_pipelines):
+    for make in (encoders, text_pipelines, image_pipelines, rarer_image_pipelines, sound_pipelines):
         make()

@@ -57,7 +57,9 @@ class Traits:
             return "text" in self.senses and (speaks or self.card_task == name)
         if name in ("decision", "any-to-any"):
             return "text" in self.senses and (name == "decision" or bool(others))
-        if re.search("audio|speech", name):
+        if name.startswith("document") and self.architecture.startswith("LayoutLMFor"):
+            is_fit = True  # It reads where the words are, and no pixels.
+        elif re.search("audio|speech", name):
             is_fit = others == {"audio"}
         elif TASKS[name].takes in ("text", "query") or name.startswith("table"):
             return self.senses == {"text"}
