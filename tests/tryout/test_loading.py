@@ -20,8 +20,8 @@ class TritonPythonModel(TritonPythonModel):
 VECTORS = tensor("input", "INPUT0", "-1") + tensor("output", "OUTPUT0", "-1")
 
 
-def example(name, **more):
-    request = {"name": "INPUT0", "datatype": "FP32", "shape": [1, 2], "data": [[1, 2]]}
+def example(name, datatype="FP32", data=((1, 2),), **more):
+    request = {"name": "INPUT0", "datatype": datatype, "shape": [1, 2], "data": data}
     return {f"{name}/example.json": json.dumps({"inputs": [request], **more})}
 
 
@@ -55,6 +55,9 @@ def said(triton_env, tmp_path_factory):
         | example("wrong_answer", outputs={"OUTPUT0": [1.0, 2.0]}),
         **python_model("other_output", "x") | example("other_output", outputs={"y": [1.0]}),
         **python_model("no_datatype", "x") | example("no_datatype", inputs=[{"name": "INPUT0"}]),
+        **python_model("bad_datatype", "x") | example("bad_datatype", "float32"),
+        **python_model("bad_data", "x") | example("bad_data", data=["a", None]),
+        **python_model("bad_parameter", "x") | example("bad_parameter", parameters={"a": [1]}),
         **python_model("unreadable", "x") | {"unreadable/config.pbtxt": "backend: python"},
         **python_model("calls", "x") | {"calls/1/model.py": python_code("x") + CALLING},
         **zeros_model("halves", f'backend: "python" {halves} {tensor("output", "y", "2", "FP16")}'),
@@ -80,6 +83,9 @@ def said(triton_env, tmp_path_factory):
         ("wrong_answer", ["failed on its example.json: its OUTPUT0 is [2.0, 4.0], where [1.0"]),
         ("other_output", ["failed on its example.json: it has no output 'y'. Use OUTPUT0"]),
         ("no_datatype", ["failed", "no_datatype/example.json: inputs.0.datatype: Field required"]),
+        ("bad_datatype", ["failed on its example.json", "'float32' is no datatype. Use BYTES"]),
+        ("bad_data", ["failed on its example.json", "its data is not FP32"]),
+        ("bad_parameter", ["failed on its example.json", "example.json: parameters.a"]),
         ("unreadable", ["skipped", "error: backend cannot be python"]),
         ("calls", ["answered"]),
         ("halves", ["answered y [2]"]),

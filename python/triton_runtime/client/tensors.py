@@ -31,6 +31,8 @@ def pack(datatype: str, values: Sequence[Any]) -> bytes:
     if datatype == "BYTES":
         texts = (str(value).encode() for value in values)
         return b"".join(struct.pack("<I", len(text)) + text for text in texts)
+    if datatype not in CODES:
+        raise ValueError(f"{datatype!r} is no datatype. Use BYTES, {', '.join(CODES)}")
     try:
         raw = struct.pack(f"<{len(values)}{CODES[datatype]}", *values)
     except (struct.error, OverflowError) as error:

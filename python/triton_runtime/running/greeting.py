@@ -74,7 +74,7 @@ class Greeting:
         if not (example := _example_of(model)):
             return None
         given, takes = flat(example.inputs[0].data)[0], TASKS[task].takes
-        options = json.loads(example.parameters.get("options", "{}"))
+        options = json.loads(str(example.parameters.get("options", "{}")))
         url = self.gateway.url(f"/models/{model.name}")
         if takes not in SAMPLE_FILES or options:
             body = {"inputs": json.loads(given) if takes == "json" else given}

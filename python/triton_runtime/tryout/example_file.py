@@ -21,7 +21,7 @@ class _ExampleInput(BaseModel, extra="allow"):
 class ExampleRequest(BaseModel):
     format: Literal[1] = 1
     inputs: list[_ExampleInput]
-    parameters: Json = {}
+    parameters: dict[str, bool | int | float | str] = {}
     outputs: Any = None
 
     @property

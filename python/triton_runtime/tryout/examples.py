@@ -90,13 +90,13 @@ def _guess(client: Client, model: str) -> Attempt:
 
 
 def try_example(client: Client, model: Model) -> Attempt:
-    example = read_example(model.path / FILE)
-    if isinstance(example, ExampleRequest):
-        return _compare(client, model.name, example)
+    example = read_example(path := model.path / FILE)
     try:
+        if isinstance(example, ExampleRequest):
+            return _compare(client, model.name, example)
         return _rank(client, model.name, example)
-    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-        raise Error("it gives no vector for each text. Make the example a request.") from error
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise Error(f"{path.resolve()} is not usable: {error}. See docs/models.md.") from error
 
 
 def try_model(client: Client, model: Model) -> Attempt:
