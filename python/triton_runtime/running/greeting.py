@@ -18,7 +18,7 @@ from triton_runtime.repository.model import Model
 from triton_runtime.running.service import Ready
 from triton_runtime.serving.supervisor.server import ServerProcess
 from triton_runtime.tryout import examples
-from triton_runtime.tryout.example_file import FILE, ExampleRequest, read_example
+from triton_runtime.tryout.example_file import ExampleRequest, has_example, read_example
 
 log = logging.getLogger(__name__)
 
@@ -58,10 +58,10 @@ def _device(model: Model, server: ServerProcess) -> str:
 
 
 def _example_of(model: Model) -> ExampleRequest | None:
-    """A broken one has had its warning already."""
+    """None if it is absent, broken or no request."""
     with suppress(Error):
-        if (file := model.path / FILE).exists():
-            return example if isinstance(example := read_example(file), ExampleRequest) else None
+        if has_example(model) and isinstance(example := read_example(model), ExampleRequest):
+            return example
     return None
 
 
@@ -70,9 +70,7 @@ class Greeting:
         self.gateway, self.server, self.models = ready.gateway, ready.server, ready.models
         self.directory = ready.stage.root
 
-    def _by_example(self, model: Model, task: str) -> list[str] | None:
-        if not (example := _example_of(model)):
-            return None
+    def _by_example(self, model: Model, task: str, example: ExampleRequest) -> list[str]:
         given, takes = flat(example.inputs[0].data)[0], TASKS[task].takes
         options = json.loads(str(example.parameters.get("options", "{}")))
         url = self.gateway.url(f"/models/{model.name}")
@@ -91,18 +89,21 @@ class Greeting:
             request = request or ModelClient.find(self.gateway, model.name).made_up_request()
         return examples.curl_arguments(self.gateway, model.name, examples.if_short(request))
 
-    def _curl(self, model: Model, task: str | None) -> str:
-        arguments = None
+    def _request(self, model: Model, task: str | None) -> list[str]:
         if task in BODIES:
             route, body = BODIES[task]
-            arguments = [self.gateway.url(route), "-d", json.dumps({"model": model.name, **body})]
-        elif task in TASKS and label(model) == transformers.NAME:
-            arguments = examples.curl_arguments(self.gateway, model.name, None)
-            # The example may be a user's own, which need not suit the task.
+            return [self.gateway.url(route), "-d", json.dumps({"model": model.name, **body})]
+        if task not in TASKS or label(model) != transformers.NAME:
+            return self._by_tensors(model)
+        if example := _example_of(model):
+            # It may be a user's own, which need not suit the task.
             with suppress(LookupError, TypeError, ValueError):
-                arguments = self._by_example(model, task) or arguments
+                return self._by_example(model, task, example)
+        return examples.curl_arguments(self.gateway, model.name, None)
+
+    def _curl(self, model: Model, task: str | None) -> str:
         key = ' -H "Authorization: Bearer $TRITON_OPENAI_API_KEY"'
-        words = shlex.join(["curl", *(arguments or self._by_tensors(model))])
+        words = shlex.join(["curl", *self._request(model, task)])
         return words + key * ("Authorization" in self.gateway.keys)
 
     def _try(self, model: Model) -> None:
@@ -110,7 +111,7 @@ class Greeting:
         example that is at fault, so the model is served regardless.
         """
         is_streaming = model.config.model_transaction_policy.decoupled
-        if (model.path / FILE).exists() and not is_streaming:
+        if has_example(model) and not is_streaming:
             try:
                 examples.try_model(self.gateway, model)
             except Error as error:

@@ -12,7 +12,13 @@ from triton_runtime.client.http import Client, model_route
 from triton_runtime.client.models import SAMPLE_TEXT, ModelClient
 from triton_runtime.client.tensors import cosine, flat
 from triton_runtime.repository.model import Model
-from triton_runtime.tryout.example_file import FILE, ExampleRanking, ExampleRequest, read_example
+from triton_runtime.tryout.example_file import (
+    FILE,
+    ExampleRanking,
+    ExampleRequest,
+    has_example,
+    read_example,
+)
 
 SHOWN_VALUES = 10
 
@@ -90,17 +96,18 @@ def _guess(client: Client, model: str) -> Attempt:
 
 
 def try_example(client: Client, model: Model) -> Attempt:
-    example = read_example(path := model.path / FILE)
+    example = read_example(model)
     try:
         if isinstance(example, ExampleRequest):
             return _compare(client, model.name, example)
         return _rank(client, model.name, example)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise Error(f"{path.resolve()} is not usable: {error}. See docs/models.md.") from error
+        path = (model.path / FILE).resolve()
+        raise Error(f"{path} is not usable: {error}. See docs/models.md.") from error
 
 
 def try_model(client: Client, model: Model) -> Attempt:
-    if not (model.path / FILE).exists():
+    if not has_example(model):
         return _guess(client, model.name)
     try:
         return try_example(client, model)

@@ -34,7 +34,8 @@ from triton_runtime.repository.reader import Repository
 from triton_runtime.serving.live.health import first_line
 from triton_runtime.serving.live.unloading import unload
 from triton_runtime.serving.start.view import publish_view
-from triton_runtime.tryout import example_file, examples
+from triton_runtime.tryout import examples
+from triton_runtime.tryout.example_file import FILE, has_example
 from triton_runtime.tryout.private import Workshop, workshop
 
 START_SECONDS, STOP_SECONDS = 60, 5
@@ -60,7 +61,7 @@ def _failure(model: Model, stage: str, error: Error) -> Trial:
 
 
 def _ask(client: StreamingClient, model: Model) -> str:
-    if (model.path / example_file.FILE).exists():
+    if has_example(model):
         return examples.try_example(client, model).lines[0]
     target = ModelClient.find(client, model.name)
     if target.generates:
@@ -78,11 +79,7 @@ def _ask(client: StreamingClient, model: Model) -> str:
             refusals.append(refusal)
         else:
             return ", ".join(f"{name} {one['shape']}" for name, one in outputs.items()) or "nothing"
-    raise (
-        refusals[0]
-        if refusals
-        else Error(f"its input is too large. Give it an {example_file.FILE}.")
-    )
+    raise (refusals[0] if refusals else Error(f"its input is too large. Give it an {FILE}."))
 
 
 @dataclass(frozen=True)
@@ -126,8 +123,7 @@ class _Server:
             for name in (*callees, model.name):
                 stage = LOADING + f" {name}, which it may call" * (name in callees)
                 self._load(name)
-            has_example = (model.path / example_file.FILE).exists()
-            stage = f"on its {example_file.FILE}" if has_example else "on a made-up request"
+            stage = f"on its {FILE}" if has_example(model) else "on a made-up request"
             return Trial(model.name, ANSWERED, _ask(self.client, model))
         except TimedOut:
             self._interrupt()
@@ -204,7 +200,7 @@ class _Loader(ExitStack):
 
 def _callees(members: Sequence[Model], error: str, names: Sequence[str]) -> list[str]:
     """The models that it may call from its code: those that its files or its error name."""
-    patterns = ("[0-9]*/*.py", "config.pbtxt", example_file.FILE)
+    patterns = ("[0-9]*/*.py", "config.pbtxt", FILE)
     files = (file for model in members for pattern in patterns for file in model.path.glob(pattern))
     small = (file for file in files if file.stat().st_size <= MAX_TEXT_BYTES)
     text = "\n".join([error, *(file.read_text(errors="replace") for file in small)])
