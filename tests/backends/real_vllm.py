@@ -214,7 +214,8 @@ def test_an_unload_mid_stream_frees_every_process(host, api):
             in host.client.index()
         )
     )
-    assert [model.id for model in api.models.list()] == ["minilm"]
+    left = ["minilm", "minilm_onnx", "minilm_pool", "minilm_tokenize"]
+    assert [model.id for model in api.models.list()] == left
 
 
 def load_variant(host, package, name, files=(), **arguments):
