@@ -9,9 +9,9 @@ from contextlib import ExitStack
 import pytest
 
 from support import run, user_environment, wait_for
+from support.ports import own_ports
 from triton_dev.environments import conda_prefix
 from triton_runtime.base.process import Command
-from triton_runtime.host.ports import free_ports
 
 TOKEN = "a-token-for-the-test"
 
@@ -19,7 +19,7 @@ TOKEN = "a-token-for-the-test"
 @pytest.fixture(scope="module")
 def kubectl(tmp_path_factory):
     root, tools = tmp_path_factory.mktemp("cluster"), conda_prefix("kubernetes") / "bin"
-    client, peer, port = free_ports(3)
+    client, peer, port = own_ports(3)
     (root / "tokens").write_text(f"{TOKEN},admin,1,system:masters\n")
     run("openssl", "genrsa", "-out", root / "accounts.key", "2048")
     etcd, peers = f"http://127.0.0.1:{client}", f"http://127.0.0.1:{peer}"

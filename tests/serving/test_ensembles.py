@@ -11,7 +11,7 @@ import tritonclient.http as http
 
 from support import python_model, run, serving, user_environment, vector_config, write_tree
 from support.checking import ensemble, step, tensor
-from triton_runtime.host.ports import free_ports
+from support.ports import own_ports
 
 # Each of two branches waits for the other to start, so they answer only if they run at once.
 MEET = """
@@ -76,7 +76,7 @@ MODELS = {
 @pytest.fixture(scope="module")
 def addresses(triton_env, tmp_path_factory):
     root = tmp_path_factory.mktemp("ensembles")
-    (grpc_port,) = free_ports(1)
+    (grpc_port,) = own_ports(1)
     environment = user_environment(root, TRITON_MODEL_REPOSITORY=write_tree(root / "r", MODELS))
     checked = run(triton_env / "bin/triton-runtime", "check", root / "r", env=environment)
     assert checked.stdout == "Checked 8 models: no errors and no warnings.\n"

@@ -6,11 +6,11 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from support.ports import own_ports
 from triton_runtime import settings
 from triton_runtime.base.process import Command
 from triton_runtime.client.http import Client
 from triton_runtime.host.installation import Installation
-from triton_runtime.host.ports import free_ports
 
 CHECKOUT = Path(__file__).parents[2]
 SAMPLES = CHECKOUT / "tests/samples"
@@ -80,7 +80,7 @@ def wait_for(condition, seconds=120):
 @contextmanager
 def running_server(arguments, environment):
     """Run a command that becomes Triton, on free loopback ports. Yields a client."""
-    ports = map(str, free_ports(3))
+    ports = map(str, own_ports(3))
     names = ("TRITON_HTTP_PORT", "TRITON_GRPC_PORT", "TRITON_METRICS_PORT")
     environment = environment | dict(zip(names, ports, strict=True))
     client = Client("127.0.0.1", int(environment["TRITON_HTTP_PORT"]))

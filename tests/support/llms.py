@@ -7,8 +7,8 @@ import openai
 
 from support import CHECKOUT, write_tree
 from support.hosts import Host
+from support.ports import own_ports
 from triton_runtime.client.http import model_route
-from triton_runtime.host.ports import free_ports
 
 VLLM_CONFIG = 'backend: "vllm" instance_group { kind: KIND_MODEL count: 1 }\n'
 TEMPLATE = (
@@ -34,7 +34,7 @@ class LlmHost(Host):
         )
         write_tree(root, {"project/backends/vllm": CHECKOUT / "backends/vllm", "python": script})
         (root / "python").chmod(0o755)
-        self.openai_port = next(port for port in free_ports(4) if port not in self.ports)
+        self.openai_port = next(port for port in own_ports(4) if port not in self.ports)
         self.variables |= {
             "FLOX_ENV_PROJECT": root / "project",
             "TRITON_VLLM_PYTHON": python or root / "python",
