@@ -41,7 +41,10 @@ def under_load(director, model):
 
 
 def test_a_killed_instance_harms_no_other_and_gets_its_models_back(director):
-    director.describe({"a": [], "b": []}, PROFILES, *MODELS).up()
+    # Or a quick repair could be over before anyone has looked.
+    hold = director.root / "hold"
+    waiting = f"import os, time\nwhile os.path.exists({str(hold)!r}): time.sleep(0.05)"
+    director.describe({"a": [], "b": []}, PROFILES, *MODELS, python_model("own", "x", waiting)).up()
     for action, profile in (("load", "p"), ("load", "q"), ("unload", "q")):
         director.change(action, profile)
     victims = (
@@ -52,10 +55,12 @@ def test_a_killed_instance_harms_no_other_and_gets_its_models_back(director):
     with under_load(director, "other"):
         for chosen in victims:
             old = [stub for stub in director.stubs() if "/own/" in stub.cmdline()[1]]
+            hold.touch()
             processes.kill(chosen())
             wait_for(lambda: not director.client.is_ready(), BACK_SECONDS)
             assert director.answers("shared") == [1, 2]
             assert director.ask("/v2/models/own/infer", {})[0] == 503
+            hold.unlink()
             wait_for(lambda: director.answers("own") and director.client.is_ready(), BACK_SECONDS)
             assert (director.loaded()["a"], alive(old)) == (["own", "shared"], [])
     assert "a: Triton was ended by signal 9" in director.running.log
