@@ -10,6 +10,7 @@ with pinnedWheels; [
   nvidia-ml-py
   packaging
   pip
+  prometheus-client
   psutil
   pydantic
   pyelftools
