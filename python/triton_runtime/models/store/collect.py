@@ -10,7 +10,7 @@ from pathlib import Path
 
 from triton_runtime.base.files import stamp
 from triton_runtime.base.walk import with_steps
-from triton_runtime.models.store import in_use
+from triton_runtime.models.store import in_use, room
 from triton_runtime.models.store.manifest import Manifest
 from triton_runtime.models.store.models import LEDGER, ModelStore
 from triton_runtime.models.store.records import Ledger
@@ -105,19 +105,38 @@ def _remove_generation(store: ModelStore, root: Path) -> None:
         log.warning("%s holds changed or added files. Remove it when you don't need them.", root)
 
 
-def _remove(store: ModelStore, garbage: Garbage) -> None:
+def _write_ledgers(garbage: Garbage) -> None:
     for path, ledger in garbage.ledgers.items():
         ledger.write(path)
+
+
+def _remove_files(store: ModelStore, garbage: Garbage) -> None:
     for generation in garbage.generations:
         _remove_generation(store, generation)
     for path in garbage.others:
         store.blobs.remove_tree(path)
+
+
+def _remove(store: ModelStore, garbage: Garbage) -> None:
+    """History is forgotten before its files go, unless only their going makes room for that."""
+    room.release_reserve(store)
+    try:
+        _write_ledgers(garbage)
+    except OSError as error:
+        if error.errno not in room.FULL:
+            raise
+        _remove_files(store, garbage)
+        _write_ledgers(garbage)
+    else:
+        _remove_files(store, garbage)
     stamps = {path.name: stamp(path.stat()) for path in store.blobs}
     for key, sha256 in store.digests.items():
         is_kept = sha256 in stamps or store.has_manifest(sha256)
         if not is_kept or (key.startswith("file:") and key != stamps.get(sha256)):
             store.digests.set(key, None)
-    store.digests.save()
+    with suppress(OSError):  # It is only a cache.
+        store.digests.save()
+    room.keep_reserve(store)
 
 
 def collect(store: ModelStore, keep: int, dry_run: bool = False) -> int:

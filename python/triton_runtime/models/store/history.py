@@ -1,12 +1,16 @@
 """Changes that need no source: repairing a model, rolling it back, releasing and removing it."""
 
 import logging
+import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
+from triton_runtime.base.files import size_text
 from triton_runtime.base.walk import with_steps
+from triton_runtime.models.store import room
+from triton_runtime.models.store.collect import collect
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.publish import Publication, Publisher, publishing
 from triton_runtime.models.store.records import Generation, Record
@@ -64,7 +68,11 @@ def _held(
 
 def roll_back(store: ModelStore, name: str) -> None:
     store.record_of(name, store.records())
-    with store.working_on(name) as scratch, publishing(store) as publisher:
+    with (
+        room.for_change(store, f"{name} is not rolled back"),
+        store.working_on(name) as scratch,
+        publishing(store) as publisher,
+    ):
         record = store.record_of(name, publisher.records)
         # A rollback that was cut short after its swap is finished, and not repeated.
         is_unfinished = record.is_held and name in store.ledger().arrived(store.repository)
@@ -78,7 +86,8 @@ def roll_back(store: ModelStore, name: str) -> None:
 
 def release(store: ModelStore, name: str) -> None:
     store.record_of(name, store.records())
-    with store.working_on(name), publishing(store) as publisher:
+    unchanged = f"{name} is not released"
+    with room.for_change(store, unchanged), store.working_on(name), publishing(store) as publisher:
         records = publisher.records
         store.record_of(name, records)
         held = [member for member in store.with_steps(name, records) if records[member].is_held]
@@ -86,12 +95,21 @@ def release(store: ModelStore, name: str) -> None:
     log.info("%s %s", name, "follows its source again." if held else "was not held.")
 
 
-def remove(store: ModelStore, name: str) -> None:
-    store.record_of(name, store.records())
+def _withdraw(store: ModelStore, name: str) -> None:
     with store.working_on(name), publishing(store) as publisher:
         store.record_of(name, publisher.records)
         for other, record in publisher.records.items():
             if other != name and name in store.manifest(record.current.sha256).steps:
                 raise Error(f"{name} is a step of {other}. Remove that first.")
         publisher.withdraw(name)
-    log.info("%s is removed. triton-runtime models gc frees its files.", name)
+
+
+def remove(store: ModelStore, name: str) -> None:
+    """On a disk that is nearly full it also frees the files, and keeps every other's history."""
+    store.record_of(name, store.records())
+    with room.for_change(store, f"{name} is not removed") as is_short:
+        _withdraw(store, name)
+        if is_short:
+            log.info("%s is removed, which freed %s.", name, size_text(collect(store, sys.maxsize)))
+        else:
+            log.info("%s is removed. triton-runtime models gc frees its files.", name)

@@ -13,6 +13,7 @@ from triton_runtime.base.errors import Error
 from triton_runtime.base.files import exchange, nearest_existing, sync_directory, sync_filesystem
 from triton_runtime.models.store.models import LEDGER, ModelStore
 from triton_runtime.models.store.records import Ledger, Pending, Record
+from triton_runtime.models.store.room import keep_reserve
 
 log = logging.getLogger(__name__)
 
@@ -161,3 +162,4 @@ def publishing(store: ModelStore) -> Iterator[Publisher]:
     """Use it inside `ModelStore.working_on`."""
     with store.lock(store.state / "lock"):
         yield Publisher(store)
+        keep_reserve(store)
