@@ -1,6 +1,7 @@
 """Where the server, the backends and the models are, under Flox, plain Nix or pip."""
 
 import importlib.util
+import logging
 import os
 import shutil
 import sys
@@ -10,7 +11,10 @@ from pathlib import Path
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import directories_in
 from triton_runtime.host import pytriton
+from triton_runtime.host.owners import Owner
 from triton_runtime.settings import General
+
+log = logging.getLogger(__name__)
 
 STUB = "triton_python_backend_stub"
 
@@ -94,10 +98,22 @@ class Installation:
         return [root / "backends" for root in (self.packages, *self.projects)]
 
     def cache(self, name: str = "triton-runtime") -> Path:
-        """Flox's cache, or else `name` in the user's."""
-        if self.settings.flox_cache:
-            return self.settings.flox_cache
-        return self.user_cache / name
+        """This install's part of Flox's cache, or else of `name` in the user's."""
+        shared = self._shared_cache
+        part = Owner.at(self.packages).part_of(shared) if shared else ""
+        return (self.settings.flox_cache or self.user_cache / name) / part
+
+    @property
+    def _shared_cache(self) -> Path | None:
+        """None for the one that Flox gives a single environment."""
+        cache = self.settings.flox_cache or self.user_cache / "triton-runtime"
+        return None if cache.parent.name == ".flox" else cache
+
+    def claim_cache(self) -> None:
+        """Before assembling in it."""
+        if self._shared_cache and (other := Owner.at(self.packages).claim(self._shared_cache)):
+            cause = f"{self._shared_cache} belongs to the install in {other.prefix}"
+            log.info("%s, so this one has %s.", cause, self.cache())
 
     @property
     def user_cache(self) -> Path:

@@ -46,6 +46,7 @@ def _python_based(source: Path, python: Shelved | None, assembled_python: Path) 
 
 def assemble_backends(installation: Installation) -> Path:
     """Return the backend directory. Nothing changes if any backend is at fault."""
+    installation.claim_cache()
     shelf = Shelf(installation.assembled_backends)
     with shelf.lock():
         sources = shelf.discover(installation.backend_sources, _is_backend, backends_in)

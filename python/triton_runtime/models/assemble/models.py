@@ -56,6 +56,7 @@ def assemble_models(
 ) -> Path:
     """Return the repository. Nothing changes if any model is at fault."""
     engine = engine or load(Engine, {})
+    installation.claim_cache()
     shelf = Shelf(installation.assembled_models)
     parents = [installation.packaged_models, *(root / "models" for root in installation.projects)]
     backends = installation.settings.backend_directory or installation.assembled_backends

@@ -86,9 +86,8 @@ class Search:
     updater: Updater
 
     def assemble(self, engine: Engine) -> None:
-        """Outside Flox, no hook has done it."""
-        is_needed = self.choice.repository is None or "flox" in self.choice.sources
-        if is_needed and self.installation.settings.flox_cache is None:
+        """No variable proves that Flox's hook has done it."""
+        if self.choice.repository is None or "flox" in self.choice.sources:
             assemble_models(self.installation, engine, self.choice.model)
 
     def find(self, name: str, digests: Digests) -> Found:
