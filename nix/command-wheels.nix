@@ -18,6 +18,7 @@ with pinnedWheels; [
   starlette
   uvicorn
   uvloop
+  yarl
   # The rest of what these require is for downloaders and markup that we don't use.
   (huggingface-hub.override { requires = [ filelock httpx2 packaging pyyaml tqdm typing-extensions ]; })
   (rich.override { requires = [ ]; })

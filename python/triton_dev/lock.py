@@ -51,7 +51,6 @@ CONDA_ENVIRONMENTS = {
     "python": PYTHON,
     "linters": ["bats-core", "shellcheck", "statix"],
     "kubernetes": ["etcd", "kubernetes-client", "kubernetes-server"],
-    "prometheus": ["prometheus"],
     "s3-server": ["seaweedfs"],
     # What scripts/bench compares downloads with.
     "s3-clients": ["awscli 2.*", "python 3.12.*", "rclone"],

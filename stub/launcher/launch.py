@@ -166,8 +166,11 @@ def main(arguments: list[str]) -> NoReturn:
     """The first argument is the model's file, and the last a Python-based backend or DEFAULT."""
     file, *rest, backend = " ".join(arguments[:-8]), *arguments[-8:]  # bash splits at a space.
     owners = [model_directory(Path(file)), *([] if backend == "DEFAULT" else [Path(backend)])]
-    variables = DEFAULTS | dict(os.environ)
+    # For `status`, since the repository's link may lead elsewhere by the time that it asks.
+    variables = DEFAULTS | dict(os.environ, _TRITON_STUB_MODEL_DIRECTORY=str(owners[0].resolve()))
     try:
+        if backend == "DEFAULT" and not any(map(os.path.exists, (file, f"{file}c"))):
+            raise Refusal(f"{file} is missing. Add it, or remove that version.")
         if (environment := execution_environment()) and not Path(backend, OUR_BACKEND).exists():
             command = in_execution_environment(environment, variables)
         else:

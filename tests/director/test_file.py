@@ -1,6 +1,7 @@
 """The TOML file, the ledger's format, and what `init` and `units` write."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -150,4 +151,16 @@ def test_init_and_units_follow_the_gpus(director):
 
 def test_init_without_a_gpu_writes_a_cpu_instance(director):
     director.command("init", director.root / "new")
-    assert read_config(director.root / "new").instances == {"cpu": Instance("cpu", (), 8000)}
+    assert read_config(director.root / "new").instances == {
+        "cpu": Instance("cpu", (), 8000, director.root / "new/state/sockets/cpu")
+    }
+
+
+def test_sockets_need_a_short_path_and_no_port(director):
+    deep = director.root / ("long" * 20)
+    file = Path(director.command("init", deep).stdout.strip())
+    assert read_config(deep).instances == {"cpu": Instance("cpu", (), 8000)}
+    file.write_text('sockets = "state/sockets"\n' + file.read_text())
+    said = director.command("run", deep, status=1).stderr
+    assert "over 97 characters" in said
+    assert "with sockets, no port is opened" in said

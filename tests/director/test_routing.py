@@ -189,7 +189,11 @@ def test_metrics_have_each_family_once_and_every_instance(director):
     page = director.client.text("/metrics")
     families = re.findall(r"(?m)^# TYPE (\S+)", page)
     assert len(families) == len(set(families))
-    assert all(re.match(r'#|\w+\{instance="[ab]"[,}]', line) for line in page.splitlines())
-    assert re.search(r'nv_inference_count\{instance="a",model="double",version="1"\} [1-9]', page)
+    tritons = [line for line in page.splitlines() if line.startswith("nv_")]
+    assert all(
+        re.match(r'\w+\{instance="([ab])",.*triton_instance="\1"\} ', one) for one in tritons
+    )
+    assert re.search(r'nv_inference_count\{instance="a",model="double",version="1",.* [1-9]', page)
+    assert re.search(r'triton_model_info\{health="ready",.*"\w{64}",triton_instance="a"', page)
     assert 'nv_inference_count{instance="b",model="minilm"' in page
-    assert 'triton_director_instance_up{instance="b"} 1' in page
+    assert 'triton_director_instance_up{instance="b",triton_instance="b"} 1' in page

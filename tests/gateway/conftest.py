@@ -1,9 +1,9 @@
 import pytest
 
-from support.llms import LlmHost
+from support.directors import Director
 
 
 @pytest.fixture
 def host(triton_env, scratch):
-    with LlmHost(triton_env, scratch) as found:
+    with Director(triton_env, scratch) as found:
         yield found

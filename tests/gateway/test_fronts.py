@@ -6,6 +6,7 @@ import tritonclient.http as triton
 
 from support import write_tree
 from support.directors import Director
+from support.fronts import EVERY_WAY
 from support.hub import minilm_repository
 from support.running import Clients
 from triton_runtime.client.tensors import cosine
@@ -26,30 +27,14 @@ CLASSIFIER = {
 }
 
 
-def by_run(host):
-    host.start(host.prefix / "bin/triton-runtime", "run").said("Ctrl-C")
-    return host.ports[0]
-
-
-def by_serve(host):
-    host.run("triton-resolve-model")
-    host.front()
-    return host.openai_port
-
-
-def by_director(host):
-    host.describe({"cpu": []}, {"all": {"cpu": ["m", "mood"]}}).up().change("load", "all")
-    return host.port
-
-
-@pytest.mark.parametrize("start", [by_run, by_serve, by_director])
+@pytest.mark.parametrize("start", EVERY_WAY)
 def test_each_has_every_route(triton_env, scratch, user, hub, start):
     hub.push(minilm_repository(triton_env))
     with Director(triton_env, scratch) as host:
         adding = ("models", "add", "m", "hf://org/repo", "--task", "auto")
         host.run("triton-runtime", *adding, HF_ENDPOINT=hub.server.url)
         write_tree(host.repository, CLASSIFIER)
-        clients = Clients(start(host))
+        clients = Clients(start(host).port)
         assert clients.tasks() == {"m": "embedding", "mood": "text-classification"}
         (right,) = clients.openai.embeddings.create(model="org/repo", input="hello").data
         found = [clients.hugging_face("m").feature_extraction("hello")]

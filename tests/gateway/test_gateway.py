@@ -85,6 +85,7 @@ def test_a_chat_has_its_models_template_and_true_counts(shared, api):
 def test_a_stream_adds_up_to_the_whole(api):
     options = {"n": 2, "logprobs": True, "top_logprobs": 1}
     whole = chat(api, "say(a é c)", **options)
+    assert chat(api, "say(a\0\n\n😀)").choices[0].message.content == "a\0\n\n😀"
     parts = streamed(api, "say(a é c)", stream_options={"include_usage": True}, **options)
     assert parts.usage == whole.usage
     for one, other in zip(parts.choices, whole.choices, strict=True):
@@ -254,11 +255,7 @@ def test_the_key_the_limits_and_a_live_list(host):
     statuses = [
         raw(host, "GET", route).getresponse().status for route in ("/health/ready", "/metrics")
     ]
-    assert statuses == [200, 401]
-    assert (
-        b"nv_"
-        in raw(host, "GET", "/metrics", Authorization="Bearer open-sesame").getresponse().read()
-    )
+    assert statuses == [200, 200]
 
     assert api.models.list().data == []
     host.client.load("m", 60)
@@ -290,13 +287,15 @@ def test_tritons_own_ports_are_no_way_around_the_key(host):
 
     def addresses(**variables):
         flags = host.run("triton-serve", "--dry-run", **variables).stdout.split()
-        return [flag.partition("=")[2] for flag in flags if "-address=" in flag]
+        return [flag.partition("=")[2] for flag in flags if "-address=" in flag][:3]
 
     assert addresses() == ["0.0.0.0"] * 3
     assert addresses(TRITON_ALLOW_GRPC=0) == ["0.0.0.0", "127.0.0.1", "0.0.0.0"]
     host.variables["TRITON_OPENAI_API_KEY"] = "open-sesame"
     assert addresses() == ["127.0.0.1"] * 3
     assert addresses(TRITON_OPENAI_EXPOSE_KSERVE="true") == ["0.0.0.0"] * 3
+    file = write_tree(host.root, {"keys": "open-sesame"}) / "keys"
+    assert addresses(TRITON_OPENAI_API_KEY="", TRITON_OPENAI_API_KEY_FILE=file) == ["127.0.0.1"] * 3
 
 
 def test_each_half_outlives_the_other_and_a_stop_drains_both(host):

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from support import CHECKOUT, python_model, wait_for, write_tree
+from support import CHECKOUT, python_model, vector_config, wait_for, write_tree
 from triton_runtime.host import processes
 
 pytestmark = pytest.mark.slow
@@ -38,6 +38,7 @@ def test_a_dead_stub_is_seen_though_triton_says_ready(host, allow_http):
         "supervisor_pid": None,
         "control_mode": "none",
         "problem": None,
+        "restarts": None,
     }
     provenance = json.loads(next(host.root.rglob("*.provenance.json")).read_text())
     assert status["models"][0] == {
@@ -48,6 +49,7 @@ def test_a_dead_stub_is_seen_though_triton_says_ready(host, allow_http):
         "expected": True,
         "health": "ready",
         "problem": None,
+        "repairs": 0,
     }
 
     started.stub("identity_fp32").suspend()
@@ -67,7 +69,8 @@ def test_a_dead_stub_is_seen_though_triton_says_ready(host, allow_http):
 
 def test_an_empty_repository_and_a_start_are_not_healthy(host):
     host.add()
-    started = host.serve()
+    assert "has no models" in host.run("triton-serve", status=1).stderr
+    started = host.serve(TRITON_MODEL_CONTROL_MODE="poll")
     assert host.client.is_ready()
     assert host.status(1)["server"]["problem"] == "it has loaded no model"
     started.end()
@@ -120,7 +123,7 @@ def test_the_hash_is_that_of_what_answers(host, mode):
         assert shown() == ([1, 2], old, True)
         return
     if mode == "explicit":
-        assert shown() == ([1, 2], None, True)
+        assert shown() == ([1, 2], old, True)
         host.client.load("m", 30)
     wait_for(lambda: host.answers("m") == [2, 3])
     assert shown() == ([2, 3], new, False)
@@ -131,3 +134,40 @@ def test_stubs_that_cannot_be_seen_are_not_called_healthy(host):
     host.serve()
     apart = ("bwrap", "--dev-bind", "/", "/", "--unshare-pid", "--proc", "/proc")
     assert healths(host.status(1, under=apart)) == {"m": "unknown"}
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+@pytest.mark.parametrize("is_supervised", [True, False])
+def test_an_update_that_fails_in_poll_mode_shows_what_is_served(host, is_stored, is_supervised):
+    def publish(*code):
+        place = write_tree(host.root / "new" if is_stored else host.repository, python_model(*code))
+        if is_stored:
+            host.run("triton-runtime", "models", "add", "m", place / "m")
+
+    def shown():
+        return host.status()["by_name"]["m"]
+
+    publish("m", "x")
+    host.add()
+    start = host.supervise if is_supervised else host.serve
+    started = start("--repository-poll-secs=1", TRITON_MODEL_CONTROL_MODE="poll")
+    old = shown()["sha256"]
+    publish("m", "x + 1", "1 / 0")
+    started.said("failed to load 'm'")
+    cause = "failed to load: ZeroDivisionError" if is_supervised else "failed to load"
+    wait_for(lambda: cause in (shown()["problem"] or ""))
+    assert (host.answers("m"), shown()["sha256"], shown()["stale"]) == ([1, 2], old, True)
+    publish("m", "x + 2")
+    wait_for(lambda: host.answers("m") == [3, 4] and not shown()["problem"])
+    assert shown()["sha256"] not in (old, None)
+
+
+def test_a_model_with_no_code_does_not_stop_polling(host):
+    host.add(python_model("m", "x"))
+    started = host.serve("--repository-poll-secs=1", TRITON_MODEL_CONTROL_MODE="poll")
+    codeless = {"config.pbtxt": vector_config("python"), "1": None}
+    write_tree(host.root / "codeless", codeless).rename(host.repository / "codeless")
+    started.said("model.py is missing")
+    write_tree(host.repository, python_model("m", "x + 1"))
+    wait_for(lambda: host.answers("m") == [2, 3])
+    assert "model.py is missing" in host.status(1)["by_name"]["codeless"]["problem"]

@@ -59,7 +59,7 @@ def host_environment(**variables):
 
 def run(*arguments, status=0, **options):
     result = subprocess.run(arguments, capture_output=True, text=True, timeout=900, **options)
-    assert result.returncode == status, f"{arguments}\n{result.stdout}\n{result.stderr}"
+    assert status in (None, result.returncode), f"{arguments}\n{result.stdout}\n{result.stderr}"
     return result
 
 

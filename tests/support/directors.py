@@ -32,7 +32,8 @@ class Director(LlmHost):
         tables = {
             "": {"listen": f"{host}:{self.port}", **options},
             **{
-                f"[instances.{name}]": {"gpus": gpus, "port": self.instance_ports[name]}
+                f"[instances.{name}]": {"gpus": gpus}
+                | ({} if "sockets" in options else {"port": self.instance_ports[name]})
                 for name, gpus in instances.items()
             },
             **{f"[profiles.{name}]": placement for name, placement in profiles.items()},

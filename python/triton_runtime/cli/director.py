@@ -13,13 +13,12 @@ from triton_runtime.cli.context import (
     PATH,
     CommandGroup,
     director_client,
-    hub_names,
     json_flag,
     say,
     show,
 )
-from triton_runtime.cli.edge import find_installation, load, warn_of_misspellings
-from triton_runtime.cli.serve import GROUPS, serving_request
+from triton_runtime.cli.edge import find_installation, follow, load, warn_of_misspellings
+from triton_runtime.cli.serve import GROUPS, gateway_setup, serving_request
 from triton_runtime.host.installation import own_command
 
 if TYPE_CHECKING:
@@ -41,6 +40,7 @@ def _read(file: Path, reviews: bool = False) -> tuple["Config", dict[str, str]]:
     config = read_config(file)
     environment = {**os.environ, **config.defaults()}
     settings.check_all(GROUPS, environment)
+    follow(load(settings.General, environment))
     if reviews:
         warn_of_misspellings({k: v for k, v in environment.items() if k not in os.environ})
         review(config)
@@ -66,13 +66,17 @@ def init(directory: Path) -> None:
 @file_argument
 def run(file: Path) -> None:
     """Run the instances and the router until Ctrl-C."""
+    from triton_runtime.client import gateway_url
     from triton_runtime.director import foreground, host_checks
+    from triton_runtime.host.credentials import require_usable
 
     config, environment = _read(file, reviews=True)
     gpus = load(settings.Gpus, environment)
     host_checks.require_gpus(config, config.instances.values(), gpus, environment)
     find_installation(environment).server()
-    foreground.run(config, _ourselves(), os.environ)
+    require_usable(listening := load(settings.Listening, environment))
+    url = gateway_url(listening, config.listen.host, config.listen.port)
+    foreground.run(config, _ourselves(), os.environ, url)
 
 
 @director.command()
@@ -99,7 +103,7 @@ def instance(file: Path, name: str) -> None:
     config, environment = _read(file)
     own = config.instance(name)
     environment = instance.serving_environment(config, own, environment)
-    instance.run(config, own, serving_request(environment))
+    instance.run(config, own, serving_request(environment, instance.flags(own)))
 
 
 @director.command()
@@ -115,11 +119,7 @@ def router(file: Path) -> None:
         config,
         remembering(find_installation(environment)),
         gpu_reader(load(settings.Gpus, environment), environment),
-        load(settings.Gateway, environment),
-        load(settings.Access, environment),
-        load(settings.Listening, environment).openai_key,
-        load(settings.Starting, environment).notify_socket,
-        hub_names({**environment, "TRITON_MODEL_REPOSITORY": str(config.repository)}),
+        gateway_setup({**environment, "TRITON_MODEL_REPOSITORY": str(config.repository)}),
     ).run()
 
 

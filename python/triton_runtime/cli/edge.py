@@ -13,6 +13,7 @@ from typing import Any
 
 from triton_runtime import settings
 from triton_runtime.base.errors import Error, describe
+from triton_runtime.base.logs import Formatter, Style
 from triton_runtime.host.installation import Installation
 from triton_runtime.settings.declare import Group
 from triton_runtime.settings.spelling import misspellings
@@ -22,10 +23,11 @@ log = logging.getLogger("triton_runtime")
 LEVELS = (logging.ERROR, logging.INFO, logging.DEBUG)
 
 
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        label = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        return label + super().format(record)
+def follow(general: settings.General) -> None:
+    """Log as these settings ask."""
+    log.setLevel(LEVELS[general.verbosity])
+    log.handlers[0].setLevel(log.level)  # A download's log file takes more.
+    log.handlers[0].setFormatter(Formatter(general.log_style))
 
 
 def report(lines: Sequence[str], _exit_code: int) -> None:
@@ -41,14 +43,13 @@ def running(
 ) -> Iterator[None]:
     """`reads` are the groups of settings to report together with a bad general one."""
     handler = logging.StreamHandler()
-    handler.setFormatter(_Formatter())
+    handler.setFormatter(Formatter(Style()))
     log.handlers = [handler]
     try:
         try:
-            log.setLevel(LEVELS[settings.load(settings.General, os.environ).verbosity])
+            follow(settings.load(settings.General, os.environ))
         except Error:
             settings.check_all((settings.General, *reads), os.environ)
-        handler.setLevel(log.level)  # A download's log file takes more.
         yield
     except lets_through:
         raise

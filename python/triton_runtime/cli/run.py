@@ -26,7 +26,7 @@ from triton_runtime.cli.context import (
 )
 from triton_runtime.cli.edge import find_installation, load, log
 from triton_runtime.cli.options import hub_options, option_for, with_options
-from triton_runtime.cli.serve import ourselves, serving_request
+from triton_runtime.cli.serve import QUIET_ID, ourselves, serving_request
 
 if TYPE_CHECKING:
     from triton_runtime.running.service import Greeter, Ready
@@ -85,6 +85,7 @@ def _serve(texts: Sequence[str], environment: Mapping[str, str], greet: "Greeter
     port = load(settings.Listening, {**environment, **service.ONE_PORT}).http_port
     if port == own.grpc_port:
         raise Error(f"--port and --grpc-port are both {port}. Give each its own.")
+    service.require_guarded(load(settings.Listening, {**environment, **service.ONE_PORT}), own)
     with stage() as private:
         serving = {**environment, **service.variables(private, port, own.grpc_port)}
         listening = load(settings.Listening, serving)
@@ -105,8 +106,9 @@ def _serve(texts: Sequence[str], environment: Mapping[str, str], greet: "Greeter
 
         names = {entry.hub_id: name for name, entry in private.entries.items() if entry.hub_id}
         serving[HUB_NAMES] = json.dumps(names)
+        serving[QUIET_ID] = quiet_id = os.urandom(12).hex()
         request = replace(request, environment=serving, has_fixed_models=not own.watch)
-        service.serve(private, request, ourselves(), greet, edits)
+        service.serve(private, request, ourselves(), greet, edits, quiet_id)
 
 
 @click.command("run", cls=CliCommand, reads=GROUPS)
@@ -114,6 +116,10 @@ def _serve(texts: Sequence[str], environment: Mapping[str, str], greet: "Greeter
 @option_for(settings.Listening, "host", "--host", "HOST", "The address to listen on")
 @option_for(settings.Listening, "http_port", "--port", "PORT", "The gateway's port")
 @option_for(settings.Running, "grpc_port", "--grpc-port", "PORT")
+@option_for(settings.Listening, "openai_key_file", "--api-key-file", "FILE")
+@option_for(settings.Listening, "certificate", "--tls-cert", "FILE")
+@option_for(settings.Listening, "certificate_key", "--tls-key", "FILE")
+@option_for(settings.Running, "is_open", "--open")
 @hub_options
 @option_for(settings.Running, "watch", "--watch")
 @option_for(settings.Running, "update", "--update")
@@ -124,7 +130,7 @@ def run(sources: tuple[str, ...]) -> None:
     model. It may be one model or a repository of them. With none, it serves those in
     TRITON_RUN_SOURCES, or else the installed models.
 
-    With TRITON_OPENAI_API_KEY, every request needs that key.
+    With TRITON_OPENAI_API_KEY or --api-key-file, every request needs a key.
     """
     from triton_runtime.running.greeting import Greeting
 

@@ -26,8 +26,10 @@ from triton_runtime.cli.options import settings_help
 from triton_runtime.host.installation import own_command
 
 if TYPE_CHECKING:
+    from triton_runtime.gateway.serving import Setup
     from triton_runtime.serving.start.plan import Request
 
+QUIET_ID = "_TRITON_QUIET_REQUEST_ID"
 GROUPS = (
     *(settings.General, settings.ModelChoice, settings.Publishing, settings.Listening),
     *(settings.Access, settings.Server, settings.Starting, settings.Preflight, settings.Gpus),
@@ -36,9 +38,10 @@ GROUPS = (
 MAIN_SETTINGS = settings_help(
     (settings.ModelChoice, "model repository"),
     (settings.Listening, "host http_port grpc_port metrics_port"),
-    (settings.Listening, "allow_openai openai_port openai_key"),
+    (settings.Listening, "allow_openai openai_port openai_key openai_key_file"),
+    (settings.Listening, "certificate certificate_key"),
     (settings.Server, "control_mode log_verbose"),
-    (settings.Starting, "supervise wait"),
+    (settings.Starting, "supervise hang_seconds wait"),
 )
 STATUS_GROUPS = (settings.ModelChoice, settings.Listening, settings.Access, settings.Server)
 
@@ -136,18 +139,39 @@ def supervise(arguments: tuple[str, ...]) -> None:
     Supervisor(arguments, load(settings.Starting), os.environ, front).run()
 
 
+def gateway_setup(environment: Mapping[str, str]) -> "Setup":
+    from triton_runtime.gateway.serving import Setup
+    from triton_runtime.models.store.digests import Digests
+    from triton_runtime.models.store.selection import select
+    from triton_runtime.serving.status.content import ContentHashes
+
+    selection = select(load(settings.ModelChoice, environment), find_installation(environment))
+    return Setup(
+        load(settings.Listening, environment),
+        load(settings.Gateway, environment),
+        load(settings.Access, environment),
+        load(settings.Starting, environment),
+        hub_names(environment),
+        ContentHashes(find_store(environment), Digests(selection.state_file(".digests.json"))),
+        environment.get(QUIET_ID),
+    )
+
+
 @click.command("gateway", cls=CliCommand, hidden=True)
 @click.argument("arguments", nargs=-1, required=True, type=click.UNPROCESSED)
 def gateway(arguments: tuple[str, ...]) -> None:
     """Be the front of the tritonserver with this command line. Only for the supervisor."""
     import uvloop
 
-    from triton_runtime.gateway import serving
+    from triton_runtime.base.outlet import service_log
+    from triton_runtime.gateway.single import serve
     from triton_runtime.host.invocation import Invocation
+    from triton_runtime.host.sockets import Sockets
 
-    listening, own = load(settings.Listening), load(settings.Gateway)
-    model, names = load(settings.ModelChoice).model, hub_names(os.environ)
-    uvloop.run(serving.serve(Invocation(arguments), listening, own, model, names))
+    setup, relayed = gateway_setup(os.environ), Sockets.marked_in(os.environ).relayed
+    store, chosen = find_store().root, load(settings.ModelChoice).model
+    with service_log() as outlet:
+        uvloop.run(serve(setup, outlet, Invocation(arguments), relayed, store, chosen))
 
 
 @click.command("status", cls=CliCommand, reads=STATUS_GROUPS)

@@ -1,6 +1,7 @@
 """Talking to Triton. Asking about models and loading them works over HTTP or gRPC."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -8,6 +9,7 @@ from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json
 from triton_runtime.client.http import ASKING_SECONDS, Client
 from triton_runtime.host import admin_key
+from triton_runtime.host.credentials import own_key
 from triton_runtime.host.invocation import RESTRICTION_FLAGS, Invocation
 from triton_runtime.host.ports import Endpoint, endpoint_of
 from triton_runtime.settings import Access, Listening
@@ -50,20 +52,30 @@ def connect(
     return GrpcClient(endpoint.host, endpoint.port, ASKING_SECONDS, headers)
 
 
-def _bearer(listening: Listening) -> dict[str, str]:
-    return {"Authorization": f"Bearer {listening.openai_key}"} if listening.openai_key else {}
+def to_gateway(url: str, listening: Listening, seconds: float, keys: Mapping[str, str]) -> Client:
+    """With the API key, and trusting the certificate, that these settings give a gateway."""
+    bearer = {"Authorization": f"Bearer {key}"} if (key := own_key(listening)) else {}
+    found = Client.at(url, seconds, {**JSON_BODY, **bearer, **keys})
+    return replace(found, certificate=listening.certificate)
+
+
+def gateway_url(listening: Listening, host: str, port: int) -> str:
+    return Client(host, port, scheme="https" if listening.certificate else "http").url()
 
 
 def to_server(
     protocol: str, listening: Listening, access: Access, store: Path, seconds: float
 ) -> Client:
     """A client of the server that these settings describe, with its keys."""
-    keys = _bearer(listening) if protocol == "openai" else admin_key.headers(access, store)
-    endpoint = endpoint_of(listening, protocol)
+    endpoint, keys = endpoint_of(listening, protocol), admin_key.headers(access, store)
+    # Where `run` has the HTTP port, that is a gateway's too.
+    if protocol == "openai" or not listening.allow_openai:
+        url = gateway_url(listening, endpoint.host, endpoint.port)
+        return to_gateway(url, listening, seconds, keys)
     return Client(endpoint.host, endpoint.port, seconds, JSON_BODY | keys)
 
 
 def to_director(url: str | None, listening: Listening, access: Access, seconds: float) -> Client:
     key = access.key or (access.key_file and admin_key.read(access.key_file))
-    keys = JSON_BODY | _bearer(listening) | ({admin_key.HEADER: key} if key else {})
-    return Client.at(url or f"http://{DEFAULT_ADDRESS}", seconds, keys)
+    url = url or f"{'https' if listening.certificate else 'http'}://{DEFAULT_ADDRESS}"
+    return to_gateway(url, listening, seconds, {admin_key.HEADER: key} if key else {})

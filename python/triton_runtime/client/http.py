@@ -7,13 +7,16 @@ import urllib.parse
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json
+from triton_runtime.host.credentials import client_context
 from triton_runtime.host.ports import UNIX
 
 ASKING_SECONDS = 5
+UNESCAPED = "!$%&'()*+,:;=@[]^{}"
 
 
 class Unanswered(Error):
@@ -71,7 +74,8 @@ def _repository_route(model: str, action: str) -> str:
 
 
 def model_route(model: str, action: str = "") -> str:
-    return f"/v2/models/{urllib.parse.quote(model, safe='')}/{action}".rstrip("/")
+    """Triton does not undo percent-encoding, so it has only what a path cannot do without."""
+    return f"/v2/models/{urllib.parse.quote(model, safe=UNESCAPED)}/{action}".rstrip("/")
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,8 @@ class Client:
     keys: Mapping[str, str] = field(default_factory=dict, repr=False)
     scheme: str = "http"
     prefix: str = ""
+    certificate: Path | None = None
+    """With https, the one to trust in place of the host's authorities."""
 
     @classmethod
     def at(cls, url: str, timeout: float, keys: Mapping[str, str]) -> "Client":
@@ -93,14 +99,23 @@ class Client:
         return cls(parts.hostname or "", port, timeout, keys, parts.scheme, parts.path)
 
     def url(self, route: str = "") -> str:
+        if self.host.startswith(UNIX):
+            return f"{self.host} {route}".rstrip()
         return f"{self.scheme}://{authority(self.host, self.port)}{self.prefix}{route}"
+
+    def _connection(self) -> http.client.HTTPConnection:
+        if self.scheme == "https":
+            context = client_context(self.certificate) if self.certificate else None
+            return http.client.HTTPSConnection(
+                self.host, self.port, timeout=self.timeout, context=context
+            )
+        kind = _UnixConnection if self.host.startswith(UNIX) else http.client.HTTPConnection
+        return kind(self.host, self.port, timeout=self.timeout)
 
     @contextmanager
     def _reply(self, route: str, body: Json | None) -> Iterator[http.client.HTTPResponse]:
         """GET, or POST when there is a body. Proxy settings don't apply."""
-        kind = http.client.HTTPSConnection if self.scheme == "https" else http.client.HTTPConnection
-        opening = _UnixConnection if self.host.startswith(UNIX) else kind
-        connection = opening(self.host, self.port, timeout=self.timeout)
+        connection = self._connection()
         try:
             if body is None:
                 connection.request("GET", self.prefix + route, headers=self.keys)
@@ -133,9 +148,9 @@ class Client:
                         raise Error(cause)
                     yield event
 
-    def is_ready(self) -> bool:
+    def is_ready(self, route: str = "/v2/health/ready") -> bool:
         try:
-            self.call("/v2/health/ready")
+            self.text(route)
         except Error:
             return False
         return True

@@ -15,7 +15,7 @@ from triton_runtime.base.errors import Error, did_you_mean
 from triton_runtime.base.files import require_plain_name
 from triton_runtime.base.text import Json
 from triton_runtime.director.toml_file import KeyPath, Table, TomlFile, shown
-from triton_runtime.host.ports import Endpoint
+from triton_runtime.host.ports import UNIX, Endpoint
 from triton_runtime.models.store import envfile
 from triton_runtime.settings.serving import DEFAULT_ADDRESS
 
@@ -25,6 +25,8 @@ Placement = Mapping[str, Sequence[str]]
 FORMAT = 1
 FILE_NAME, DEFAULTS_FILE = "director.toml", "config/triton-defaults.env"
 FIRST_PORT, PORT_STEP = 8000, 10
+# A socket's path may have 107 bytes, and the longest name in the directory is grpc:8001.
+MAX_SOCKETS_BYTES = 97
 PROTOCOLS = ("http", "grpc", "metrics")
 # Such a name needs no escaping in a unit's name, a URL or a metric's label.
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
@@ -57,6 +59,9 @@ class _Root(Table):
     listen: Annotated[str, AfterValidator(lambda text: _address(text) and text)] = Field(
         DEFAULT_ADDRESS, description=f'an IP address and a port, as in "{DEFAULT_ADDRESS}"'
     )
+    sockets: Annotated[str, Field(pattern=r"\A[^\x00]*\z")] = Field(
+        "", description='the path of a directory, as in "state/sockets"'
+    )
     load_on_demand: bool = Field(False, description="true or false")
     idle_seconds: Seconds = 600
     load_seconds: Seconds = 1800
@@ -82,6 +87,8 @@ class Instance:
     name: str
     gpus: tuple[int, ...]
     port: int
+    sockets: Path | None = None
+    """Its own directory of them. With one, it opens no port."""
 
     @property
     def is_wide(self) -> bool:
@@ -89,7 +96,10 @@ class Instance:
 
     @property
     def endpoints(self) -> list[Endpoint]:
-        return [Endpoint.at(name, "127.0.0.1", self.port + n) for n, name in enumerate(PROTOCOLS)]
+        return [
+            Endpoint.at(name, f"{UNIX}{self.sockets / name}" if self.sockets else "127.0.0.1", port)
+            for port, name in enumerate(PROTOCOLS, self.port)
+        ]
 
     @property
     def hardware(self) -> str:
@@ -108,6 +118,7 @@ class Config:
     source: TomlFile = field(repr=False, compare=False)
     repository: Path
     listen: Endpoint
+    sockets: Path | None
     instances: Mapping[str, Instance]
     profiles: Mapping[str, Placement]
     load_on_demand: bool
@@ -141,12 +152,28 @@ class Config:
         return f"{self.file.parent.resolve()}:{instance.name}"
 
 
-def _instances(file: TomlFile, tables: Json, listen: Endpoint) -> dict[str, Instance]:
+def fits_sockets(directory: Path) -> bool:
+    """Triton's libraries read an address as a URL."""
+    return bool(re.fullmatch(rf"[\w/.+@=~-]{{1,{MAX_SOCKETS_BYTES}}}", str(directory), re.ASCII))
+
+
+def _instances(
+    file: TomlFile, tables: Json, listen: Endpoint, sockets: Path | None
+) -> dict[str, Instance]:
     instances, owners = {}, {listen.port: "listen"}
     for position, (name, value) in enumerate(tables.items()):
         table = file.table(key := ("instances", name), value, _InstanceTable)
+        gpus = tuple(getattr(table, "gpus", ()))
+        if sockets:
+            instances[name] = Instance(name, gpus, FIRST_PORT, sockets / name)
+            if table.port:
+                file.fault((*key, "port"), "with sockets, no port is opened. Remove one of them.")
+            if not fits_sockets(sockets / name):
+                limit = f"over {MAX_SOCKETS_BYTES} characters, or one that a URL cannot hold"
+                file.fault(("sockets",), f"{sockets / name} has {limit}. Choose a plainer place.")
+            continue
         port = table.port or FIRST_PORT + PORT_STEP * position
-        instances[name] = Instance(name, tuple(getattr(table, "gpus", ())), port)
+        instances[name] = Instance(name, gpus, port)
         own = range(port, port + len(PROTOCOLS))
         if taken := next((number for number in own if number in owners), None):
             cause = f"it takes ports {port} to {own[-1]}, and {owners[taken]} has {taken}."
@@ -191,11 +218,14 @@ def read_config(path: Path) -> Config:
     for section, tables in (("instances", root.instances), ("profiles", root.profiles)):
         for name in (name for name in tables if not NAME.fullmatch(name)):
             file.fault((section, name), "rename it with up to 64 of A-Z a-z 0-9 _ . and -.")
-    instances = _instances(file, root.instances, listen := _address(root.listen))
+    sockets = path.parent.resolve() / root.sockets if root.sockets else None
+    instances = _instances(file, root.instances, listen := _address(root.listen), sockets)
     profiles = {
         name: _profile(file, ("profiles", name), value, instances)
         for name, value in root.profiles.items()
     }
     file.problems.raise_any()
-    limits = root.model_dump(exclude={"format", "repository", "listen", "instances", "profiles"})
-    return Config(file, repository, listen, instances, profiles, **limits)
+    limits = root.model_dump(
+        include={"load_on_demand", "idle_seconds", "load_seconds", "max_body_mib"}
+    )
+    return Config(file, repository, listen, sockets, instances, profiles, **limits)

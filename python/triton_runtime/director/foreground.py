@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from triton_runtime.base.process import Command, on_stop
-from triton_runtime.client.http import Client
 from triton_runtime.director import host_checks
 from triton_runtime.director.config import Config
 from triton_runtime.serving.supervisor import START_SECONDS
 from triton_runtime.serving.supervisor.companion import Companion
+from triton_runtime.serving.supervisor.systemd import for_children
 
 log = logging.getLogger(__name__)
 
@@ -37,9 +37,9 @@ def _stop(stages: Sequence[Sequence[Companion]]) -> None:
             part.await_end(STOP_SECONDS)
 
 
-def run(config: Config, ourselves: Sequence[str], environment: Mapping[str, str]) -> None:
+def run(config: Config, ourselves: Sequence[str], environment: Mapping[str, str], url: str) -> None:
     """Until a signal, after which the router and then the instances finish their requests."""
-    environment = {name: text for name, text in environment.items() if name != "NOTIFY_SOCKET"}
+    environment = for_children(environment)
     host_checks.hold_lock(config, "director")
     for instance in config.instances.values():
         os.close(host_checks.take_over(config, instance))
@@ -59,7 +59,6 @@ def run(config: Config, ourselves: Sequence[str], environment: Mapping[str, str]
             routers.append(Companion("the router", command("router"), config.listen))
             for part in (*instances, *routers):
                 part.await_start(START_SECONDS)
-            url = Client(config.listen.host, config.listen.port).url()
             log.info("The director is ready: TRITON_DIRECTOR_URL=%s", url)
             while True:
                 time.sleep(TICK_SECONDS)

@@ -1,20 +1,22 @@
-"""One instance: an explicit-mode Triton on loopback, under the supervisor."""
+"""One instance: an explicit-mode Triton on loopback or private sockets, under the supervisor."""
 
 import logging
 import os
 from collections.abc import Mapping
 from functools import partial
 
+from triton_runtime.base.logs import Formatter, Style
 from triton_runtime.base.process import STDERR, STDOUT
 from triton_runtime.director import host_checks
 from triton_runtime.director.config import PROTOCOLS, Config, Instance
 from triton_runtime.director.ledger import wanted_on
 from triton_runtime.host.launch import DIRECTOR_VARIABLE
+from triton_runtime.host.sockets import socket_flags
 from triton_runtime.serving.start.plan import Request, make_plan
 from triton_runtime.serving.supervisor import Supervisor
 
 # The router's keys would end up on Triton's command line, and a ready URL is some other server's.
-WITHHELD = ("TRITON_ADMIN_KEY", "TRITON_OPENAI_", "TRITON_SERVE_READY_URL")
+WITHHELD = ("TRITON_ADMIN_KEY", "TRITON_OPENAI_", "TRITON_TLS_", "TRITON_SERVE_READY_URL")
 
 
 def serving_environment(
@@ -39,12 +41,16 @@ def serving_environment(
     }
 
 
-def _divert_output(config: Config, instance: Instance) -> None:
+def flags(instance: Instance) -> list[str]:
+    return socket_flags(instance.sockets, PROTOCOLS) if instance.sockets else []
+
+
+def _divert_output(config: Config, instance: Instance, style: Style) -> None:
     """Everything goes to its log file. Our own lines also stay on stderr, with its name."""
     config.logs.mkdir(exist_ok=True)
     package, console = logging.getLogger("triton_runtime"), os.fdopen(os.dup(STDERR), "w")
     handler = logging.StreamHandler(console)
-    handler.setFormatter(logging.Formatter(f"{instance.name}: %(message)s"))
+    handler.setFormatter(Formatter(style, console.fileno(), f"{instance.name}: "))
     with (config.logs / f"{instance.name}.log").open("ab") as file:
         for descriptor in (STDOUT, STDERR):
             os.dup2(file.fileno(), descriptor)
@@ -52,11 +58,14 @@ def _divert_output(config: Config, instance: Instance) -> None:
 
 
 def run(config: Config, instance: Instance, request: Request) -> None:
-    """`request` is from its `serving_environment`."""
+    """`request` is from its `serving_environment` and `flags`."""
     host_checks.take_over(config, instance)
+    if instance.sockets:
+        instance.sockets.mkdir(0o700, parents=True, exist_ok=True)
+        instance.sockets.chmod(0o700)
     host_checks.require_ports(config, [instance], has_router=False)
     host_checks.require_gpus(config, [instance], request.gpus, request.environment)
     command, wanted = make_plan(request).command, partial(wanted_on, config, instance.name)
-    _divert_output(config, instance)
+    _divert_output(config, instance, request.installation.settings.log_style)
     arguments = list(map(str, command.arguments))
     Supervisor(arguments, request.starting, command.environment or {}, wanted=wanted).run()

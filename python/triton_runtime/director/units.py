@@ -40,7 +40,7 @@ RestrictRealtime=yes
 RestrictSUIDSGID=yes
 SystemCallArchitectures=native
 SystemCallErrorNumber=EPERM
-SystemCallFilter=@system-service
+SystemCallFilter=@system-service pidfd_getfd
 UMask=0027
 """
 
@@ -59,6 +59,12 @@ class Units:
     ourselves: Sequence[str]
     user: str
     environment: Mapping[str, str]
+
+    @property
+    def _written(self) -> list[Path]:
+        state, sockets = self.config.state, self.config.sockets
+        apart = [sockets] if sockets and not sockets.is_relative_to(state.resolve()) else []
+        return [state, self.config.logs, *apart]
 
     def _unit(self, title: str, start: str, needs: Iterable[str], settings: Iterable[str]) -> str:
         config, (program, *first) = self.config, self.ourselves
@@ -79,11 +85,12 @@ class Units:
             "Environment=HOME=%C/triton-director",
             *(f"Environment={_quoted(assignment)}" for assignment in carried),
             "CacheDirectory=triton-director",
-            f"ReadWritePaths={_quoted(config.state)} {_quoted(config.logs)}",
+            f"ReadWritePaths={' '.join(map(_quoted, self._written))}",
             "Restart=always",
             "RestartSec=1",
             "KillMode=mixed",  # The main process ends its children in order.
             "TimeoutStopSec=60",
+            "WatchdogSec=60",
             *(["DeviceAllow=char-nvidia* rw"] if has_gpus else []),
             *settings,
             HARDENING,
@@ -128,6 +135,6 @@ class Units:
         for path in ours:
             if path.name not in texts:
                 path.unlink()
-        for needed in (self.config.state, self.config.logs):
-            needed.mkdir(exist_ok=True)
+        for needed in self._written:
+            needed.mkdir(parents=True, exist_ok=True)
         return [directory / name for name in texts]

@@ -11,7 +11,8 @@ from typing import Any
 
 from triton_runtime.base.tasks import CLASSIFICATION, EMBEDDING, GENERATION
 from triton_runtime.client.models import LLM_INPUTS
-from triton_runtime.gateway.failures import ApiError, refuse
+from triton_runtime.gateway import exchange
+from triton_runtime.gateway.failures import ApiError, Recovering, refuse
 from triton_runtime.gateway.upstream import Upstream
 from triton_runtime.host.stubs import held_directory
 from triton_runtime.repository.backend import HubModel
@@ -114,6 +115,9 @@ class Catalog:
     async def named(self, name: str) -> Served:
         try:
             return await self.described(name)
+        except Recovering:
+            exchange.current().is_for(name)
+            raise
         except ApiError:
             known = ", ".join(await self.upstream.loaded()) or "none"
         message = f"The model {name[:200]!r} is not loaded. These are: {known}."
@@ -129,8 +133,10 @@ class Catalog:
 
     async def find(self, name: str) -> Served:
         """By its name or its Hub id. Only an id can have a slash."""
-        is_id = "/" in name
-        return await self.named(await self._name_for(name.removeprefix("hf://")) if is_id else name)
+        own = await self._name_for(name.removeprefix("hf://")) if "/" in name else name
+        model = await self.named(own)
+        exchange.current().is_for(own)
+        return model
 
     def task_of(self, model: Served) -> str | None:
         """Only its files tell a vLLM model that embeds from one that generates."""

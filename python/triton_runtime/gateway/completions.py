@@ -11,7 +11,6 @@ from triton_runtime.gateway import tools
 from triton_runtime.gateway.catalog import Catalog, Served
 from triton_runtime.gateway.failures import refuse
 from triton_runtime.gateway.generation import Run, structure_of
-from triton_runtime.gateway.guard import CLEANUP
 from triton_runtime.gateway.replies import ChatShape, TextShape, respond
 from triton_runtime.gateway.requests import Chat, Completion, read
 
@@ -51,7 +50,7 @@ class Completions:
             (body.top_logprobs or 0) if body.logprobs else None,
             {"json": forced} if forced else structure,
         )
-        return await respond(run, ChatShape(body, tools.offered(body)), request.scope[CLEANUP])
+        return await respond(run, ChatShape(body, tools.offered(body)))
 
     async def complete(self, request: Request) -> Response:
         body = await read(Completion, request)
@@ -68,4 +67,4 @@ class Completions:
             body.logprobs,
             structure_of(body),
         )
-        return await respond(run, TextShape(run, body.echo), request.scope[CLEANUP])
+        return await respond(run, TextShape(run, body.echo))

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import AsyncIterator
-from contextlib import ExitStack
 from typing import Any
 
 from starlette.responses import Response
@@ -28,9 +27,7 @@ def _completion(model: str, prompt: Any, parameters: Json) -> Completion:
     return validated(Completion, usual | fields | {"model": model, "prompt": prompt, "n": 1})
 
 
-async def continue_text(
-    catalog: Catalog, model: Served, prompt: Any, parameters: Json, cleanup: ExitStack
-) -> Response:
+async def continue_text(catalog: Catalog, model: Served, prompt: Any, parameters: Json) -> Response:
     body = _completion(model.name, prompt, parameters)
     prompts = [body.prompt] if isinstance(body.prompt, str) else body.prompt
     run = Run(catalog.upstream, model, body, prompts, body.max_tokens or 1, None, None)
@@ -44,7 +41,7 @@ async def continue_text(
         counts = {"generated_tokens": run.usage["completion_tokens"], "seed": body.seed}
         return {"generated_text": texts[piece.index], "details": details | counts}
 
-    pieces = run.pieces(cleanup)
+    pieces = run.pieces()
     if not body.stream:
         whole = {piece.index: outcome(piece) async for piece in pieces}
         listed = [whole[index] for index in sorted(whole)]

@@ -5,7 +5,6 @@ import base64
 import json
 import struct
 from collections.abc import Sequence
-from contextlib import ExitStack
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,9 +15,9 @@ from starlette.responses import Response
 from triton_runtime.base.files import stamp
 from triton_runtime.base.tasks import EMBEDDING
 from triton_runtime.base.text import Json, read_object
+from triton_runtime.gateway import exchange
 from triton_runtime.gateway.catalog import Catalog, Served
 from triton_runtime.gateway.failures import ended_early, refuse
-from triton_runtime.gateway.guard import CLEANUP
 from triton_runtime.gateway.hub_models import ask, json_response, rows_of
 from triton_runtime.gateway.requests import Embedding, read
 from triton_runtime.gateway.upstream import Call
@@ -86,7 +85,7 @@ async def _tokens_run(catalog: Catalog, model: Served, texts: Sequence[str], nam
 
 
 async def _from_engine(
-    catalog: Catalog, model: Served, text: Any, dimensions: int | None, cleanup: ExitStack
+    catalog: Catalog, model: Served, text: Any, dimensions: int | None
 ) -> tuple[Vector, int]:
     pooling = {"dimensions": [dimensions]} if dimensions else {}
     inputs: Json = {
@@ -94,7 +93,7 @@ async def _from_engine(
         "embedding_request": json.dumps({"input": text, "pooling_params": pooling}),
         "return_num_input_tokens": True,
     }
-    replies = [reply async for reply in catalog.upstream.stream(model.name, inputs, cleanup)]
+    replies = [reply async for reply in catalog.upstream.stream(model.name, inputs)]
     if not replies:
         raise ended_early()
     return json.loads(replies[0]["text_output"][0]), replies[0]["num_input_tokens"][0]
@@ -107,12 +106,12 @@ def _encoded(vector: Vector, form: str) -> Vector | str:
 
 
 async def _by_engine(
-    catalog: Catalog, model: Served, items: Sequence[Any], size: int | None, cleanup: ExitStack
+    catalog: Catalog, model: Served, items: Sequence[Any], size: int | None
 ) -> tuple[list[Vector], int]:
     results: list[tuple[Vector, int]] = []
     for start in range(0, len(items), ENGINE_BATCH):
         batch = items[start : start + ENGINE_BATCH]
-        calls = (_from_engine(catalog, model, item, size, cleanup) for item in batch)
+        calls = (_from_engine(catalog, model, item, size) for item in batch)
         results += await asyncio.gather(*calls)
     return [vector for vector, _ in results], sum(count for _, count in results)
 
@@ -132,7 +131,7 @@ async def _by_tensors(
 
 
 async def vectors_of(
-    catalog: Catalog, model: Served, items: Sequence[Any], options: Json, cleanup: ExitStack
+    catalog: Catalog, model: Served, items: Sequence[Any], options: Json
 ) -> tuple[list[Vector], int]:
     """Of texts or token arrays. Also gives the number of tokens that were run."""
     if model.hub_task:
@@ -140,14 +139,16 @@ async def vectors_of(
         if isinstance(items[0], list):
             items, options = list(map(json.dumps, items)), options | {"token_arrays": True}
         vectors, counts = await ask(catalog, model, {"text": items}, OUTPUTS, options)
-        return vectors, sum(count for (count,) in counts)
+        exchange.current().used(tokens := sum(count for (count,) in counts))
+        return vectors, tokens
     size = options.get("dimensions")
     if stray := [name for name in options if options[name] and name != "dimensions"]:
         raise refuse(stray[0], f"{model.name} is not from the Hub, and cannot take it.")
     if model.is_llm:
-        vectors, tokens = await _by_engine(catalog, model, items, size, cleanup)
+        vectors, tokens = await _by_engine(catalog, model, items, size)
     else:
         vectors, tokens = await _by_tensors(catalog, model, items)
+    exchange.current().used(tokens)
     if size not in (None, len(vectors[0])):
         raise refuse("dimensions", f"{model.name} gives only {len(vectors[0])}.")
     return vectors, tokens
@@ -157,7 +158,7 @@ async def embed(catalog: Catalog, request: Request) -> Response:
     body = await read(Embedding, request)
     items, model = body.items, await catalog.find(body.model)
     options = {"dimensions": body.dimensions, "prompt_name": body.prompt_name}
-    vectors, tokens = await vectors_of(catalog, model, items, options, request.scope[CLEANUP])
+    vectors, tokens = await vectors_of(catalog, model, items, options)
     encoded = (_encoded(vector, body.encoding_format) for vector in vectors)
     data = [{"object": "embedding", "index": i, "embedding": one} for i, one in enumerate(encoded)]
     usage = {"prompt_tokens": tokens, "total_tokens": tokens}

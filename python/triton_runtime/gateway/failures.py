@@ -19,6 +19,17 @@ class ApiError(Exception):
         return JSONResponse({"error": str(self)} if is_plain else self.body, self.status, headers)
 
 
+class Recovering(ApiError):
+    """The model has failed, or is absent only until it is loaded again."""
+
+    def __init__(self, model: str, problem: str) -> None:
+        super().__init__(503, f"{model} cannot answer now: {problem}. Try again soon.")
+
+
+class Unreachable(ApiError):
+    """Triton never got the request, so another may take it."""
+
+
 def is_plain(route: str) -> bool:
     """Whether its errors are text, as KServe's and Hugging Face's are."""
     return route.startswith(("/v2", "/models/"))
@@ -26,6 +37,14 @@ def is_plain(route: str) -> bool:
 
 def ended_early() -> ApiError:
     return ApiError(503, "Triton ended the request early. Try again.")
+
+
+def too_many(cause: str) -> ApiError:
+    return ApiError(429, f"{cause} Try again soon.", code="rate_limit_exceeded")
+
+
+def too_late(model: str) -> ApiError:
+    return ApiError(504, f"{model} has not answered within twice TRITON_HANG_TIMEOUT.")
 
 
 def refuse(param: str, message: str) -> ApiError:

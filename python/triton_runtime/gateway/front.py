@@ -1,71 +1,76 @@
 """Every route of the gateway, and who may use it. Only what is listed here reaches a Triton."""
 
+import asyncio
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
-from urllib.parse import quote
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import Any, NamedTuple, TypeVar
 
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.routing import compile_path
+from starlette.types import Receive, Scope, Send
 
-from triton_runtime.base.errors import Error
+from triton_runtime.gateway.body import Body
+from triton_runtime.gateway.connections import Connections
+from triton_runtime.gateway.door import Door
+from triton_runtime.gateway.exchange import Exchange
 from triton_runtime.gateway.failures import ApiError, is_plain
-from triton_runtime.gateway.guard import Body, has_key, require_api_key
-from triton_runtime.host.admin_key import HEADER
+from triton_runtime.gateway.keys import ANYONE, USERS, Gate
+from triton_runtime.gateway.lanes import unattended
+from triton_runtime.gateway.metrics import Sight
+from triton_runtime.gateway.upstream import ModelRoute
 
-# Passed on without a framework, and a piece at a time.
-MODEL_ROUTE = re.compile(
-    r"/v2/models/(?P<model>[^/]+)(?P<rest>(?:/versions/(?P<version>[0-9]+))?"
-    r"(?:/(?P<action>infer|generate|generate_stream|config|ready|stats))?)"
-)
-API_ROUTES = ("/v1/", "/v2/rerank", "/models/")
+Result = TypeVar("Result")
+
 EXTENSIONS = [
     *("binary_tensor_data", "classification", "model_configuration", "model_repository"),
     *("parameters", "schedule_policy", "sequence", "statistics"),
 ]
-ANYONE, USERS, OPERATORS = "anyone", "users", "operators"
 
 
 class Rule(NamedTuple):
     audience: str
     method: str
-    pattern: str
-    handler: Callable[..., Awaitable[Response]]
-    """It takes the request, and the pattern's groups."""
+    template: str
+    handler: Callable[[Request], Awaitable[Response]]
+    max_body_bytes: int = 0
+    """The body is read before the handler runs. With 0, that is left to the handler."""
 
 
-class ModelRoute(NamedTuple):
-    model: str
-    version: str | None
-    action: str | None
-    path: str
+def _shared(work: Callable[[], Coroutine[Any, Any, Result]]) -> Callable[[], Awaitable[Result]]:
+    """Callers that ask together get one answer, since anyone may ask and each look is costly."""
+    running: asyncio.Task[Result] | None = None
+
+    def ask() -> Awaitable[Result]:
+        nonlocal running
+        running = running if running and not running.done() else unattended(work())
+        return asyncio.shield(running)
+
+    return ask
 
 
-class Front(ABC):
+class Front(Door):
     """A subclass says what is behind it: one Triton, or a director's instances."""
 
     no_such_route = "There is no such route. docs/gateway.md lists them."
     has_only_plain_errors = False
 
     def __init__(
-        self,
-        api: ASGIApp,
-        keys: tuple[str | None, str | None],
-        max_tensor_bytes: int,
-        more: Sequence[Rule],
+        self, connections: Connections, gate: Gate, max_tensor_bytes: int, more: Sequence[Rule]
     ) -> None:
-        """`keys` are the users' and the operators'."""
-        self._api, (self._api_key, self._admin_key) = api, keys
-        self._max_tensor_bytes = max_tensor_bytes
-        self._table = [
-            Rule(ANYONE, "GET", "/v2/health/live", self._live),
-            Rule(ANYONE, "GET", "(?:/v2)?/health/ready", self._ready),
-            Rule(USERS, "GET", "/v2", self._metadata),
-            Rule(USERS, "GET", "/metrics", self._metrics),
+        super().__init__(connections)
+        self._gate, self._max_tensor_bytes = gate, max_tensor_bytes
+        self._faults, self._page = _shared(self.faults), _shared(self._whole_page)
+        rules = [
             *more,
+            Rule(ANYONE, "GET", "/v2/health/live", self._live),
+            Rule(ANYONE, "GET", "/v2/health/ready", self._ready),
+            Rule(ANYONE, "GET", "/health/ready", self._ready),
+            Rule(ANYONE, "GET", "/metrics", self._metrics),
+            Rule(USERS, "GET", "/v2", self._metadata),
         ]
+        self._table = [(*compile_path(rule.template)[:2], rule) for rule in rules]
 
     @abstractmethod
     async def faults(self) -> list[str]: ...
@@ -74,7 +79,8 @@ class Front(ABC):
     async def version(self) -> str: ...
 
     @abstractmethod
-    async def metrics(self) -> str: ...
+    async def metrics(self) -> tuple[Sequence[Sight], str]:
+        """How each Triton is, and their own metrics."""
 
     @abstractmethod
     async def pass_on(self, route: ModelRoute, scope: Scope, body: Body, send: Send) -> None: ...
@@ -83,7 +89,7 @@ class Front(ABC):
         return Response()
 
     async def _ready(self, _: Request) -> Response:
-        if faults := await self.faults():
+        if faults := await self._faults():
             raise ApiError(503, f"{'; '.join(faults)}.")
         return Response()
 
@@ -91,43 +97,38 @@ class Front(ABC):
         version = await self.version()
         return JSONResponse({"name": "triton", "version": version, "extensions": EXTENSIONS})
 
+    async def _whole_page(self) -> str:
+        (sights, tritons), recorder = await self.metrics(), self._recorder
+        return recorder.metrics.page(sights, recorder.active, len(self._connections.open)) + tritons
+
     async def _metrics(self, _: Request) -> Response:
-        return PlainTextResponse(await self.metrics(), media_type="text/plain; version=0.0.4")
+        return PlainTextResponse(await self._page(), media_type="text/plain; version=0.0.4")
 
-    def _admit(self, scope: Scope, audience: str) -> None:
-        if audience == OPERATORS and self._admin_key:
-            if not has_key(scope, self._admin_key, HEADER):
-                advice = "Set TRITON_ADMIN_KEY to the key."
-                raise ApiError(403, f"This needs the header {HEADER}. {advice}")
-        elif audience != ANYONE:
-            require_api_key(scope, self._api_key)
+    def has_plain_errors(self, path: str) -> bool:
+        return is_plain(path) or (self.has_only_plain_errors and not path.startswith("/v1/"))
 
-    async def _handle(self, request: Request) -> Response:
-        for audience, method, pattern, handler in self._table:
-            if found := re.fullmatch(pattern, request.scope["path"]):
-                self._admit(request.scope, audience)
-                if request.method != method:
-                    raise ApiError(405, f"Use {method} here.")
-                try:
-                    return await handler(request, *found.groups())
-                except Error as error:
-                    raise ApiError(503, str(error)) from None
+    def _rule_for(self, exchange: Exchange) -> Rule:
+        scope = exchange.scope
+        path = re.sub("/$", "", scope["path"])
+        for pattern, label, rule in self._table:
+            if found := pattern.fullmatch(path):
+                exchange.route, scope["path_params"] = label, found.groupdict()
+                self._gate.admit(scope, rule.audience)
+                if scope["method"].replace("HEAD", "GET") != rule.method:
+                    raise ApiError(405, f"Use {rule.method} here.")
+                return rule
         raise ApiError(404, self.no_such_route)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        path = scope["path"]
-        try:
-            if path.startswith(API_ROUTES):
-                await self._api(scope, receive, send)
-            elif found := MODEL_ROUTE.fullmatch(path):
-                self._admit(scope, USERS)
-                quoted = f"/v2/models/{quote(found['model'], safe='')}{found['rest']}"
-                route = ModelRoute(found["model"], found["version"], found["action"], quoted)
-                body = await Body(scope, receive, self._max_tensor_bytes).begin()
-                await self.pass_on(route, scope, body, send)
-            else:
-                await (await self._handle(Request(scope, receive)))(scope, receive, send)
-        except ApiError as error:
-            await error.response(self.has_only_plain_errors or is_plain(path))(scope, receive, send)
-        except ClientDisconnect:
+    async def answer(self, exchange: Exchange, receive: Receive, send: Send) -> None:
+        scope = exchange.scope
+        if route := ModelRoute.at(scope["path"]):
+            exchange.route = route.label
+            self._gate.admit(scope, USERS)
+            body = Body(scope, receive, self._max_tensor_bytes)
+            await body.gather(self._connections.settings.max_body_bytes)
+            await self.pass_on(route, scope, body, send)
             return
+        rule = self._rule_for(exchange)
+        if rule.max_body_bytes:
+            receive = await Body(scope, receive, rule.max_body_bytes).replayed()
+        await (await rule.handler(Request(scope, receive)))(scope, receive, send)

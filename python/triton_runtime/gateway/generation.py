@@ -3,10 +3,10 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 
 from triton_runtime.base.text import Json
+from triton_runtime.gateway import exchange
 from triton_runtime.gateway.catalog import Served
 from triton_runtime.gateway.failures import ApiError, ended_early, refuse
 from triton_runtime.gateway.requests import MAX_CHOICES, Sampling, TextRequest
@@ -93,7 +93,7 @@ class Run:
         return {
             "text_input": self.prompts[prompt],
             "sampling_parameters": json.dumps({k: v for k, v in sampling.items() if v is not None}),
-            "stream": self.request.stream,
+            "stream": True,  # Or Triton would not notice, until the end, that the client has left.
             "exclude_input_in_output": True,
             "return_finish_reason": True,
             "return_logprobs": self.logprobs is not None,
@@ -103,7 +103,9 @@ class Run:
 
     def _piece(self, index: int, outputs: Outputs) -> Piece:
         made, reason = outputs["num_output_tokens"][0], outputs["finish_reason"][0]
-        self._prompt_tokens[index // self.request.n] = outputs["num_input_tokens"][0]
+        prompt, given = index // self.request.n, outputs["num_input_tokens"][0]
+        exchange.current().used(0 if prompt in self._prompt_tokens else given, made)
+        self._prompt_tokens[prompt] = given
         self._completion_tokens += made
         places = json.loads(outputs["logprobs"][0]) if self.logprobs is not None and made else None
         # The last ones, since a backend may repeat those that it has sent.
@@ -112,29 +114,31 @@ class Run:
             raise ApiError(500, f"The engine ended the request with {reason!r}.")
         return Piece(index, outputs["text_output"][0], tokens, None if reason == "None" else reason)
 
-    async def _choice(self, index: int, cleanup: ExitStack) -> AsyncIterator[Piece]:
-        last = None
-        async for outputs in self.upstream.stream(self.model.name, self._inputs(index), cleanup):
-            if (piece := self._piece(index, outputs)).finish_reason:
-                last = piece  # After the stream's end, so that the cleanup has nothing to cancel.
+    async def _choice(self, index: int) -> AsyncIterator[Piece]:
+        held: list[Piece] = []
+        async for outputs in self.upstream.stream(self.model.name, self._inputs(index)):
+            # The last waits for the stream's end, so that its connection can be used again.
+            if (piece := self._piece(index, outputs)).finish_reason or not self.request.stream:
+                held.append(piece)
             else:
                 yield piece
-        if last is None:
+        if not (held and held[-1].finish_reason):
             raise ended_early()
-        yield last
+        tokens = [token for piece in held for token in piece.tokens]
+        yield Piece(index, "".join(piece.text for piece in held), tokens, held[-1].finish_reason)
 
-    async def pieces(self, cleanup: ExitStack) -> AsyncIterator[Piece]:
+    async def pieces(self) -> AsyncIterator[Piece]:
         arrivals: asyncio.Queue[Piece | Exception] = asyncio.Queue(self.count)
 
         async def follow(index: int) -> None:
             try:
-                async for piece in self._choice(index, cleanup):
+                async for piece in self._choice(index):
                     await arrivals.put(piece)
             except Exception as error:
                 await arrivals.put(error)
 
         for index in range(self.count):
-            cleanup.callback(asyncio.create_task(follow(index)).cancel)
+            exchange.current().cleanup.callback(asyncio.create_task(follow(index)).cancel)
         unfinished = self.count
         while unfinished:
             if isinstance(arrival := await arrivals.get(), Exception):

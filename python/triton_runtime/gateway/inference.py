@@ -3,7 +3,6 @@
 import base64
 import json
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +16,6 @@ from triton_runtime.gateway.catalog import Catalog, Served
 from triton_runtime.gateway.continuation import continue_text
 from triton_runtime.gateway.embeddings import vectors_of
 from triton_runtime.gateway.failures import refuse
-from triton_runtime.gateway.guard import CLEANUP
 from triton_runtime.gateway.hub_models import json_response, results
 from triton_runtime.gateway.requests import items_of, json_object
 from triton_runtime.gateway.reranking import scores_of
@@ -76,10 +74,10 @@ class Payload:
         return answers if isinstance(self.inputs, list) else answers[0]
 
 
-async def _embed(catalog: Catalog, model: Served, payload: Payload, cleanup: ExitStack) -> Any:
+async def _embed(catalog: Catalog, model: Served, payload: Payload) -> Any:
     compared = payload.compared()
     texts = [compared[0], *compared[1]] if compared else items_of("inputs", payload.inputs, str)
-    vectors, _ = await vectors_of(catalog, model, texts, payload.parameters, cleanup)
+    vectors, _ = await vectors_of(catalog, model, texts, payload.parameters)
     return [cosine(vectors[0], one) for one in vectors[1:]] if compared else payload.shaped(vectors)
 
 
@@ -111,7 +109,7 @@ async def _by_pipeline(catalog: Catalog, model: Served, task: str, payload: Payl
 
 async def infer(catalog: Catalog, default_max_tokens: int, request: Request) -> Response:
     name, _, _ = request.path_params["model"].partition("/pipeline/")
-    model, cleanup = await catalog.find(name), request.scope[CLEANUP]
+    model = await catalog.find(name)
     task = model.hub_task or catalog.task_of(model)
     if not (model.hub_task or task == EMBEDDING or model.is_llm):
         raise refuse("model", f"{model.name} has tensors of its own. Use /v2/models/{model.name}.")
@@ -119,11 +117,11 @@ async def infer(catalog: Catalog, default_max_tokens: int, request: Request) -> 
     if model.is_llm and task != EMBEDDING:
         payload = Payload.of(body, "text")
         given = {"max_new_tokens": default_max_tokens, **payload.parameters}
-        return await continue_text(catalog, model, payload.inputs, given, cleanup)
+        return await continue_text(catalog, model, payload.inputs, given)
     assert task
     payload = Payload.of(body, TASKS[task].takes)
     if task == EMBEDDING:
-        return json_response(await _embed(catalog, model, payload, cleanup))
+        return json_response(await _embed(catalog, model, payload))
     if task == RERANKING:
         return json_response(await _rerank(catalog, model, payload))
     if task == CLASSIFICATION:

@@ -5,7 +5,6 @@ import secrets
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack
 
 from starlette.responses import Response, StreamingResponse
 
@@ -108,8 +107,8 @@ def event_stream(events: AsyncIterator[str]) -> Response:
     return StreamingResponse(events, headers=unbuffered, media_type="text/event-stream")
 
 
-async def respond(run: Run, shape: TextShape | ChatShape, cleanup: ExitStack) -> Response:
-    is_stream, pieces = run.request.stream, run.pieces(cleanup)
+async def respond(run: Run, shape: TextShape | ChatShape) -> Response:
+    is_stream, pieces = run.request.stream, run.pieces()
     head = {
         "id": f"{shape.prefix}-{secrets.token_hex(12)}",
         "object": shape.kind(is_stream),

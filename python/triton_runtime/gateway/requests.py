@@ -1,9 +1,10 @@
 """The bodies that we take. A field that is not here is refused, and null is the same as absent."""
 
 import json
+from itertools import islice
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, FailFast, Field, ValidationError, model_validator
 from starlette.requests import Request
 
 from triton_runtime.base.text import Json
@@ -11,12 +12,17 @@ from triton_runtime.gateway.failures import ApiError, refuse
 
 MAX_CHOICES = 128
 MAX_TEXTS = 2048
+MOST_FIELDS = 64
 KINDS: dict[type, str] = {str: "texts", list: "arrays", dict: "objects"}
 
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Tokens = Annotated[int, Field(ge=1, lt=2**31)]
 Alternatives = Annotated[int, Field(ge=0, le=20)]
 Text = Annotated[str, Field(min_length=1)]
+Item = TypeVar("Item")
+# A fault takes a kilobyte to describe, and a body may hold a million.
+Many = Annotated[list[Item], FailFast()]
+Bias = Annotated[float, Field(ge=-100, le=100)]
 
 
 class Fields(BaseModel):
@@ -28,9 +34,14 @@ class Fields(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, given: Any) -> Any:
-        return (
-            {k: v for k, v in given.items() if v is not None} if isinstance(given, dict) else given
-        )
+        """Of the fields that we don't know, a few are enough to refuse it."""
+        if not isinstance(given, dict):
+            return given
+        present = {k: v for k, v in given.items() if v is not None}
+        if len(present) <= MOST_FIELDS:
+            return present
+        own = (name for name in present if name in cls.model_fields)
+        return {name: present[name] for name in (*islice(present, MOST_FIELDS), *own)}
 
 
 class Sampling(Fields):
@@ -40,8 +51,8 @@ class Sampling(Fields):
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
     presence_penalty: Penalty | None = None
     frequency_penalty: Penalty | None = None
-    logit_bias: dict[int, Annotated[float, Field(ge=-100, le=100)]] | None = None
-    stop: Text | Annotated[list[Text], Field(max_length=16)] | None = None
+    logit_bias: Annotated[dict[int, Bias], FailFast()] | None = None
+    stop: Text | Annotated[Many[Text], Field(max_length=16)] | None = None
     top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
     min_p: Annotated[float, Field(ge=0, le=1)] | None = None
     repetition_penalty: Annotated[float, Field(gt=0)] | None = None
@@ -89,7 +100,7 @@ class TextRequest(Sampling, Unheeded):
 
 
 class Completion(TextRequest):
-    prompt: Text | Annotated[list[Text], Field(min_length=1, max_length=MAX_CHOICES)]
+    prompt: Text | Annotated[Many[Text], Field(min_length=1, max_length=MAX_CHOICES)]
     echo: bool = False
     logprobs: Alternatives | None = None
     best_of: int | None = None
@@ -115,11 +126,11 @@ class ToolCall(Fields):
 
 class Message(Fields):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[TextPart] = ""
+    content: str | Many[TextPart] = ""
     name: str | None = None
-    tool_calls: list[ToolCall] = Field(default_factory=list)
+    tool_calls: Many[ToolCall] = Field(default_factory=list)
     tool_call_id: str | None = None
-    annotations: Annotated[list[Json], Field(max_length=0)] | None = None
+    annotations: Annotated[Many[Json], Field(max_length=0)] | None = None
 
     @property
     def text(self) -> str:
@@ -140,15 +151,15 @@ class Tool(Fields):
 
 
 class Chat(TextRequest):
-    messages: Annotated[list[Message], Field(min_length=1)]
+    messages: Annotated[Many[Message], Field(min_length=1)]
     max_completion_tokens: Tokens | None = None
     logprobs: bool = False
     top_logprobs: Alternatives | None = None
-    tools: list[Tool] = Field(default_factory=list)
+    tools: Many[Tool] = Field(default_factory=list)
     tool_choice: Literal["auto", "none", "required"] | Tool = "auto"
     parallel_tool_calls: bool = True
     store: bool = False
-    modalities: list[Literal["text"]] | None = None
+    modalities: Many[Literal["text"]] | None = None
     prediction: Json | None = None
     reasoning_effort: str | None = None
     chat_template_kwargs: Json = Field(default_factory=dict)
@@ -194,7 +205,7 @@ class Rerank(Unheeded):
     documents: list[Any]
     top_n: Tokens | None = None
     return_documents: bool = False
-    rank_fields: Annotated[list[str], Field(min_length=1, max_length=64)] = ["text"]
+    rank_fields: Annotated[Many[str], Field(min_length=1, max_length=64)] = ["text"]
     max_chunks_per_doc: Literal[1] = 1
     priority: int | None = None
 
@@ -230,7 +241,9 @@ def validated(kind: type[Kind], fields: Json) -> Kind:
     parts = map(str, fault["loc"])
     param = ".".join(part for part in parts if not ("[" in part or part.endswith("str")))
     is_unknown = fault["type"] == "extra_forbidden"
-    raise refuse(param, "this server does not support it." if is_unknown else f"{fault['msg']}.")
+    raise refuse(
+        param[:200], "this server does not support it." if is_unknown else f"{fault['msg']}."
+    )
 
 
 async def read(kind: type[Kind], request: Request) -> Kind:

@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from triton_runtime.base.tasks import RERANKING
+from triton_runtime.gateway import exchange
 from triton_runtime.gateway.catalog import Catalog, Served
 from triton_runtime.gateway.failures import refuse
 from triton_runtime.gateway.hub_models import ask
@@ -22,7 +23,8 @@ async def scores_of(
     model.require(RERANKING)
     pairs = {"query": queries, "document": documents}
     scores, counts = await ask(catalog, model, pairs, ("score", "tokens"), {})
-    return [row[0] for row in scores], sum(count for (count,) in counts)
+    exchange.current().used(tokens := sum(count for (count,) in counts))
+    return [row[0] for row in scores], tokens
 
 
 def _text_of(document: Any, fields: Sequence[str]) -> str:
@@ -37,6 +39,7 @@ async def _only_reranker(catalog: Catalog) -> Served:
     found = [model for model in await catalog.loaded() if model.hub_task == RERANKING]
     if len(found) != 1:
         raise refuse("model", f"it is needed, since {len(found)} rerankers are loaded.")
+    exchange.current().is_for(found[0].name)
     return found[0]
 
 

@@ -1,54 +1,162 @@
-"""Running the gateway in front of the Triton with a given command line."""
+"""The gateway's HTTP server, which `run`, `triton-serve` and the director share."""
 
+import asyncio
 import gc
-import resource
+import logging
+import socket
+import ssl
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.formparsers import MultiPartParser
 
-from triton_runtime.gateway.catalog import Catalog, HubNames
-from triton_runtime.gateway.routes import application
-from triton_runtime.gateway.single import SingleFront
-from triton_runtime.gateway.upstream import Triton
-from triton_runtime.host.invocation import Invocation
-from triton_runtime.host.ports import Endpoint, endpoint_of
-from triton_runtime.settings import Gateway, Listening
+from triton_runtime.base.errors import Error
+from triton_runtime.base.outlet import Outlet
+from triton_runtime.gateway.catalog import HubNames
+from triton_runtime.gateway.connections import Connection, Connections
+from triton_runtime.gateway.door import Door
+from triton_runtime.gateway.exchange import Recorder
+from triton_runtime.gateway.keys import Gate, Keys
+from triton_runtime.gateway.reread import Reread
+from triton_runtime.host import credentials, kernel
+from triton_runtime.host.ports import Endpoint
+from triton_runtime.serving.status.content import ContentHashes
+from triton_runtime.serving.supervisor.systemd import Systemd
+from triton_runtime.settings import Access, Gateway, Listening, Starting
+
+log = logging.getLogger(__name__)
 
 # Triton never closes an idle connection, and its clients don't expect it.
 KEEP_ALIVE_SECONDS = 3600
+# For a client that takes none of its answer, or has vanished.
+UNREAD_SECONDS = 120
+BACKLOG = 2048
+# A connection may need a second descriptor, towards Triton.
+DESCRIPTORS_EACH, OWN_DESCRIPTORS = 2, 128
 
 
-def http_server(front: ASGIApp, endpoint: Endpoint, drain_seconds: int) -> uvicorn.Server:
-    """It serves until SIGTERM, after which it lets requests finish."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))  # Each stream is a socket.
-    config = uvicorn.Config(
-        front,
-        host=str(endpoint.address),
-        port=endpoint.port,
-        log_level="warning",
+@dataclass(frozen=True)
+class Setup:
+    listening: Listening
+    gateway: Gateway
+    access: Access
+    starting: Starting
+    hub_names: HubNames
+    hashes: ContentHashes
+    quiet_id: str | None = None
+
+    @property
+    def limits(self) -> tuple[int, float]:
+        return self.gateway.max_requests, self.starting.hang_seconds
+
+
+def _config(door: Door, drain_seconds: int) -> uvicorn.Config:
+    return uvicorn.Config(
+        door,
+        log_config=None,
+        log_level="error",
         access_log=False,
         lifespan="off",
         ws="none",
+        interface="asgi3",
         proxy_headers=False,
         server_header=False,
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=drain_seconds,
     )
-    return uvicorn.Server(config)
 
 
-async def serve(
-    invocation: Invocation,
-    listening: Listening,
-    settings: Gateway,
-    model: str | None,
-    names: HubNames,
-) -> None:
-    (grpc,) = (endpoint for endpoint in invocation.endpoints if endpoint.protocol == "grpc")
-    upstream = Triton(grpc, dict(invocation.restrictions("grpc").values()))
-    key = listening.openai_key
-    catalog = Catalog(upstream, invocation.repositories, settings.tokenizer, model, names)
-    front = SingleFront(application(catalog, settings, key), invocation, key)
-    gc.freeze()  # Or every full collection would walk all the modules, between requests.
-    await http_server(front, endpoint_of(listening, "openai"), invocation.exit_seconds).serve()
+def _fitted(settings: Gateway) -> Gateway:
+    """With no more connections than there are descriptors for."""
+    wanted = DESCRIPTORS_EACH * settings.max_connections + OWN_DESCRIPTORS
+    limit = kernel.raise_descriptor_limit(max(wanted, kernel.MOST_DESCRIPTORS))
+    if limit >= wanted:
+        return settings
+    most = max((limit - OWN_DESCRIPTORS) // DESCRIPTORS_EACH, 1)
+    log.warning("%s descriptors allow only %s connections. Raise ulimit -Hn.", limit, most)
+    return replace(settings, max_connections=most)
+
+
+class Service:
+    def __init__(self, setup: Setup, outlet: Outlet, operators: Keys) -> None:
+        listening, settings = setup.listening, _fitted(setup.gateway)
+        credentials.require_usable(listening)
+        self._files: list[Reread[Any]] = []
+        users = Keys(listening.openai_key, listening.openai_key_file)
+        self.gate = Gate(self.watching(users), self.watching(operators))
+        self.connections = Connections(settings, Recorder(settings, outlet, setup.quiet_id))
+        self._systemd, self._tls = Systemd(setup.starting), None
+        if listening.certificate and listening.certificate_key:
+            pair = listening.certificate, listening.certificate_key
+            self._tls = Reread(credentials.server_context, *pair)
+            self._files.append(self._tls)
+        # An upload is in memory already, and a full disk must not fail it.
+        MultiPartParser.spool_max_size = settings.max_upload_bytes
+
+    def watching(self, keys: Keys) -> Keys:
+        self._files += [keys.file] if keys.file else []
+        return keys
+
+    def tick(self) -> None:
+        self._systemd.feed_watchdog()
+        self.connections.sweep()
+        for file in self._files:
+            file.refresh()
+
+    def _tls_options(self) -> dict[str, Any]:
+        if (tls := self._tls) is None:
+            return {}
+
+        def take_newest(connection: Any, _name: str | None, _first: ssl.SSLContext) -> None:
+            connection.context = tls.value
+
+        tls.value.sni_callback = take_newest
+        return {"ssl": tls.value, "ssl_handshake_timeout": self.connections.settings.read_seconds}
+
+    async def _listen(
+        self, server: uvicorn.Server, door: Door, endpoint: Endpoint, **options: Any
+    ) -> None:
+        shared = {"config": _config(door, 0), "server_state": server.server_state, "app_state": {}}
+        address, accept = str(endpoint.address), partial(Connection, self.connections, **shared)
+        try:
+            listener = await asyncio.get_running_loop().create_server(
+                accept, address, endpoint.port, backlog=BACKLOG, **options
+            )
+        except OSError as error:
+            raise Error(f"cannot listen on port {endpoint.port}: {error.strerror}.") from None
+        for one in listener.sockets:
+            one.setsockopt(socket.SOL_TCP, socket.TCP_USER_TIMEOUT, UNREAD_SECONDS * 1000)
+        server.servers.append(listener)
+
+    async def serve(
+        self,
+        doors: Sequence[tuple[Door, Endpoint]],
+        drain_seconds: int,
+        on_stop: Callable[[], Awaitable[None]],
+    ) -> None:
+        """Until SIGTERM, after which it lets requests finish. Only the first door has TLS."""
+        service, (first, *others) = self, doors
+
+        class Listeners(uvicorn.Server):
+            async def startup(self, sockets: object = None) -> None:
+                self.servers = []
+                for other in others:
+                    await service._listen(self, *other)
+                await service._listen(self, *first, **service._tls_options())
+                self.started = True
+                service._systemd.notify("READY=1")
+
+            async def on_tick(self, counter: int) -> bool:
+                if counter % 2 == 0:
+                    service.tick()
+                return await super().on_tick(counter)
+
+            async def shutdown(self, sockets: object = None) -> None:
+                service._systemd.notify("STOPPING=1")
+                await asyncio.gather(super().shutdown(), on_stop())
+
+        gc.freeze()  # Or every full collection would walk all the modules, between requests.
+        await Listeners(_config(first[0], drain_seconds)).serve()

@@ -1,65 +1,120 @@
 """The gateway in front of one Triton."""
 
 import asyncio
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
+from psutil import Process
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.types import ASGIApp, Scope, Send
+from starlette.types import Scope, Send
 
 from triton_runtime import client
 from triton_runtime.base.errors import Error
+from triton_runtime.base.outlet import Outlet
 from triton_runtime.client.http import ASKING_SECONDS, Client
-from triton_runtime.gateway.failures import ApiError
-from triton_runtime.gateway.front import OPERATORS, Front, ModelRoute, Rule
-from triton_runtime.gateway.guard import Body
-from triton_runtime.host.invocation import Invocation
-from triton_runtime.host.launch import find_server
-from triton_runtime.host.ports import UnixEndpoint
+from triton_runtime.gateway.body import Body
+from triton_runtime.gateway.catalog import Catalog
+from triton_runtime.gateway.door import Door
+from triton_runtime.gateway.front import Front, Rule
+from triton_runtime.gateway.keys import OPERATORS, Keys
+from triton_runtime.gateway.metrics import Sight
+from triton_runtime.gateway.relay import GrpcRelay, HttpRelay
+from triton_runtime.gateway.routes import api_rules
+from triton_runtime.gateway.serving import Service, Setup
+from triton_runtime.gateway.triton import Triton
+from triton_runtime.gateway.upstream import ModelRoute
+from triton_runtime.host.invocation import RESTRICTION_FLAGS, Invocation
+from triton_runtime.host.ports import Endpoint, endpoint_of
 from triton_runtime.serving.live import health
+from triton_runtime.serving.live.bulletin import Bulletin
 
 MAX_TENSOR_BYTES = 2**31
 
 
 class SingleFront(Front):
-    def __init__(self, api: ASGIApp, invocation: Invocation, key: str | None) -> None:
-        self._invocation = invocation
-        self._session: Any = None
-        self._endpoints = {endpoint.protocol: endpoint for endpoint in invocation.endpoints}
-        self._asked = client.control_endpoint(invocation.endpoints)
-        self._control = client.connect(self._asked, invocation)
-        closed = invocation.restrictions(self._asked.protocol)
-        _, admin_key = closed.get("model-repository", ("", None))
+    def __init__(
+        self, service: Service, setup: Setup, catalog: Catalog, triton: Triton, flags: Invocation
+    ) -> None:
+        self._triton, self._flags, self._hashes = triton, flags, setup.hashes
+        self._control = client.connect(client.control_endpoint(flags.endpoints), flags)
+        (metrics,) = (endpoint for endpoint in flags.endpoints if endpoint.protocol == "metrics")
+        self._scraper = Client(metrics.host, metrics.port, ASKING_SECONDS)
         index = Rule(OPERATORS, "POST", "/v2/repository/index", self._index)
-        super().__init__(api, (key, admin_key), MAX_TENSOR_BYTES, [index])
+        rules = [*api_rules(catalog, setup.gateway), index]
+        super().__init__(service.connections, service.gate, MAX_TENSOR_BYTES, rules)
 
     async def _index(self, _: Request) -> Response:
         return JSONResponse(await asyncio.to_thread(self._control.index))
 
     def _survey(self) -> list[health.Health]:
-        return health.survey(self._control, find_server(self._asked))
+        return health.survey(self._control, self._triton.server())
 
     async def faults(self) -> list[str]:
         loaded = [model for model in await asyncio.to_thread(self._survey) if model.is_loaded]
-        if not loaded and self._invocation.loads_all:
+        if not loaded and self._flags.loads_all:
             return ["No model is loaded"]
-        return [f"{model.name}: {model.problem}" for model in loaded if model.state != health.READY]
+        absent = set(Bulletin.of(Process()).returning) - {model.name for model in loaded}
+        unwell = (f"{one.name}: {one.problem}" for one in loaded if one.state != health.READY)
+        return [*unwell, *(f"{name} is being loaded again" for name in sorted(absent))]
 
     async def version(self) -> str:
         return await asyncio.to_thread(self._control.version)
 
-    async def metrics(self) -> str:
-        if (endpoint := self._endpoints.get("metrics")) is None:
-            raise Error("Triton's metrics are off. Set TRITON_ALLOW_METRICS=true.")
-        asking = Client(endpoint.host, endpoint.port, ASKING_SECONDS)
-        return await asyncio.to_thread(asking.text, "/metrics")
+    def _look(self, down: Sight) -> tuple[Sequence[Sight], str]:
+        with suppress(Error):
+            if server := self._triton.server():
+                models = self._survey()
+                hashed = list(zip(models, self._hashes.of(server, models), strict=True))
+                return [down._replace(is_up=True, models=hashed)], self._scraper.text("/metrics")
+        return [down], ""
+
+    async def metrics(self) -> tuple[Sequence[Sight], str]:
+        down = Sight(None, False, (), Bulletin.of(Process()), self._triton.waiting)
+        return await asyncio.to_thread(self._look, down)
 
     async def pass_on(self, route: ModelRoute, scope: Scope, body: Body, send: Send) -> None:
-        from triton_runtime.gateway import proxy  # aiohttp would be a fifth of the start.
+        await self._triton.pass_on(route, scope, body, send)
 
-        if (endpoint := self._endpoints.get("http")) is None:
-            raise ApiError(404, "Triton's HTTP is off. Set TRITON_ALLOW_HTTP=true.")
-        socket = endpoint.path if isinstance(endpoint, UnixEndpoint) else None
-        self._session = self._session or proxy.open_session(socket)
-        url = Client("localhost" if socket else endpoint.host, endpoint.port).url(route.path)
-        await proxy.forward(self._session, "Triton", url, scope, body, send)
+
+def _operators(setup: Setup, store: Path, is_exposed: bool, flags: Invocation) -> Keys:
+    if own := flags.restrictions("http").get("model-repository"):
+        return Keys(own[1])
+    return (
+        Keys.of_operators(setup.access, store, is_exposed) if setup.access.restrict else Keys(None)
+    )
+
+
+async def serve(
+    setup: Setup,
+    outlet: Outlet,
+    flags: Invocation,
+    relayed: Sequence[Endpoint],
+    store: Path,
+    chosen: str | None,
+) -> None:
+    """`flags` are Triton's, `relayed` the ports that we hold for it, and `chosen` TRITON_MODEL."""
+    own = endpoint_of(setup.listening, "openai")
+    keys = {name: dict(flags.restrictions(name).values()) for name in RESTRICTION_FLAGS}
+    triton = Triton("Triton", flags.endpoints, setup.limits, keys)
+    service = Service(setup, outlet, _operators(setup, store, not own.address.is_loopback, flags))
+    tokenizer = setup.gateway.tokenizer
+    catalog = Catalog(triton, flags.repositories, tokenizer, chosen, setup.hub_names)
+    doors: list[tuple[Door, Endpoint]] = [
+        (SingleFront(service, setup, catalog, triton, flags), own)
+    ]
+    grpc_servers = []
+    for endpoint in relayed:
+        admins = service.watching(Keys.of_operators(setup.access, store, is_needed=True))
+        relay = triton, admins, flags.restrictions(endpoint.protocol)
+        if endpoint.protocol == "http":
+            doors.append((HttpRelay(service.connections, *relay), endpoint))
+        else:
+            grpc_servers.append(await GrpcRelay(*relay).listen(endpoint))
+
+    async def stop_grpc() -> None:
+        for server in grpc_servers:
+            await server.stop(flags.exit_seconds)
+
+    await service.serve(doors, flags.exit_seconds, stop_grpc)

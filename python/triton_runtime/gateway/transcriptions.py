@@ -59,7 +59,7 @@ def _verbose(result: Json, body: Transcription) -> Json:
 async def transcribe(catalog: Catalog, request: Request) -> Response:
     sound, body = await _upload(request)
     (model := await catalog.find(body.model)).require(SPEECH)
-    form, translates = body.response_format, request.url.path.endswith("/translations")
+    form, translates = body.response_format, "/translations" in request.scope["path"]
     options: Json = {"language": body.language or None, "prompt": body.prompt or None}
     options |= {"task": "translate"} if translates else {}
     options |= {"temperature": body.temperature, "do_sample": True} if body.temperature else {}

@@ -44,13 +44,15 @@ class Launch:
     is_supervised: bool = False
     content: Mapping[str, str] = field(default_factory=dict)
     """The content hashes of the stored models at that time."""
+    bulletin: int | None = None
+    """The supervisor's descriptor for what it has to tell."""
 
     @classmethod
-    def now(cls, content: Mapping[str, str], is_supervised: bool = False) -> "Launch":
+    def now(cls, content: Mapping[str, str], bulletin: int | None = None) -> "Launch":
         pid = os.getpid()
         fitting = content if len(json.dumps(content)) < MAX_MARK_BYTES else {}
         ticks = processes.start_ticks(pid)
-        return cls(_namespace(), pid, ticks, time.time(), is_supervised, fitting)
+        return cls(_namespace(), pid, ticks, time.time(), bulletin is not None, fitting, bulletin)
 
     @classmethod
     def marked_in(cls, environment: Mapping[str, str]) -> "Launch | None":

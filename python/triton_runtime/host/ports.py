@@ -17,6 +17,7 @@ Address = IPv4Address | IPv6Address
 
 LISTEN, ACCEPTING = "0A", "00010000"
 UNIX = "unix:"
+CONNECTING_SECONDS = 3
 
 
 def _plain(address: Address) -> Address:
@@ -51,15 +52,19 @@ def _covers(wide: Address, other: Address) -> bool:
     return wide == other or (wide.is_unspecified and wide.version >= other.version)
 
 
+def _tcp_rows() -> Iterator[list[str]]:
+    for table in filter(Path.exists, (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))):
+        yield from map(str.split, table.read_text().splitlines()[1:])
+
+
 def _listeners() -> Iterator[Listener]:
     """Not through psutil, which names only one of the processes that share a socket."""
-    for table in filter(Path.exists, (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))):
-        for row in map(str.split, table.read_text().splitlines()[1:]):
-            if row[3] == LISTEN:
-                digits, port = row[1].split(":")
-                words = (int(digits[start : start + 8], 16) for start in range(0, len(digits), 8))
-                address = ip_address(b"".join(struct.pack("=I", word) for word in words))
-                yield Listener(_plain(address), int(port, 16), int(row[7]), int(row[9]))
+    for row in _tcp_rows():
+        if row[3] == LISTEN:
+            digits, port = row[1].split(":")
+            words = (int(digits[start : start + 8], 16) for start in range(0, len(digits), 8))
+            address = ip_address(b"".join(struct.pack("=I", word) for word in words))
+            yield Listener(_plain(address), int(port, 16), int(row[7]), int(row[9]))
 
 
 @dataclass(frozen=True)
@@ -88,6 +93,21 @@ class Endpoint:
     def listeners(self) -> list[Listener]:
         own, sharing = self.address, (found for found in _listeners() if found.port == self.port)
         return [one for one in sharing if _covers(one.address, own) or _covers(own, one.address)]
+
+    def connections(self) -> set[str]:
+        """What the descriptors of its accepted connections link to."""
+        rows = (row for row in _tcp_rows() if row[1].endswith(f":{self.port:04X}"))
+        return {f"socket:[{row[9]}]" for row in rows if row[3] != LISTEN}
+
+    def _connect(self) -> None:
+        socket.create_connection((self.host, self.port), CONNECTING_SECONDS).close()
+
+    def accepts(self) -> bool:
+        try:
+            self._connect()
+        except OSError:
+            return False
+        return True
 
     def is_free(self) -> bool:
         """The kernel decides, since /proc does not say whether [::] takes IPv4 too."""
@@ -128,11 +148,22 @@ class UnixEndpoint(Endpoint):
         if self.file.is_socket() and self.is_free():
             self.file.unlink()
 
-    def listeners(self) -> list[Listener]:
+    def _rows(self) -> Iterator[list[str]]:
         table = Path("/proc/net/unix").read_text(errors="replace").splitlines()
         rows = (row.split(maxsplit=7) for row in table)
-        found = (row for row in rows if row[7:] == [str(self.file)] and row[3] == ACCEPTING)
+        return (row for row in rows if row[7:] == [str(self.file)])
+
+    def listeners(self) -> list[Listener]:
+        found = (row for row in self._rows() if row[3] == ACCEPTING)
         return [Listener(self.address, self.port, os.geteuid(), int(row[6])) for row in found]
+
+    def connections(self) -> set[str]:
+        return {f"socket:[{row[6]}]" for row in self._rows() if row[3] != ACCEPTING}
+
+    def _connect(self) -> None:
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.settimeout(CONNECTING_SECONDS)
+            probe.connect(str(self.file))
 
     def is_free(self) -> bool:
         return not self.listeners()

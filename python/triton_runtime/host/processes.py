@@ -57,6 +57,11 @@ def is_alive(process: Process) -> bool:
     return seen(lambda: process.is_running() and process.status() != psutil.STATUS_ZOMBIE, False)
 
 
+def is_stopped(process: Process) -> bool:
+    """By a signal or a debugger."""
+    return seen(process.status, "") in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+
+
 def start_ticks(pid: int) -> int | None:
     """With the pid, this names one process for good, whatever happens to the clock."""
     stat = seen(Path(f"/proc/{pid}/stat").read_bytes, b"")

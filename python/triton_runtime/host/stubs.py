@@ -35,6 +35,12 @@ class Stub:
     instance: str
     is_frozen: bool
 
+    @property
+    def directory(self) -> Path | None:
+        """Its model's, past any link, as it was when the stub started."""
+        found = launch.environment_of(self.process).get("_TRITON_STUB_MODEL_DIRECTORY")
+        return Path(found) if found else None
+
 
 def stubs_of(server: Process) -> list[Stub]:
     """The living ones. A dead one stays as a zombie, which has no arguments."""
@@ -45,8 +51,7 @@ def stubs_of(server: Process) -> list[Stub]:
             if arguments[1:2] == ["--library-path"]:  # The launcher ran it through a loader.
                 arguments = arguments[3:]
             if len(arguments) >= ARGUMENTS and Path(arguments[0]).name == STUB:
-                is_frozen = child.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
-                found.append(Stub(child, arguments[1], arguments[8], is_frozen))
+                found.append(Stub(child, arguments[1], arguments[8], processes.is_stopped(child)))
     return found
 
 

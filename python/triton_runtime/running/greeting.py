@@ -103,7 +103,8 @@ class Greeting:
 
     def _curl(self, model: Model, task: str | None) -> str:
         key = ' -H "Authorization: Bearer $TRITON_OPENAI_API_KEY"'
-        words = shlex.join(["curl", *self._request(model, task)])
+        trust = ["--cacert", str(file)] if (file := self.gateway.certificate) else []
+        words = shlex.join(["curl", *trust, *self._request(model, task)])
         return words + key * ("Authorization" in self.gateway.keys)
 
     def _try(self, model: Model) -> None:

@@ -2,16 +2,19 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from itertools import filterfalse
+from dataclasses import dataclass, replace
 
 from triton_runtime import client
 from triton_runtime.base.errors import Error
+from triton_runtime.base.outlet import Outlet, service_log
 from triton_runtime.base.process import STDERR
 from triton_runtime.client.http import Client
+from triton_runtime.host import credentials
 from triton_runtime.host.ports import Endpoint, endpoint_of
+from triton_runtime.host.sockets import socket_flags
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import read_repository
 from triton_runtime.repository.target import NEWEST, Target
@@ -20,14 +23,15 @@ from triton_runtime.running.stage import Stage
 from triton_runtime.serving.start.plan import Request, make_plan
 from triton_runtime.serving.supervisor import START_SECONDS, Onlooker, Supervisor
 from triton_runtime.serving.supervisor.server import ServerProcess
-from triton_runtime.serving.supervisor.transcript import write_all
+from triton_runtime.serving.supervisor.transcript import Line
+from triton_runtime.settings import Listening, Running
 
 # What says nothing of a fault: Triton's tables and its news of itself, the frames of Python's
 # importer, and a warning that each Unix socket gets.
 NOISE = re.compile(
-    rb"\+-+\+|\| .* \|$|\s*$|I\d{4} \S+ \d+ (\w*server|metrics)\.cc| *<frozen importlib|.*NODELAY"
+    r"\+-+\+|\| .* \|$|\s*$|I\d{4} \S+ \d+ (\w*server|metrics)\.cc| *<frozen importlib|.*NODELAY"
 )
-ROUTINE = re.compile(rb"I\d{4} ")
+MAX_START_LINES = 5000
 MAX_LOG_BYTES = 2**26
 
 # With these, no other port's variable can clash with the one that we read.
@@ -52,6 +56,16 @@ def require_free(endpoint: Endpoint, option: str) -> None:
         raise Error(f"port {endpoint.port} is taken. Stop what has it, or give another {option}.")
 
 
+def require_guarded(listening: Listening, settings: Running) -> None:
+    credentials.require_usable(listening)
+    is_exposed = not endpoint_of(listening, "http").address.is_loopback
+    if is_exposed and not (listening.has_api_key or settings.is_open):
+        raise Error(
+            f"other hosts could use the models on {listening.host} with no key. Give "
+            "--api-key-file or TRITON_OPENAI_API_KEY, or else --open."
+        )
+
+
 def variables(stage: Stage, port: int, grpc_port: int | None) -> dict[str, str]:
     """The settings of `triton-serve` that make it this. Its flags then reopen what is closed."""
     return {
@@ -73,8 +87,7 @@ def variables(stage: Stage, port: int, grpc_port: int | None) -> dict[str, str]:
 
 def flags(stage: Stage, has_grpc_port: bool) -> list[str]:
     on_sockets = ("http", "metrics") if has_grpc_port else ("http", "metrics", "grpc")
-    pairs = ((f"--allow-{one}=true", f"--{one}-address={stage.socket(one)}") for one in on_sockets)
-    return ["--load-model=*", *(flag for pair in pairs for flag in pair)]
+    return ["--load-model=*", *socket_flags(stage.root, on_sockets)]
 
 
 class _Attendant(Onlooker):
@@ -82,28 +95,27 @@ class _Attendant(Onlooker):
 
     def __init__(self, stage: Stage, gateway: Client, greet: Greeter, edits: Edits) -> None:
         self._stage, self._gateway, self._greet, self._edits = stage, gateway, greet, edits
-        self._unfinished: dict[int, bytes] = {}
+        self._at_start = deque[Line](maxlen=MAX_START_LINES)
         self._writing = threading.Lock()
         self._echoes = self.has_started = False
 
-    def on_output(self, chunk: bytes, descriptor: int) -> None:
-        with self._writing, suppress(OSError), self._stage.log.open("ab") as file:
+    def on_output(self, line: Line, outlet: Outlet) -> None:
+        with self._writing, suppress(OSError), self._stage.log.open("a", encoding="utf-8") as file:
             if file.tell() > MAX_LOG_BYTES:
                 file.truncate(0)
-            file.write(chunk)
-        pending = self._unfinished.get(descriptor, b"")[-MAX_LOG_BYTES:] + chunk
-        *lines, self._unfinished[descriptor] = pending.split(b"\n")
-        if self._echoes:
-            self._echo(filterfalse(ROUTINE.match, lines))
-
-    def _echo(self, lines: Iterable[bytes]) -> None:
-        for line in filterfalse(NOISE.match, lines):
-            text = self._stage.shown(line.decode(errors="replace"))
-            write_all(f"{text}\n".encode(errors="replace"), STDERR)
+            print(line.text, file=file)
+        if not NOISE.match(line.text):
+            text, message = map(self._stage.shown, (line.text, line.message))
+            shown = Line(text, STDERR, line.level, message)
+            if not self.has_started:
+                self._at_start.append(shown)
+            elif self._echoes and not line.is_routine:
+                shown.pass_to(outlet)
 
     def show_log(self) -> None:
-        with suppress(OSError):
-            self._echo(self._stage.log.read_bytes().splitlines())
+        with service_log() as outlet:
+            for line in self._at_start:
+                line.pass_to(outlet)
 
     def on_ready(self, server: ServerProcess) -> bool:
         found = read_repository(self._stage.repository, Target(NEWEST, opens_artifacts=False))
@@ -120,13 +132,22 @@ class _Attendant(Onlooker):
 
 
 def serve(
-    stage: Stage, request: Request, ourselves: Sequence[str], greet: Greeter, edits: Edits
+    stage: Stage,
+    request: Request,
+    ourselves: Sequence[str],
+    greet: Greeter,
+    edits: Edits,
+    quiet_id: str,
 ) -> None:
-    """Until a signal. `request` has our `variables` and `flags`."""
+    """Until a signal. `request` has our `variables` and `flags`.
+
+    The gateway does not log a request that has `quiet_id`.
+    """
     command, listening = make_plan(request).command, request.listening
     arguments = list(map(str, command.arguments))
     front = [*ourselves, "gateway", "--", *arguments], endpoint_of(listening, "openai")
     gateway = client.to_server("openai", listening, request.access, request.store, START_SECONDS)
+    gateway = replace(gateway, keys={**gateway.keys, "X-Request-Id": quiet_id})
     attendant = _Attendant(stage, gateway, greet, edits)
     environment = command.environment or {}
     try:

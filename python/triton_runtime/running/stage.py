@@ -1,22 +1,15 @@
 """The private directory of one run: its repository, its sockets and Triton's log."""
 
 import logging
-import os
 import re
-import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import locked
+from triton_runtime.host import private
 from triton_runtime.models.store.shelf import Shelf
 from triton_runtime.running.sources import Offered
-
-PREFIX, LOCK = "triton-run-", "lock"
-# A socket's path may have 107 bytes, and Triton passes a model's to bash.
-USABLE_PARENT = re.compile(r"[\w/.-]{1,70}", re.ASCII)
 
 
 class Stage(logging.Filter):
@@ -28,9 +21,6 @@ class Stage(logging.Filter):
         self.repository, self.trials = root / "models", root / "trials"
         self.entries: Mapping[str, Offered] = {}
         self._places: dict[str, str] = {}
-
-    def socket(self, protocol: str) -> str:
-        return f"unix:{self.root / protocol}"
 
     def lay_out(self, directory: Path, entries: Mapping[str, Offered]) -> None:
         self._places |= {name: entry.place for name, entry in entries.items()}
@@ -50,22 +40,10 @@ class Stage(logging.Filter):
         return True
 
 
-def _sweep(parent: Path) -> None:
-    """Remove what runs that were killed have left."""
-    for root in parent.glob(f"{PREFIX}*"):
-        with suppress(OSError, Error):
-            # A run makes its repository only once it holds its lock.
-            if root.lstat().st_uid == os.geteuid() and (root / "models").is_dir():
-                with locked(root / LOCK, timeout=0):
-                    shutil.rmtree(root)
-
-
 @contextmanager
 def stage() -> Iterator[Stage]:
-    parent = Path(usual if USABLE_PARENT.fullmatch(usual := tempfile.gettempdir()) else "/tmp")
-    _sweep(parent)
-    with tempfile.TemporaryDirectory(prefix=PREFIX, dir=parent) as name, locked(Path(name, LOCK)):
-        own, handlers = Stage(Path(name)), logging.getLogger("triton_runtime").handlers
+    with private.holding(private.unused_path()) as root:
+        own, handlers = Stage(root), logging.getLogger("triton_runtime").handlers
         own.repository.mkdir()
         for handler in handlers:
             handler.addFilter(own)

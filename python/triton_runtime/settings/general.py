@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from triton_runtime.base.logs import Style
 from triton_runtime.settings.declare import setting
-from triton_runtime.settings.kinds import PATH, REGISTRY, TEXT, integer
+from triton_runtime.settings.kinds import PATH, REGISTRY, TEXT, choice, integer
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -13,6 +14,12 @@ class General:
 
     verbosity: int = setting(
         "TRITON_VERBOSITY", integer(0, 2), "0 prints only errors; 2 adds tracebacks", "1"
+    )
+    log_format: str = setting(
+        "TRITON_LOG_FORMAT", choice("text", "json"), "With `json`, each line is an object", "text"
+    )
+    journal: str | None = setting(
+        "JOURNAL_STREAM", TEXT, "Set by systemd. Lines that go there carry their priority"
     )
     flox_env: Path | None = setting(
         "FLOX_ENV", PATH, "The merged packages. Without it, the commands' install prefix"
@@ -43,6 +50,10 @@ class General:
     backend_directory: Path | None = setting(
         "TRITON_BACKEND_DIR", PATH, "Triton's backends. Without it, the assembled ones"
     )
+
+    @property
+    def log_style(self) -> Style:
+        return Style(self.log_format == "json", self.journal)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from triton_runtime.settings.declare import setting
-from triton_runtime.settings.kinds import CAP, JSON_OBJECT, TRIMMED, integer
+from triton_runtime.settings.kinds import BOOLEAN, CAP, JSON_OBJECT, PAUSE, TRIMMED, integer
 
 MOST = 2**31 - 1
 
@@ -51,6 +51,16 @@ class Gateway:
     max_requests: int = setting(
         "TRITON_OPENAI_MAX_REQUESTS",
         integer(1, MOST),
-        "How many may run or wait at once. One more gets 429",
+        "How many may run or wait at once for each model. One more gets 429",
         "1024",
     )
+    max_connections: int = setting(
+        "TRITON_OPENAI_MAX_CONNECTIONS",
+        integer(1, 2**20),
+        "One more takes the place of an idle one, or else gets 429",
+        "4096",
+    )
+    read_seconds: float = setting(
+        "TRITON_OPENAI_READ_TIMEOUT", PAUSE, "A request that stalls for this long gets 408", "10"
+    )
+    logs_access: bool = setting("TRITON_ACCESS_LOG", BOOLEAN, "Log a line for each request", "true")

@@ -6,7 +6,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from triton_runtime.settings.declare import setting
+from triton_runtime.settings.declare import declarations, setting
 from triton_runtime.settings.kinds import (
     BACKEND_OPTION,
     BOOLEAN,
@@ -16,6 +16,7 @@ from triton_runtime.settings.kinds import (
     PATH,
     PAUSE,
     PORT,
+    SECONDS,
     TEXT,
     TRIMMED,
     URL,
@@ -50,10 +51,21 @@ class Listening:
     allow_metrics: bool = setting("TRITON_ALLOW_METRICS", BOOLEAN, "Serve metrics", "true")
     allow_openai: bool = setting("TRITON_OPENAI_FRONTEND", BOOLEAN, "Run the gateway too", "false")
     openai_key: str | None = setting("TRITON_OPENAI_API_KEY", KEY, "The key that it asks for")
+    openai_key_file: Path | None = setting(
+        "TRITON_OPENAI_API_KEY_FILE",
+        PATH,
+        "A file of API keys, one on each line. A change needs no restart",
+    )
+    certificate: Path | None = setting(
+        "TRITON_TLS_CERT_FILE", PATH, "The gateway's certificate and its chain, in PEM form"
+    )
+    certificate_key: Path | None = setting(
+        "TRITON_TLS_KEY_FILE", PATH, "The private key of that certificate"
+    )
     exposes_kserve: bool = setting(
         "TRITON_OPENAI_EXPOSE_KSERVE",
         BOOLEAN,
-        "Keep Triton's own ports on `TRITON_HOST` despite that key",
+        "Keep Triton's own ports on `TRITON_HOST` despite an API key",
         "false",
     )
     openai_main: Path | None = setting(
@@ -64,9 +76,13 @@ class Listening:
     def has_gateway(self) -> bool:
         return self.allow_openai and self.openai_main is None
 
+    @property
+    def has_api_key(self) -> bool:
+        return bool(self.openai_key or self.openai_key_file)
+
     def is_private(self, protocol: str) -> bool:
         """Whether it stays on loopback, as a way around the key or as only the gateway's way in."""
-        is_bypass = bool(self.openai_key) and not self.exposes_kserve and protocol != "openai"
+        is_bypass = self.has_api_key and not self.exposes_kserve and protocol != "openai"
         return self.has_gateway and (is_bypass or (protocol == "grpc" and not self.allow_grpc))
 
     @property
@@ -82,8 +98,10 @@ class Listening:
                     f"TRITON_{one.upper()}_PORT and TRITON_{other.upper()}_PORT are both {port}. "
                     "Give each its own."
                 )
-        if all(values.get(name) for name in ("allow_openai", "openai_main", "openai_key")):
-            yield "NVIDIA's frontend ignores TRITON_OPENAI_API_KEY. Unset it or TRITON_OPENAI_MAIN."
+        for name in ("openai_key", "openai_key_file", "certificate"):
+            if all(map(values.get, ("allow_openai", "openai_main", name))):
+                variable = declarations(Listening)[name].variable
+                yield f"NVIDIA's frontend ignores {variable}. Unset it or TRITON_OPENAI_MAIN."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -160,8 +178,20 @@ class Starting:
     ready_url: str | None = setting(
         "TRITON_SERVE_READY_URL", URL, "What to ask. Without it, the server's own route"
     )
+    hang_seconds: float = setting(
+        "TRITON_HANG_TIMEOUT",
+        SECONDS,
+        "A model that has a queue and answers nothing for this long is replaced. 0 is for ever",
+        "300",
+    )
     notify_socket: str | None = setting(
         "NOTIFY_SOCKET", TRIMMED, "Where the supervisor reports to systemd"
+    )
+    watchdog: int | None = setting(
+        "WATCHDOG_USEC", integer(0, 2**64), "Set by systemd, for a unit with `WatchdogSec`"
+    )
+    watchdog_pid: int | None = setting(
+        "WATCHDOG_PID", integer(0, 2**31), "The process that must feed that watchdog"
     )
 
 
@@ -189,6 +219,9 @@ class Running:
     )
     grpc_port: int | None = setting(
         "TRITON_RUN_GRPC_PORT", PORT, "Also open Triton's own gRPC on this port"
+    )
+    is_open: bool = setting(
+        "TRITON_RUN_OPEN", BOOLEAN, "Let other hosts in with no API key", "false"
     )
     watch: bool = setting(
         "TRITON_RUN_WATCH", BOOLEAN, "Check and reload a local model when it is edited", "false"

@@ -1,30 +1,26 @@
 """The process behind the URL. It keeps no state that a restart would lose."""
 
 import asyncio
-import gc
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import uvloop
 
+from triton_runtime.base.outlet import service_log
 from triton_runtime.director import host_checks
 from triton_runtime.director.config import Config
 from triton_runtime.director.ledger import Holdings
 from triton_runtime.director.router.changes import Changes
 from triton_runtime.director.router.events import Events
 from triton_runtime.director.router.fleet import Fleet
-from triton_runtime.director.router.openai import openai_application
 from triton_runtime.director.router.routes import Routes
 from triton_runtime.director.router.traffic import Traffic
-from triton_runtime.gateway.catalog import HubNames
-from triton_runtime.gateway.proxy import open_session
-from triton_runtime.gateway.serving import http_server
+from triton_runtime.gateway.keys import Keys
+from triton_runtime.gateway.serving import Service, Setup
 from triton_runtime.host import admin_key
 from triton_runtime.host.gpus import Gpu
 from triton_runtime.repository.target import Target
-from triton_runtime.serving.supervisor.systemd import notify
-from triton_runtime.settings import Access, Gateway
 
 log = logging.getLogger(__name__)
 
@@ -36,48 +32,41 @@ class Router:
     config: Config
     target: Target
     read_gpus: Callable[[], Sequence[Gpu]]
-    gateway: Gateway
-    access: Access
-    api_key: str | None
-    notify_socket: str | None
-    hub_names: HubNames
+    setup: Setup
 
-    def _admin_key(self) -> str | None:
-        access, is_private = self.access, self.config.listen.address.is_loopback
-        if access.key or (is_private and not access.key_file):
-            return access.key
-        file = admin_key.key_file(access, self.config.state)
-        log.info("the control routes need the header %s, from %s", admin_key.HEADER, file)
-        return admin_key.read_or_create(file)
+    def _operators(self) -> Keys:
+        config, access = self.config, self.setup.access
+        keys = Keys.of_operators(access, config.state, not config.listen.address.is_loopback)
+        if keys.file:
+            file = admin_key.key_file(access, config.state)
+            log.info("the control routes need the header %s, from %s", admin_key.HEADER, file)
+        if (keys or self.setup.listening.has_api_key) and not config.sockets:
+            log.warning(
+                "any user of this host can go around the keys, through the instances' ports. Add "
+                'sockets = "state/sockets" to %s, and remove each port.',
+                config.file,
+            )
+        return keys
 
-    async def _serve(self, ledger: Holdings, key: str | None) -> None:
-        session = open_session()
+    async def _serve(self, service: Service, ledger: Holdings) -> None:
         events = Events()
-        fleet = Fleet(self.config, ledger, events, self.read_gpus)
+        fleet = Fleet(self.config, ledger, events, self.read_gpus, self.setup.limits)
         changes = Changes(fleet, replace(self.target, has_gpu=None))
-        traffic = Traffic(fleet, changes)
-        openai = openai_application(traffic, self.gateway, self.api_key, self.hub_names)
-        routes = Routes(traffic, session, openai, (self.api_key, key))
-        server = http_server(routes, self.config.listen, DRAIN_SECONDS)
+        routes = Routes(service, self.setup, Traffic(fleet, changes))
 
-        async def announce() -> None:
-            while not server.started:
-                await asyncio.sleep(0.05)
-            notify(self.notify_socket, "READY=1")
-            while not server.should_exit:
-                await asyncio.sleep(0.2)
+        async def end_events() -> None:
             events.close()  # A dashboard would otherwise hold up the stop.
 
         await fleet.refresh()
-        gc.freeze()  # Or every full collection would walk all the modules, between requests.
-        async with session, asyncio.TaskGroup() as group:
-            duties = (announce(), changes.retire_idle(), *fleet.watches())
-            tasks = [group.create_task(duty) for duty in duties]
-            await server.serve()
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(duty) for duty in (changes.retire_idle(), *fleet.watches())]
+            await service.serve([(routes, self.config.listen)], DRAIN_SECONDS, end_events)
             for task in tasks:
                 task.cancel()
 
     def run(self) -> None:
         host_checks.hold_lock(self.config, "router")
         host_checks.require_ports(self.config, [], has_router=True)
-        uvloop.run(self._serve(Holdings.read(self.config), self._admin_key()))
+        ledger = Holdings.read(self.config)
+        with service_log() as outlet:
+            uvloop.run(self._serve(Service(self.setup, outlet, self._operators()), ledger))

@@ -16,8 +16,8 @@ from triton_runtime.director.ledger import MODEL, PROFILE, Holder
 from triton_runtime.director.router.changes import Change
 from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.traffic import Traffic
+from triton_runtime.gateway.body import Body
 from triton_runtime.gateway.failures import ApiError
-from triton_runtime.gateway.guard import Body
 from triton_runtime.serving.live import health
 
 MAX_BODY_BYTES = 2**16
@@ -89,21 +89,25 @@ class ControlRoutes:
         self.fleet.config = replace(self.fleet.config, profiles=fresh.profiles)
         return fresh.profiles[name]
 
-    async def profile(self, _: Request, name: str) -> Response:
+    async def profile(self, request: Request) -> Response:
+        name = request.path_params["name"]
         return JSONResponse({"name": name, "models": self._profile(name)})
 
-    async def load_profile(self, request: Request, name: str) -> Response:
+    async def load_profile(self, request: Request) -> Response:
+        name = request.path_params["name"]
         checks = (await _parameters(request, "check_memory")).check_memory
         placement, changes = self._profile(name), self.traffic.changes
         return await self._answer(request, lambda: changes.load_profile(name, placement, checks))
 
-    async def unload_profile(self, request: Request, name: str) -> Response:
+    async def unload_profile(self, request: Request) -> Response:
+        name = request.path_params["name"]
         await _parameters(request)
         placement = self.fleet.ledger.holdings.get(Holder(PROFILE, name)) or self._profile(name)
         changes = self.traffic.changes
         return await self._answer(request, lambda: changes.unload_profile(name, placement))
 
-    async def change_model(self, request: Request, name: str, action: str) -> Response:
+    async def change_model(self, action: str, request: Request) -> Response:
+        name = request.path_params["name"]
         extra = "check_memory" if action == "load" else "unload_dependents"
         given, changes = await _parameters(request, "instance", extra), self.traffic.changes
         instance = given.instance if "instance" in given.model_fields_set else None

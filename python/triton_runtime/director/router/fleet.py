@@ -23,9 +23,12 @@ class Fleet:
         ledger: Holdings,
         events: Events,
         read_gpus: Callable[[], Sequence[Gpu]],
+        limits: tuple[int, float],
     ) -> None:
         self.config, self.ledger, self.events, self._read_gpus = config, ledger, events, read_gpus
-        self.members = {n: Member(one, config.mark(one)) for n, one in config.instances.items()}
+        self.members = {
+            n: Member(one, config.mark(one), limits) for n, one in config.instances.items()
+        }
 
     def __iter__(self) -> Iterator[Member]:
         return iter(self.members.values())

@@ -16,9 +16,10 @@ from triton_runtime.base.process import in_background
 from triton_runtime.base.walk import with_steps
 from triton_runtime.client.http import ASKING_SECONDS, Client, TimedOut, Unanswered
 from triton_runtime.director.config import Instance
-from triton_runtime.gateway.upstream import Triton
+from triton_runtime.gateway.triton import Triton
 from triton_runtime.host import launch, processes, stubs
 from triton_runtime.serving.live import health, unloading
+from triton_runtime.serving.live.bulletin import Bulletin
 from triton_runtime.serving.live.health import Health
 
 log = logging.getLogger(__name__)
@@ -37,11 +38,13 @@ async def in_thread(work: Callable[[], Result]) -> Result:
 
 
 class Member:
-    def __init__(self, instance: Instance, mark: str) -> None:
+    def __init__(self, instance: Instance, mark: str, limits: tuple[int, float]) -> None:
         self.instance, self.name, self._mark = instance, instance.name, mark
-        self.http, grpc, self.metrics = instance.endpoints
+        self.http, _, self.metrics = instance.endpoints
         self.client = Client(self.http.host, self.http.port, ASKING_SECONDS)
-        self.grpc = Triton(grpc, {})
+        self.triton = Triton(self.name, instance.endpoints, limits)
+        self.bulletin = Bulletin()
+        """The last that was seen, so that its counts don't fall while the instance is down."""
         self.server: Process | None = None
         self.problem: str | None = "it has not been asked yet"
         self.models: list[Health] = []

@@ -9,10 +9,13 @@ from triton_runtime.base.errors import Error
 from triton_runtime.client.http import ASKING_SECONDS, Client
 from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.member import Member, in_thread
+from triton_runtime.gateway.metrics import Sight
+from triton_runtime.serving.live.bulletin import Bulletin
+from triton_runtime.serving.status.content import ContentHashes
 
 UP = "triton_director_instance_up"
 COMMENT = re.compile(r"# (HELP|TYPE) (\S+)")
-SAMPLE = re.compile(r"([^\s{#]+)(\{?)(.*)")
+SAMPLE = re.compile(r"([^\s{#]+)(?:\{(.*)\})? (.*)")
 
 
 def merge(pages: Mapping[str, str]) -> str:
@@ -25,9 +28,11 @@ def merge(pages: Mapping[str, str]) -> str:
             if found := COMMENT.match(line):
                 comments.setdefault(family := found[2], {})[found[1]] = line
             elif found := SAMPLE.match(line):
-                name, has_labels, rest = found.groups()
-                joint = "}" if not has_labels else "" if rest.startswith("}") else ","
-                samples.setdefault(family, []).append(f'{name}{{instance="{instance}"{joint}{rest}')
+                name, labels, value = found.groups()
+                # Prometheus renames the first, which clashes with a label of its own.
+                own = (f'instance="{instance}"', labels, f'triton_instance="{instance}"')
+                line = f"{name}{{{','.join(filter(None, own))}}} {value}"
+                samples.setdefault(family, []).append(line)
     families = ([*comments.get(name, {}).values(), *lines] for name, lines in samples.items())
     return "".join(f"{line}\n" for lines in families for line in lines)
 
@@ -40,6 +45,16 @@ async def _page(member: Member) -> str:
         page = None
     head = f"# HELP {UP} Whether the instance answers\n# TYPE {UP} gauge"
     return f"{head}\n{UP} {int(page is not None)}\n{page or ''}"
+
+
+async def sights(fleet: Fleet, hashes: ContentHashes) -> list[Sight]:
+    def sight(member: Member, waiting: Mapping[str, int]) -> Sight:
+        server, models = member.server, member.models
+        hashed = list(zip(models, hashes.of(server, models), strict=True)) if server else []
+        member.bulletin = Bulletin.of(server) if server and member.is_up() else member.bulletin
+        return Sight(member.name, member.is_up(), hashed, member.bulletin, waiting)
+
+    return [await in_thread(partial(sight, member, member.triton.waiting)) for member in fleet]
 
 
 async def gather(fleet: Fleet) -> str:

@@ -1,18 +1,17 @@
 """The OpenAI gateway, over several instances."""
 
 from collections.abc import AsyncIterator
-from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 from psutil import Process
-from starlette.types import ASGIApp
 
 from triton_runtime.director.router.traffic import Traffic
-from triton_runtime.gateway.catalog import Catalog, HubNames, Served
-from triton_runtime.gateway.routes import application
-from triton_runtime.gateway.upstream import Call, Inputs, Outputs, Triton
-from triton_runtime.settings import Gateway
+from triton_runtime.gateway import exchange
+from triton_runtime.gateway.catalog import Catalog, Served
+from triton_runtime.gateway.serving import Setup
+from triton_runtime.gateway.triton import Triton
+from triton_runtime.gateway.upstream import Call, Inputs, Outputs
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Instances:
     async def _any(self, model: str) -> Triton:
         """Each instance that has the model knows it, so this takes no turn from the requests."""
         having = self.traffic.having(model) or [await self.traffic.choose(model, may_load=False)]
-        return having[0].grpc
+        return having[0].triton
 
     async def config(self, model: str) -> Any:
         return await (await self._any(model)).config(model)
@@ -39,14 +38,12 @@ class Instances:
     async def infer(self, call: Call) -> Outputs:
         member = await self.traffic.choose(call.model)
         with member.working_on(call.model):
-            return await member.grpc.infer(call)
+            return await member.triton.infer(call)
 
-    async def stream(
-        self, model: str, inputs: Inputs, cleanup: ExitStack
-    ) -> AsyncIterator[Outputs]:
+    async def stream(self, model: str, inputs: Inputs) -> AsyncIterator[Outputs]:
         member = await self.traffic.choose(model)
-        cleanup.enter_context(member.working_on(model))
-        async for outputs in member.grpc.stream(model, inputs, cleanup):
+        exchange.current().cleanup.enter_context(member.working_on(model))
+        async for outputs in member.triton.stream(model, inputs):
             yield outputs
 
 
@@ -61,9 +58,6 @@ class DirectorCatalog(Catalog):
         return await self.described(name)
 
 
-def openai_application(
-    traffic: Traffic, settings: Gateway, key: str | None, hub_names: HubNames
-) -> ASGIApp:
-    repositories = [traffic.fleet.config.repository]
-    catalog = DirectorCatalog(Instances(traffic), repositories, settings.tokenizer, None, hub_names)
-    return application(catalog, settings, key)
+def catalog_of(traffic: Traffic, setup: Setup) -> Catalog:
+    repositories, tokenizer = [traffic.fleet.config.repository], setup.gateway.tokenizer
+    return DirectorCatalog(Instances(traffic), repositories, tokenizer, None, setup.hub_names)

@@ -1,46 +1,49 @@
 """The gateway in front of the instances, with the director's own routes."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
-import aiohttp
-from starlette.types import ASGIApp, Scope, Send
+from starlette.types import Scope, Send
 
 from triton_runtime.base.errors import Error
 from triton_runtime.director.router import metrics
 from triton_runtime.director.router.control import ControlRoutes
 from triton_runtime.director.router.member import Member, in_thread
+from triton_runtime.director.router.openai import catalog_of
 from triton_runtime.director.router.traffic import Traffic
-from triton_runtime.gateway.failures import ApiError
-from triton_runtime.gateway.front import OPERATORS, Front, ModelRoute, Rule
-from triton_runtime.gateway.guard import Body
-from triton_runtime.gateway.proxy import Unreachable, forward
+from triton_runtime.gateway.body import Body
+from triton_runtime.gateway.failures import ApiError, Unreachable
+from triton_runtime.gateway.front import Front, Rule
+from triton_runtime.gateway.keys import OPERATORS
+from triton_runtime.gateway.metrics import Sight
+from triton_runtime.gateway.routes import api_rules
+from triton_runtime.gateway.serving import Service, Setup
+from triton_runtime.gateway.upstream import ModelRoute
 
-CHANGE_ROUTE = "/v2/repository/models/([^/]+)/(load|unload)"
+MODEL, PROFILE = "/v2/repository/models/{name}", "/director/profiles/{name}"
 
 
 class Routes(Front):
     no_such_route = "The director has no such route. docs/director.md lists them."
     has_only_plain_errors = True
 
-    def __init__(
-        self,
-        traffic: Traffic,
-        session: aiohttp.ClientSession,
-        api: ASGIApp,
-        keys: tuple[str | None, str | None],
-    ) -> None:
-        self._traffic, self._fleet, self._session = traffic, traffic.fleet, session
+    def __init__(self, service: Service, setup: Setup, traffic: Traffic) -> None:
+        self._traffic, self._fleet, self._hashes = traffic, traffic.fleet, setup.hashes
         control = ControlRoutes(traffic, traffic.fleet)
-        own = [
+        rules = [
+            *api_rules(catalog_of(traffic, setup), setup.gateway),
             Rule(OPERATORS, "POST", "/v2/repository/index", control.index),
-            Rule(OPERATORS, "POST", CHANGE_ROUTE, control.change_model),
+            Rule(OPERATORS, "POST", f"{MODEL}/load", partial(control.change_model, "load")),
+            Rule(OPERATORS, "POST", f"{MODEL}/unload", partial(control.change_model, "unload")),
             Rule(OPERATORS, "GET", "/director/status", control.status),
             Rule(OPERATORS, "GET", "/director/events", control.events),
-            Rule(OPERATORS, "GET", "/director/profiles/([^/]+)", control.profile),
-            Rule(OPERATORS, "POST", "/director/profiles/([^/]+)/load", control.load_profile),
-            Rule(OPERATORS, "POST", "/director/profiles/([^/]+)/unload", control.unload_profile),
+            Rule(OPERATORS, "GET", PROFILE, control.profile),
+            Rule(OPERATORS, "POST", f"{PROFILE}/load", control.load_profile),
+            Rule(OPERATORS, "POST", f"{PROFILE}/unload", control.unload_profile),
         ]
-        super().__init__(api, keys, self._fleet.config.max_body_mib << 20, own)
+        most = self._fleet.config.max_body_mib << 20
+        super().__init__(service.connections, service.gate, most, rules)
 
     async def faults(self) -> list[str]:
         return list(self._fleet.faults())
@@ -51,8 +54,8 @@ class Routes(Front):
                 return await in_thread(member.client.version)
         raise ApiError(503, "No instance is up. Try again soon.")
 
-    async def metrics(self) -> str:
-        return await metrics.gather(self._fleet)
+    async def metrics(self) -> tuple[Sequence[Sight], str]:
+        return await metrics.sights(self._fleet, self._hashes), await metrics.gather(self._fleet)
 
     async def pass_on(self, route: ModelRoute, scope: Scope, body: Body, send: Send) -> None:
         may_load = route.action not in ("ready", "stats")
@@ -60,8 +63,7 @@ class Routes(Front):
             member = await self._traffic.choose(route.model, route.version, may_load)
             try:
                 with member.working_on(route.model):
-                    url = member.client.url(route.path)
-                    await forward(self._session, member.name, url, scope, body, send)
+                    await member.triton.pass_on(route, scope, body, send)
                 return
             except Unreachable:
                 await member.refresh()

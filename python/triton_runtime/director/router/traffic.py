@@ -9,6 +9,7 @@ from triton_runtime.director.ledger import ON_DEMAND, Holder
 from triton_runtime.director.router.changes import Change, Changes
 from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.member import Member
+from triton_runtime.gateway import exchange
 from triton_runtime.gateway.failures import ApiError
 
 LOOK_SECONDS = 1
@@ -72,6 +73,7 @@ class Traffic:
         """Raises an ApiError that says how to get the model."""
         if not self.having(model, version):
             self.require_known(model)
+            exchange.current().is_for(model)
             # It may have been loaded on an instance directly. A frozen one must not hold us up.
             await asyncio.wait([asyncio.ensure_future(self.fleet.refresh())], timeout=LOOK_SECONDS)
             is_held = any(self.fleet.ledger.holders(one.name, model) for one in self.fleet)

@@ -30,6 +30,10 @@ class Digests:
     def _saved(self) -> dict[str, str]:
         return self._read()
 
+    def reread(self) -> None:
+        """For a process that lasts: take up what others have saved."""
+        vars(self).pop("_saved", None)
+
     def get(self, key: str) -> str | None:
         self._used.add(key)
         return self._changes[key] if key in self._changes else self._saved.get(key)

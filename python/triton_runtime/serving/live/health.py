@@ -10,10 +10,12 @@ from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json
 from triton_runtime.base.walk import with_steps
 from triton_runtime.client import Control
+from triton_runtime.client.http import TimedOut
 from triton_runtime.host import stubs
 from triton_runtime.host.stubs import Stub
+from triton_runtime.serving.live.bulletin import Bulletin
 
-READY, DEAD, NOT_LOADED, UNKNOWN = "ready", "dead", "not-loaded", "unknown"
+READY, DEAD, HUNG, NOT_LOADED, UNKNOWN = "ready", "dead", "hung", "not-loaded", "unknown"
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Health:
     stubs: Sequence[Stub] = ()
     keeps_state: bool = False
     """Whether the requests of a sequence must all reach one server."""
+    failed_update: str | None = None
+    """Why its last load failed, where an earlier one still answers."""
 
     @property
     def is_loaded(self) -> bool:
@@ -70,6 +74,8 @@ def _entry(client: Control, entry: Json, running: list[Stub] | None) -> Health:
             config = client.config(name, entry["version"])
             found = _loaded(name, entry["version"], config, running)
             return replace(found, keeps_state="sequence_batching" in config)
+        except TimedOut:  # So would every other model, each in its turn.
+            raise
         except Error as error:  # It may be unloading by now.
             return Health(name, version, UNKNOWN, first_line(str(error)))
     if state in ("LOADING", "UNLOADING"):
@@ -77,6 +83,16 @@ def _entry(client: Control, entry: Json, running: list[Stub] | None) -> Health:
     if reason in ("", "unloaded"):
         return Health(name, version, NOT_LOADED)
     return Health(name, version, "failed", first_line(reason))
+
+
+def _as_supervised(model: Health, bulletin: Bulletin) -> Health:
+    """A model keeps the fault that it is being replaced for, until it is back or fails to load."""
+    if (repair := bulletin.under_repair(model.name)) and model.state != "failed":
+        is_hung = repair.cause == HUNG
+        if model.state != READY or is_hung:
+            return replace(model, state=repair.cause, problem=repair.problem)
+    failure = bulletin.failures.get(model.name) if model.state == READY else None
+    return replace(model, failed_update=failure)
 
 
 def _through_steps(models: list[Health]) -> list[Health]:
@@ -106,4 +122,5 @@ def survey(client: Control, server: Process | None) -> list[Health]:
     index = client.index()
     # After the index, so that every model that is ready there has had its stubs started.
     running = stubs.stubs_of(server) if server else None
-    return _through_steps([_entry(client, entry, running) for entry in index])
+    models, bulletin = [_entry(client, entry, running) for entry in index], Bulletin.of(server)
+    return _through_steps([_as_supervised(model, bulletin) for model in models])

@@ -12,8 +12,13 @@ from triton_runtime.host import processes, stubs
 POLL_SECONDS = 0.05
 
 
-def unload(client: Control, server: Process, model: str, seconds: float) -> bool:
-    """Whether Triton let it go in time. Its stubs, engines and workers have ended either way."""
+def unload(
+    client: Control, server: Process, model: str, seconds: float, is_broken: bool = False
+) -> bool:
+    """Whether Triton let it go in time. Its stubs, engines and workers have ended either way.
+
+    With `is_broken` only they are waited for, since Triton may never let it go.
+    """
     own: set[Process] = set()
 
     def states() -> dict[str, str]:
@@ -35,7 +40,7 @@ def unload(client: Control, server: Process, model: str, seconds: float) -> bool
 
     def is_gone() -> bool:
         note_processes(left := {one: state for one, state in states().items() if state in held})
-        return not left
+        return not left or (is_broken and not any(map(processes.is_alive, own)))
 
     if "LOADING" in held and "READY" not in before.values():
         processes.kill(list(own))  # Triton cannot interrupt a load.

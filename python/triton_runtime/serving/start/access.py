@@ -7,6 +7,7 @@ from pathlib import Path
 from triton_runtime.base.redaction import HIDDEN
 from triton_runtime.host import admin_key
 from triton_runtime.host.invocation import RESTRICTION_FLAGS, Invocation
+from triton_runtime.host.ports import Endpoint, UnixEndpoint
 from triton_runtime.repository.target import Version
 from triton_runtime.settings import Access
 
@@ -18,7 +19,7 @@ ALL_KNOWN_FIXES: Version = (2, 70)
 CLOUD_ENDPOINT_FIXES: Version = (2, 67)
 
 
-def _key(settings: Access, store: Path, is_dry_run: bool) -> str:
+def closing_key(settings: Access, store: Path, is_dry_run: bool) -> str:
     if settings.key:
         return settings.key
     file = admin_key.key_file(settings, store)
@@ -26,22 +27,34 @@ def _key(settings: Access, store: Path, is_dry_run: bool) -> str:
     return HIDDEN if is_dry_run and not file.exists() else admin_key.read_or_create(file)
 
 
-def access_flags(
-    invocation: Invocation, settings: Access, version: Version, store: Path, is_dry_run: bool
-) -> Iterator[str]:
-    serving = [found for found in invocation.endpoints if found.protocol in RESTRICTION_FLAGS]
-    is_exposed = not all(endpoint.address.is_loopback for endpoint in serving)
-    if is_exposed and version < ALL_KNOWN_FIXES:
+def _serving(invocation: Invocation) -> list[Endpoint]:
+    on_ports = (one for one in invocation.endpoints if not isinstance(one, UnixEndpoint))
+    return [endpoint for endpoint in on_ports if endpoint.protocol in RESTRICTION_FLAGS]
+
+
+def _is_exposed(invocation: Invocation) -> bool:
+    return not all(endpoint.address.is_loopback for endpoint in _serving(invocation))
+
+
+def to_close(invocation: Invocation, settings: Access) -> list[Endpoint]:
+    """The ports on which the administration APIs must ask for the key."""
+    is_wanted = _is_exposed(invocation) or settings.key or settings.key_file
+    return _serving(invocation) if settings.restrict and is_wanted else []
+
+
+def warn_of_vulnerabilities(invocation: Invocation, version: Version) -> None:
+    if _is_exposed(invocation) and version < ALL_KNOWN_FIXES:
         log.warning(
             "Triton %d.%d has known vulnerabilities, and other hosts can reach it. To pin %d.%d or "
             "later, run triton-runtime pin server; docs/servers.md says how.",
             *version,
             *ALL_KNOWN_FIXES,
         )
-    if not (settings.restrict and (is_exposed or settings.key or settings.key_file)):
-        return
-    key = _key(settings, store, is_dry_run)
-    for protocol in (endpoint.protocol for endpoint in serving):
+
+
+def access_flags(invocation: Invocation, key: str | None, version: Version) -> Iterator[str]:
+    """`key` is None where the gateway asks for it."""
+    for protocol in (endpoint.protocol for endpoint in _serving(invocation) if key):
         # Triton refuses two keys for one API, so the user's own flag wins.
         if apis := [api for api in CLOSED_APIS if api not in invocation.restrictions(protocol)]:
             yield f"{RESTRICTION_FLAGS[protocol]}={','.join(apis)}:{admin_key.HEADER}={key}"

@@ -8,16 +8,18 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Problems, raise_any
 from triton_runtime.base.process import Command
-from triton_runtime.host import driver, stubs
+from triton_runtime.host import credentials, driver, private, stubs
 from triton_runtime.host.installation import Installation
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.ports import Endpoint, UnixEndpoint, endpoint_of, endpoints_of
+from triton_runtime.host.sockets import Sockets, socket_flags
 from triton_runtime.host.target import find_target
 from triton_runtime.models.store.selection import Selection
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import Repository
+from triton_runtime.repository.target import Version
 from triton_runtime.serving.preflight import JSON_AND_COMMAND, stub
-from triton_runtime.serving.start.access import access_flags
+from triton_runtime.serving.start import access
 from triton_runtime.serving.start.command import server_arguments, server_environment
 from triton_runtime.serving.start.openai import frontend_arguments
 from triton_runtime.serving.start.view import loaded_at_start, repository_to_serve
@@ -129,7 +131,27 @@ def _may_use_stub(models: list[Model] | None) -> bool:
     return models is None or any(m.runs_in_stub or m.target.backends is None for m in models)
 
 
-def _triton(request: Request) -> tuple[list[str], list[Endpoint], stub.StubNeeds | None]:
+def _closing(request: Request, invocation: Invocation, version: Version) -> Iterator[str]:
+    """Behind the gateway, Triton is not told the key, which would show in its command line."""
+    access.warn_of_vulnerabilities(invocation, version)
+    if access.to_close(invocation, request.access):
+        key = access.closing_key(request.access, request.store, request.is_dry_run)
+        own = None if request.listening.has_gateway else key
+        yield from access.access_flags(invocation, own, version)
+
+
+def _sockets(request: Request, invocation: Invocation) -> tuple[Sockets, list[str]]:
+    """The supervisor needs Triton's metrics and the gateway its HTTP, even if they are off."""
+    has_gateway = request.listening.has_gateway
+    needed = {"metrics": request.is_supervised, "http": has_gateway}
+    absent = [p for p in needed if needed[p] and not invocation.is_on(f"--allow-{p}", True)]
+    relayed = access.to_close(invocation, request.access) if has_gateway else []
+    if not (protocols := [*absent, *(endpoint.protocol for endpoint in relayed)]):
+        return Sockets(), []
+    return Sockets(directory := private.unused_path(), relayed), socket_flags(directory, protocols)
+
+
+def _triton(request: Request) -> tuple[list[str], list[Endpoint], stub.StubNeeds | None, Sockets]:
     installation, path = request.installation, request.selection.repository
     server, version = installation.server(), find_target(installation).version
     flags = Invocation([f"--model-control-mode={request.server.control_mode}", *request.extra])
@@ -144,7 +166,7 @@ def _triton(request: Request) -> tuple[list[str], list[Endpoint], stub.StubNeeds
     invocation = Invocation([*ours, *request.extra])
     models = _every_model(checked, flags, request.has_fixed_models)
     endpoints = _own_endpoints(invocation, request.listening)
-    ours += access_flags(invocation, request.access, version, request.store, request.is_dry_run)
+    ours += _closing(request, invocation, version)
     ours += _tuning_flags(request, models, invocation)
 
     shared_bytes = _shared_bytes(invocation, loaded_at_start(checked, flags) if checked else [])
@@ -152,10 +174,11 @@ def _triton(request: Request) -> tuple[list[str], list[Endpoint], stub.StubNeeds
     if trial and not uses_stub:
         trial.exception()  # Its verdict is of no use, but the server must not inherit its child.
     needs = stub.StubNeeds(trial, shared_bytes) if uses_stub else None
-    return [*ours, *request.extra], endpoints, needs
+    sockets, last = _sockets(request, invocation)
+    return [*ours, *request.extra, *last], endpoints, needs, sockets
 
 
-def _frontend(request: Request) -> tuple[list[str], list[Endpoint], None]:
+def _frontend(request: Request) -> tuple[list[str], list[Endpoint], None, Sockets]:
     endpoints = endpoints_of(request.listening)
     options = request.listening, request.server, request.gateway.tokenizer
     ours = list(frontend_arguments(*options, request.selection, request.environment))
@@ -163,14 +186,18 @@ def _frontend(request: Request) -> tuple[list[str], list[Endpoint], None]:
         log.warning("NVIDIA's frontend cannot close KServe's administration APIs to other hosts.")
     if request.starting.supervise:
         log.warning("NVIDIA's frontend cannot be supervised, and runs by itself.")
-    return [*ours, *request.extra], endpoints, None
+    return [*ours, *request.extra], endpoints, None, Sockets()
 
 
 def make_plan(request: Request) -> Plan:
     raise_any(_problems(request))
+    if request.listening.has_gateway:
+        credentials.require_usable(request.listening)
+    elif request.listening.certificate or request.listening.openai_key_file:
+        log.warning("TLS and API keys are only for the gateway. Set TRITON_OPENAI_FRONTEND=true.")
     describe = _frontend if request.runs_nvidias_frontend else _triton
-    arguments, endpoints, needs = describe(request)
+    arguments, endpoints, needs, sockets = describe(request)
     libraries = driver.find_libraries(request.gpus.library_path)
     exposed = driver.expose(libraries, request.installation.cache()) if libraries else None
     environment = server_environment(request.environment, request.backends, exposed)
-    return Plan(Command(arguments, environment), endpoints, libraries, needs)
+    return Plan(Command(arguments, sockets.mark(environment)), endpoints, libraries, needs)

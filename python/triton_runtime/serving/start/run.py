@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from triton_runtime.base.process import Command, find_program
+from triton_runtime.host import kernel
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.launch import Launch
 from triton_runtime.models.store.in_use import take_lease
@@ -38,13 +38,14 @@ def log_summary(request: Request, plan: Plan) -> None:
 
 def _readiness(request: Request, plan: Plan) -> "Readiness":
     from triton_runtime import client
-    from triton_runtime.client.http import Client, answers
+    from triton_runtime.client.http import ASKING_SECONDS
     from triton_runtime.serving.live.readiness import Readiness
 
     if request.listening.allow_openai:
         endpoint = plan.endpoints[-1]
-        url = Client(endpoint.host, endpoint.port).url("/health/ready")
-        return Readiness(partial(answers, url), endpoint, request.starting)
+        url = client.gateway_url(request.listening, endpoint.host, endpoint.port)
+        front = client.to_gateway(url, request.listening, ASKING_SECONDS, {})
+        return Readiness(lambda: front.is_ready("/health/ready"), endpoint, request.starting)
     invocation = Invocation(list(map(str, plan.command.arguments)))
     endpoint = client.control_endpoint(invocation.endpoints)
     return Readiness(client.connect(endpoint, invocation).is_ready, endpoint, request.starting)
@@ -76,6 +77,7 @@ def start(
         if not checks.lets_command_run(checks.run()):
             return
 
+    kernel.raise_descriptor_limit()
     launch = Launch.now(take_lease(store))
     command = Command(arguments, launch.mark(environment))
     if readiness and settings.wait and not settings.supervise:

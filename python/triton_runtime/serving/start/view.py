@@ -59,6 +59,11 @@ def repository_to_serve(path: Path, installation: Installation, flags: Invocatio
     repository = read_repository(path, target)
     loads_all, needed = flags.loads_all, loaded_at_start(repository, flags)
 
+    if flags.control_mode == "none" and not flags.repositories and not repository.models:
+        raise Error(
+            f"{path} has no models, and this control mode loads none later. Add one, correct "
+            "TRITON_MODEL_REPOSITORY, or set TRITON_MODEL_CONTROL_MODE to poll or explicit."
+        )
     blocking = [finding for model in needed for finding in model.blockers]
     blocking += repository.own_findings if loads_all else []
     if not (loads_all or flags.repositories):

@@ -1,6 +1,7 @@
 """What a running server is serving, and whether each model can really answer."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from psutil import Process
@@ -11,9 +12,11 @@ from triton_runtime.client.http import Restricted
 from triton_runtime.host import admin_key, launch, processes
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.ports import endpoints_of
+from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.selection import Selection
 from triton_runtime.serving.live import health
+from triton_runtime.serving.live.bulletin import Bulletin
 from triton_runtime.serving.live.health import Health
 from triton_runtime.serving.status.content import Contents
 from triton_runtime.serving.status.report import ModelStatus, ServerStatus, Status
@@ -39,6 +42,15 @@ def _worth_showing(models: Sequence[Health], expected: set[str]) -> Iterator[tup
             yield model, model.is_loaded or (name in expected and not has_loaded)
 
 
+def _update_problem(model: Health, is_stale: bool, flags: Invocation) -> str | None:
+    """Only a supervisor, which reads Triton's log, knows the cause."""
+    if model.failed_update and is_stale:
+        return f"its update failed to load: {model.failed_update}"
+    if is_stale and flags.control_mode == "poll":
+        return "its update failed to load, or is not loaded yet. Triton's log says which"
+    return None
+
+
 @dataclass(frozen=True)
 class Inquiry:
     listening: Listening
@@ -58,16 +70,20 @@ class Inquiry:
     def _models(
         self, models: Sequence[Health], process: Process | None, flags: Invocation
     ) -> Iterator[ModelStatus]:
-        own = launch.environment_of(process) if process else {}
+        own, bulletin = launch.environment_of(process) if process else {}, Bulletin.of(process)
         chosen = own.get("TRITON_MODEL") if own else self.selection.model
-        contents = Contents(self.store, self.selection, flags, process, models)
+        digests = Digests(self.selection.state_file(".digests.json"))
+        contents = Contents(self.store, digests, flags, process, models)
         for model, is_expected in _worth_showing(models, _expected(models, flags, chosen)):
             sha256, is_stale = contents.served(model)
             version = int(model.version) if model.version else None
+            problem = model.problem or _update_problem(model, is_stale, flags)
+            repairs = sum(r.counts.values()) if (r := bulletin.repairs.get(model.name)) else 0
             yield ModelStatus(
-                model.name, version, sha256, is_stale, is_expected, model.state, model.problem
+                model.name, version, sha256, is_stale, is_expected, model.state, problem, repairs
             )
-        contents.save()
+        with suppress(Error, OSError):
+            digests.save()
 
     def run(self) -> Status:
         endpoint = client.control_endpoint(endpoints_of(self.listening))
@@ -77,12 +93,16 @@ class Inquiry:
         is_own = process and launch.environment_of(process)
         keys = admin_key.headers(self.access, self.store.root)
         control = client.connect(endpoint, flags if is_own else Invocation([]), keys)
+        url = control.url()
+        if is_own and flags.endpoints and endpoint not in flags.endpoints:  # It is the gateway's.
+            control = client.connect(endpoint := client.control_endpoint(flags.endpoints), flags)
         server = ServerStatus(
-            control.url(),
+            url,
             "up",
             pid=process.pid if process else None,
             supervisor_pid=supervisor.pid if supervisor else None,
             control_mode=flags.control_mode,
+            restarts=Bulletin.of(process).restarts if supervisor else None,
         )
         try:
             server = replace(server, version=control.version())

@@ -1,6 +1,7 @@
 """The content hash of what a server has loaded, which may not be what the repository has now."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,14 +12,15 @@ from triton_runtime.base.files import stamp
 from triton_runtime.base.walk import with_steps
 from triton_runtime.host import launch, processes
 from triton_runtime.host.invocation import Invocation
+from triton_runtime.host.stubs import Stub
 from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.manifest import manifests_of, walk
 from triton_runtime.models.store.models import ModelStore
-from triton_runtime.models.store.selection import Selection
 from triton_runtime.serving.live.health import Health
 
 # A probe must be quick. What it hashes is remembered, so the next one gets further.
 HASHING_BYTES = 256 * 2**20
+REMEMBERED_SECONDS = 60
 
 
 def _changed_at(model: Path) -> float:
@@ -34,12 +36,12 @@ class Contents:
     def __init__(
         self,
         store: ModelStore,
-        selection: Selection,
+        digests: Digests,
         flags: Invocation,
         server: Process | None,
         models: Sequence[Health],
     ) -> None:
-        self._caches = (Digests(selection.state_file(".digests.json")), store.digests)
+        self._caches = (digests, store.digests)
         self._flags, self._server = flags, server
         self._launch = launch.Launch.of(server) if server else None
         self._steps = {m.name: [name for name, _ in m.steps] for m in models if m.steps}
@@ -66,18 +68,47 @@ class Contents:
     def _steps_of(self, name: str) -> list[str]:
         return self._steps.get(name, [])
 
+    def _stub(self, name: str) -> Stub | None:
+        """The newest. After a failed update, that could be one from another attempt."""
+        own = [model for model in self._models if model.name == name]
+        choose = min if any(model.failed_update for model in own) else max
+        running = (stub for model in own for stub in model.stubs)
+        return choose(
+            running, key=lambda stub: processes.started_at(stub.process.pid), default=None
+        )
+
     def _loaded_at(self, name: str) -> float | None:
         """None where we must assume that Triton has followed the repository."""
         if self._flags.control_mode == "none" and self._server:
             return self._launch.at if self._launch else processes.started_at(self._server.pid)
-        if self._flags.control_mode == "explicit":
-            own = (stub for model in self._models if model.name == name for stub in model.stubs)
-            return max((processes.started_at(stub.process.pid) for stub in own), default=None)
-        return None
+        if stub := self._stub(name):
+            return processes.started_at(stub.process.pid)
+        return 0 if any(m.failed_update for m in self._models if m.name == name) else None
 
-    def _is_stale(self, name: str) -> bool:
-        loaded_at = self._loaded_at(name)
-        return loaded_at is not None and _changed_at(self._path(name)) > loaded_at
+    def _loaded_path(self, name: str) -> Path:
+        return ((stub := self._stub(name)) and stub.directory) or self._path(name)
+
+    def _hash(self, name: str, path_of: Callable[[str], Path]) -> str:
+        return manifests_of(name, path_of, self._steps_of, self._digest)[name].sha256
+
+    def _has_changed(self, name: str, path_of: Callable[[str], Path]) -> bool:
+        times = ((one, self._loaded_at(one)) for one in with_steps([name], self._steps_of))
+        return any(at is not None and _changed_at(path_of(one)) > at for one, at in times)
+
+    def _remembered(self, model: Health, sha256: str | None = None) -> str | None:
+        """For as long as the stub lives, since an edit in place leaves nothing to hash."""
+        if (stub := self._stub(model.name)) is None:
+            return sha256
+        key = f"stub:{stub.process.pid}:{stub.process.create_time():.0f}"
+        if sha256:
+            self._caches[0].set(key, sha256)
+        return self._caches[0].get(key)
+
+    def _earlier(self, model: Health) -> str | None:
+        with suppress(Error, OSError):
+            if not self._has_changed(model.name, self._loaded_path):
+                return self._hash(model.name, self._loaded_path)
+        return self._remembered(model)
 
     def served(self, model: Health) -> tuple[str | None, bool]:
         """The hash if we can know it, and whether the repository has changed since the load."""
@@ -86,12 +117,31 @@ class Contents:
         is_fixed = self._launch and self._flags.control_mode == "none"
         at_start = self._launch.content.get(model.name) if self._launch and is_fixed else None
         with suppress(Error, OSError):
-            if any(map(self._is_stale, with_steps([model.name], self._steps_of))):
-                return at_start, True
-            manifests = manifests_of(model.name, self._path, self._steps_of, self._digest)
-            return manifests[model.name].sha256, False
+            if self._has_changed(model.name, self._path):
+                return at_start or self._earlier(model), True
+            return self._remembered(model, self._hash(model.name, self._path)), False
         return at_start, False
 
-    def save(self) -> None:
-        with suppress(Error, OSError):
-            self._caches[0].save()
+
+class ContentHashes:
+    """For metrics, which are asked for far more often than a model changes."""
+
+    def __init__(self, store: ModelStore, digests: Digests) -> None:
+        self._store, self._digests = store, digests
+        self._known: dict[object, tuple[float, str | None]] = {}
+
+    def of(self, server: Process, models: Sequence[Health]) -> list[str | None]:
+        """This may block."""
+        now, flags = time.monotonic(), Invocation(processes.seen(server.cmdline, []))
+        self._known = {key: known for key, known in self._known.items() if known[0] > now}
+        self._store.digests.reread()
+        contents = Contents(self._store, self._digests, flags, server, models)
+        stubs = {model.name: tuple(stub.process for stub in model.stubs) for model in models}
+        keys = [
+            (server, m.name, m.version, m.state, stubs[m.name], *(stubs.get(s) for s, _ in m.steps))
+            for m in models
+        ]
+        for key, model in zip(keys, models, strict=True):
+            if key not in self._known:
+                self._known[key] = now + REMEMBERED_SECONDS, contents.served(model)[0]
+        return [self._known[key][1] for key in keys]

@@ -18,6 +18,7 @@ class ServerStatus:
     supervisor_pid: int | None = None
     control_mode: str | None = None
     problem: str | None = None
+    restarts: int | None = None
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class ModelStatus:
     expected: bool
     health: str
     problem: str | None
+    repairs: int
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,7 @@ def _heading(server: ServerStatus) -> str:
     details = (
         server.pid and f"pid {server.pid}",
         server.supervisor_pid and f"supervised by {server.supervisor_pid}",
+        server.restarts and f"restarts {server.restarts}",
         server.version and f"control mode {server.control_mode}",
     )
     line = ", ".join([title, *(detail for detail in details if detail)])
@@ -66,6 +69,7 @@ def _row(model: ModelStatus) -> tuple[str, ...]:
         model.problem,
         None if model.expected else "not asked for",
         "changed since it was loaded" if model.stale else None,
+        f"repairs {model.repairs}" if model.repairs else None,
     )
     said = "; ".join(filter(None, notes))
     version = "-" if model.version is None else str(model.version)

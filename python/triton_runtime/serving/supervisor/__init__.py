@@ -2,24 +2,28 @@
 
 import logging
 import signal
-import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from types import FrameType
 
 from psutil import Process
 
 from triton_runtime.base import process
 from triton_runtime.base.errors import Error
+from triton_runtime.base.outlet import Outlet, service_log
 from triton_runtime.base.process import STOP_SIGNALS, Child, Command
-from triton_runtime.host import processes, stubs
+from triton_runtime.base.waiting import wait_until
+from triton_runtime.host import kernel, private, processes, stubs
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.launch import Launch
 from triton_runtime.host.ports import Endpoint
+from triton_runtime.host.sockets import Sockets
+from triton_runtime.serving.live.bulletin import Board
 from triton_runtime.serving.live.readiness import Readiness
 from triton_runtime.serving.supervisor.companion import Backoff, Companion
 from triton_runtime.serving.supervisor.server import ServerProcess
-from triton_runtime.serving.supervisor.systemd import notify
-from triton_runtime.serving.supervisor.transcript import write_all
+from triton_runtime.serving.supervisor.systemd import Systemd, for_children
+from triton_runtime.serving.supervisor.transcript import Line
 from triton_runtime.serving.supervisor.watch import Watch
 from triton_runtime.settings import Starting
 
@@ -37,8 +41,8 @@ class _Stopping(BaseException):
 class Onlooker:
     """What a command that supervises may add. Only `on_output` is called from another thread."""
 
-    def on_output(self, chunk: bytes, descriptor: int) -> None:
-        write_all(chunk, descriptor)
+    def on_output(self, line: Line, outlet: Outlet) -> None:
+        line.pass_to(outlet)
 
     def on_ready(self, server: ServerProcess) -> bool:
         """After the first start. Returns whether to go on serving."""
@@ -68,16 +72,14 @@ class Supervisor:
         self._front, self._wanted, self._onlooker = front, wanted, onlooker or Onlooker()
         self._gateway: Companion | None = None
         self._invocation, self._settings = Invocation(arguments), settings
-        self._environment = {k: v for k, v in environment.items() if k != "NOTIFY_SOCKET"}
+        self._environment, self._systemd = for_children(environment), Systemd(settings)
+        self._board = Board()
         self._content = getattr(Launch.marked_in(environment), "content", {})
         self._seconds = settings.timeout or START_SECONDS
         self._server: ServerProcess | None = None
-        self._is_stopping = False
+        self._is_serving = self._is_stopping = False
         # A shell may have left us some, such as the tee that writes our log.
         self._strangers = processes.children(Process())
-
-    def _notify(self, message: str) -> None:
-        notify(self._settings.notify_socket, message)
 
     def _children(self) -> list[Child]:
         return [part.child for part in (self._gateway, self._server) if part]
@@ -92,23 +94,29 @@ class Supervisor:
             for child in self._children():
                 child.kill()
 
-    def _start(self) -> ServerProcess:
-        environment = Launch.now(self._content, is_supervised=True).mark(self._environment)
+    def _marked(self, content: Mapping[str, str]) -> dict[str, str]:
+        return Launch.now(content, self._board.descriptor).mark(self._environment)
+
+    def _start(self, outlet: Outlet, *more: str) -> ServerProcess:
+        command = Command([*self._invocation.arguments, *more], self._marked(self._content))
         self._content = {}  # By a restart, other content may have been published.
-        command = Command(self._invocation.arguments, environment)
-        self._server = ServerProcess(command, self._onlooker.on_output)
+        self._server = ServerProcess(command, lambda line: self._onlooker.on_output(line, outlet))
         # Triton listens only after its loads. With --exit-on-error=false it may never be ready.
         readiness = Readiness(lambda: True, self._server.endpoint, self._settings)
-        self._server.await_start(readiness, self._seconds)
+        self._server.await_start(readiness, self._seconds, self._tend)
         return self._server
 
     def _tend(self) -> None:
         """Keep the gateway running, and collect the orphans that have ended."""
-        if self._gateway:
+        self._systemd.feed_watchdog()
+        if self._gateway and self._is_serving:
             self._gateway.tend()
+        processes.reap({child.pid for child in self._children()})
+
+    def _tick(self) -> None:
+        self._tend()
         if self._server:
             self._onlooker.on_tick(self._server)
-        processes.reap({child.pid for child in self._children()})
 
     def _clear(self) -> None:
         """Kill all that the server started, whose orphans become our children."""
@@ -123,52 +131,67 @@ class Supervisor:
         prefix = self._invocation.backend_option(stubs.REGION_OPTION)
         stubs.remove_regions(prefix or stubs.REGION_PREFIX)
 
-    def _keep_serving(self) -> None:
+    def _restart(self, outlet: Outlet, fault: str, pauses: Backoff) -> ServerProcess:
+        """Once an attempt has failed, a model that no longer loads is left out of the next."""
+        more: tuple[str, ...] = ()
+        while True:
+            self._clear()
+            pause = pauses.next_pause()
+            log.warning("%s. Restarting Triton in %g s.", fault.rstrip("."), pause)
+            self._board.post(restarts=self._board.now.restarts + 1)
+            self._systemd.notify("STATUS=restarting")
+            wait_until(self._tend, pause, 0.25)
+            try:
+                return self._start(outlet, *more)
+            except Error as error:
+                fault, more = str(error), ("--exit-on-error=false",)
+
+    def _keep_serving(self, outlet: Outlet) -> None:
         """Returns when someone else has stopped the server cleanly."""
         if self._front:
             arguments, endpoint = self._front
-            environment = Launch.now({}, is_supervised=True).mark(self._environment)
-            self._gateway = Companion("the gateway", Command(arguments, environment), endpoint)
-        server, restarts = self._start(), Backoff()
+            self._gateway = Companion("the gateway", Command(arguments, self._marked({})), endpoint)
+        server, pauses = self._start(outlet), Backoff()
         if self._gateway:
             self._gateway.await_start(self._seconds)
             log.info("the OpenAI API is at %s port %s", endpoint.host, endpoint.port)
+        self._is_serving = True
         if not self._onlooker.on_ready(server):
             raise _Stopping
-        self._notify("READY=1")
+        self._systemd.notify("READY=1")
         loaded: set[str] = set()
         while True:
             log.info("Triton is ready at %s, as pid %s", server.client.url(), server.child.pid)
-            self._notify("STATUS=serving")
-            watch = Watch(server, loaded, self._seconds, self._tend, self._wanted)
-            if (fault := watch.until_fault()) is None:
+            self._systemd.notify("STATUS=serving")
+            limits = self._seconds, self._settings.hang_seconds
+            watch = Watch(server, self._board, loaded, limits, self._wanted)
+            if (fault := watch.until_fault(self._tick)) is None:
                 return
-            loaded = watch.loaded
-            while fault:
-                self._clear()
-                pause = restarts.next_pause()
-                log.warning("%s. Restarting Triton in %g s.", fault.rstrip("."), pause)
-                self._notify("STATUS=restarting")
-                time.sleep(pause)
-                try:
-                    server, fault = self._start(), None
-                except Error as error:
-                    fault = str(error)
+            self._board.post(returning=sorted(loaded := watch.loaded))
+            server = self._restart(outlet, fault, pauses)
+            for model in self._board.now.repairs:
+                self._board.end_repair(model)
 
     def run(self) -> None:
         """Raises Error if the first start fails, or if the server has to be killed at the end."""
         process.adopt_orphans()
         stubs.sweep(SWEEP_GRACE_SECONDS)
+        kernel.raise_descriptor_limit()
+        sockets = Sockets.marked_in(self._environment).directory
+        with private.holding(sockets) if sockets else nullcontext(), service_log() as outlet:
+            self._run(outlet)
+
+    def _run(self, outlet: Outlet) -> None:
         try:
             try:
                 process.on_stop(self._on_signal)
                 for number in OTHER_SIGNALS:
                     signal.signal(number, self._on_signal)
-                self._keep_serving()
+                self._keep_serving(outlet)
             finally:
                 self._is_stopping = True
         except _Stopping:
-            self._notify("STOPPING=1")
+            self._systemd.notify("STOPPING=1")
             self._onlooker.on_stop()
             if self._gateway:
                 self._gateway.child.terminate()

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from subprocess import TimeoutExpired
@@ -11,6 +12,7 @@ from psutil import Process
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import STDERR, Command
 from triton_runtime.base.waiting import wait_until
+from triton_runtime.host import processes
 from triton_runtime.host.ports import Endpoint
 from triton_runtime.serving.live.readiness import listens
 
@@ -18,19 +20,38 @@ log = logging.getLogger(__name__)
 
 LONGEST_SECONDS = 60
 FORGET_SECONDS = 300
+FROZEN_SECONDS = 12
 
 
 class Backoff:
-    """No pause at first, then 1 s, doubling. A quiet stretch starts it afresh."""
+    """No pause for the first `free` times, then 1 s, doubling. A quiet stretch starts it afresh."""
 
-    def __init__(self) -> None:
-        self._pause, self._quiet_since = 0.0, time.monotonic()
+    def __init__(self, free: int = 1, forget_seconds: float = FORGET_SECONDS) -> None:
+        self._free, self._forget_seconds = free, forget_seconds
+        self._count, self._quiet_since = 0, time.monotonic()
 
     def next_pause(self) -> float:
-        pause = self._pause if time.monotonic() - self._quiet_since < FORGET_SECONDS else 0
-        self._pause = min(pause * 2 or 1, LONGEST_SECONDS)
+        is_recent = time.monotonic() - self._quiet_since < self._forget_seconds
+        self._count = self._count + 1 if is_recent else 1
+        doublings = min(self._count - self._free - 1, LONGEST_SECONDS)
+        pause: float = 0 if doublings < 0 else min(2**doublings, LONGEST_SECONDS)
         self._quiet_since = time.monotonic() + pause
         return pause
+
+
+class Thaw:
+    """Kills processes that stay stopped, so that they are replaced like any that die."""
+
+    def __init__(self) -> None:
+        self._since: dict[Process, float] = {}
+
+    def end_frozen(self, watched: Iterable[Process]) -> None:
+        now, stopped = time.monotonic(), filter(processes.is_stopped, watched)
+        self._since = {process: self._since.get(process, now) for process in stopped}
+        for process, since in self._since.items():
+            if now - since > FROZEN_SECONDS:
+                log.warning("%s is frozen, and is killed.", processes.label(process))
+                processes.kill([process])
 
 
 class Companion:
@@ -38,7 +59,7 @@ class Companion:
 
     def __init__(self, title: str, command: Command, endpoint: Endpoint) -> None:
         self._title, self._command, self._endpoint = title, command, endpoint
-        self._backoff = Backoff()
+        self._backoff, self._thaw = Backoff(), Thaw()
         self._restart_at: float | None = None
         self.child = command.start(STDERR, STDERR)
 
@@ -48,8 +69,9 @@ class Companion:
             raise Error(f"{self._title} did not start. Its reason is above.")
 
     def tend(self) -> None:
-        """Start it again if it has died. This never waits."""
+        """Start it again if it has died or is frozen. This never waits for the start."""
         if (status := self.child.poll()) is None:
+            self._thaw.end_frozen([Process(self.child.pid)])
             return
         if self._restart_at is None:
             pause = self._backoff.next_pause()

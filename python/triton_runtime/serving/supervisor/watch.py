@@ -1,16 +1,18 @@
-"""Watching a server that has started, and reloading the models whose stubs die."""
+"""Watching a server that has started, and replacing the models that die or hang."""
 
 import logging
-import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 
+from psutil import Process
+
 from triton_runtime.base.errors import Error
-from triton_runtime.host import processes
+from triton_runtime.host import kernel, processes
 from triton_runtime.serving.live import health
-from triton_runtime.serving.live.unloading import unload
-from triton_runtime.serving.supervisor.companion import Backoff
+from triton_runtime.serving.live.bulletin import Board
+from triton_runtime.serving.supervisor.companion import Thaw
+from triton_runtime.serving.supervisor.pulse import Pulse
+from triton_runtime.serving.supervisor.repairs import Repairs
 from triton_runtime.serving.supervisor.server import ServerProcess
 
 log = logging.getLogger(__name__)
@@ -18,112 +20,141 @@ log = logging.getLogger(__name__)
 TICK_SECONDS = 1
 CONFIRM_SECONDS = 0.3
 INDEX_SECONDS = 5
-UNLOAD_SECONDS = 5
+# A hung model is left for this long, so that the gateway can stop sending to it.
+NOTICE_SECONDS = 3
+# An answer that a model is absent may be read a moment after it is back.
+RETURNING_SECONDS = 2
+# Triton never frees a model whose stub died in a request, and each keeps about 35 threads.
+MOST_STUCK_COPIES = 100
 
 
 class Watch:
     def __init__(
         self,
         server: ServerProcess,
+        board: Board,
         earlier: Iterable[str],
-        load_seconds: float,
-        each_tick: Callable[[], None],
+        limits: tuple[float, float],
         wanted: Callable[[], set[str]] | None,
     ) -> None:
-        """`earlier` are the models that the last server had loaded. `wanted` overrides them."""
-        self._server, self._client, self._load_seconds = server, server.client, load_seconds
-        self._each_tick, self._wanted = each_tick, wanted
+        """`earlier` are the models that the last server had loaded. `wanted` overrides them.
+
+        `limits` are the seconds that a load may take, and that a model may answer nothing for.
+        """
+        self._server, self._client, self._board = server, server.client, board
         self._can_reload = server.invocation.control_mode == "explicit"
-        self._backoffs: defaultdict[str, Backoff] = defaultdict(Backoff)
-        self._repairs: dict[str, threading.Thread] = {}
-        self._is_over = threading.Event()
-        self._fault: str | None = None
+        self._repairs = Repairs(server, board, limits[0], lambda n: not wanted or n in wanted())
+        self._pulse, self._thaw = Pulse(server, limits[1]), Thaw()
         self._ready = wanted() if wanted else set(earlier)
+        self._condemned: dict[str, float] = {}
+        self._zombies: set[Process] = set()
+        self._inspected: object = None
+        self._noted_at = self._repairing_at = 0.0
+        self._fault: str | None = None
 
     @property
     def loaded(self) -> set[str]:
         """With those that are being repaired."""
-        return self._ready | set(self._repairs)
+        return self._ready | self._repairs.running
 
-    def _unload(self, name: str) -> None:
-        """Triton never finishes this if the stub died in a request, but can load beside it."""
-        if not unload(self._client, self._server.process, name, UNLOAD_SECONDS):
-            log.warning("%s is stuck unloading, so its other stubs are killed.", name)
+    def _replace(self, name: str, problem: str | None, can_reload: bool = True) -> None:
+        if self._can_reload and can_reload:
+            log.warning("%s: %s. Reloading it.", name, problem)
+            self._board.post(returning=sorted(self.loaded | {name}))
+            self._repairs.begin(name, is_loaded=True)
+        else:
+            self._fault = f"{name}: {problem}"
 
-    def _reload(self, name: str, is_dead: bool) -> None:
-        """In a thread of its own, since a load may take minutes."""
-        while not self._is_over.wait(self._backoffs[name].next_pause()):
-            try:
-                if is_dead:  # Triton takes a load of a ready model for done.
-                    self._unload(name)
-                    is_dead = False
-                if self._wanted and name not in self._wanted():
-                    return
-                self._client.load(name, self._load_seconds)
-            except Error as error:
-                if not self._is_over.is_set():
-                    log.warning("%s is not back yet: %s.", name, health.first_line(str(error)))
-            else:
-                log.info("%s is loaded again", name)
-                return
+    def _survey(self) -> list[health.Health]:
+        return health.survey(self._client, self._server.process)
 
-    def _begin_reload(self, name: str, is_dead: bool) -> None:
-        self._repairs[name] = threading.Thread(
-            target=self._reload, args=(name, is_dead), daemon=True
-        )
-        self._repairs[name].start()
+    def _dead(self) -> tuple[dict[str, str], bool]:
+        """Also says whether every model could be judged."""
+        models, running = self._survey(), self._repairs.running
+        dead = (one for one in models if one.state == health.DEAD and one.name not in running)
+        is_sure = all(model.state != health.UNKNOWN for model in models)
+        return {model.name: model.problem or "" for model in dead}, is_sure
 
-    def _dead(self) -> dict[str, str | None]:
-        models = health.survey(self._client, self._server.process)
-        if unsure := next((model for model in models if model.state == health.UNKNOWN), None):
-            raise Error(f"{unsure.name}: {unsure.problem}")  # The next tick asks again.
-        dead = (model for model in models if model.state == health.DEAD)
-        return {model.name: model.problem for model in dead if model.name not in self._repairs}
-
-    def _inspect(self) -> None:
-        """Twice, because a reload that someone asked for can look like a death for a moment."""
-        if suspects := self._dead():
+    def _inspect(self, has_new_zombie: bool) -> bool:
+        """With no zombie to prove it, a reload that someone asked for can look like a death."""
+        suspects, is_sure = self._dead()
+        if suspects and not has_new_zombie:
             time.sleep(CONFIRM_SECONDS)
-            for name, problem in self._dead().items():
-                if name in suspects and self._can_reload:
-                    log.warning("%s: %s. Reloading it.", name, problem)
-                    self._begin_reload(name, is_dead=True)
-                elif name in suspects:
-                    self._fault = f"{name}: {problem}"
+            suspects = {name: why for name, why in self._dead()[0].items() if name in suspects}
+        for name, problem in suspects.items():
+            self._board.begin_repair(name, health.DEAD, problem)
+            self._replace(name, problem)
+        return is_sure
 
     def _note_loaded(self) -> None:
         """An ensemble is unloaded for as long as one of its steps is being repaired."""
-        index = self._client.index()
+        was_repairing, index = self._repairs.running, self._client.index()
         ready = {entry["name"] for entry in index if entry.get("state") == "READY"}
-        self._ready = ready | self._ready if self._repairs else ready
+        self._ready = ready | self._ready if was_repairing else ready
+        self._noted_at = time.monotonic()
 
-    def _watch(self) -> None:
-        for name in self._ready:
-            self._begin_reload(name, is_dead=False)
-        # Asking Triton costs more than looking at its children, so that waits for a change.
-        inspected, noted_at = None, 0.0
-        while not (self._fault or self._server.ending):
-            self._repairs = {name: job for name, job in self._repairs.items() if job.is_alive()}
-            children = processes.children(self._server.process)
-            state = ({one.pid: processes.is_alive(one) for one in children}, set(self._repairs))
+    def _mind_deaths(self, children: list[Process], living: list[Process]) -> None:
+        """Asking Triton costs more than looking at its children, so that waits for a change."""
+        zombies = set(children) - set(living)
+        state = (set(living), zombies, self._repairs.running)
+        is_new = state != self._inspected
+        if self._can_reload and (is_new or time.monotonic() > self._noted_at + INDEX_SECONDS):
+            self._note_loaded()
+        if is_new and self._inspect(bool(zombies - self._zombies)):
+            self._inspected = state
+        self._zombies = zombies
+        if len(zombies) >= MOST_STUCK_COPIES:
+            self._fault = f"Triton cannot free the {len(zombies)} models whose stubs died"
+
+    def _mind_hangs(self) -> None:
+        now, (hung, self._pulse.hung) = time.monotonic(), (self._pulse.hung, {})
+        for name, problem in hung.items():
+            if not self._board.now.under_repair(name):
+                self._board.begin_repair(name, health.HUNG, problem)
+                self._condemned[name] = now + NOTICE_SECONDS
+        for name in [name for name, due_at in self._condemned.items() if now >= due_at]:
+            # Nothing short of a restart ends a thread of Triton's own.
+            has_stubs = any(model.stubs for model in self._survey() if model.name == name)
+            del self._condemned[name]
+            self._replace(name, self._board.now.repairs[name].problem, has_stubs)
+
+    def _post(self) -> None:
+        self._server.transcript.read_log_file()
+        if self._repairs.running:
+            self._repairing_at = time.monotonic()
+        is_recent = time.monotonic() < self._repairing_at + RETURNING_SECONDS
+        returning = sorted(self.loaded) if is_recent else ()
+        self._board.post(returning=returning, failures=self._server.transcript.failures.copy())
+
+    def _tick(self) -> list[Process]:
+        """Returns the living stubs."""
+        children = processes.children(self._server.process)
+        living = list(filter(processes.is_alive, children))
+        self._thaw.end_frozen(living)
+        if self._server.transcript.is_stopping:
+            self._server.hasten_stop()
+        elif not self._pulse.is_silent:
             try:
-                is_due = state != inspected or time.monotonic() > noted_at + INDEX_SECONDS
-                if self._can_reload and is_due:
-                    self._note_loaded()
-                    noted_at = time.monotonic()
-                if state != inspected:
-                    self._inspect()
-                    inspected = state
+                self._mind_deaths(children, living)
+                self._mind_hangs()
             except Error as error:
                 log.debug("Triton did not answer: %s", error)
-            self._each_tick()
-            if not self._fault:
-                time.sleep(TICK_SECONDS)
+        self._post()
+        self._fault = self._fault or self._pulse.fault
+        return living
 
-    def until_fault(self) -> str | None:
+    def until_fault(self, each_tick: Callable[[], None]) -> str | None:
         """What only a restart can repair, or None if the server was stopped cleanly."""
         try:
-            self._watch()
+            for name in self._ready:
+                self._repairs.begin(name, is_loaded=False)
+            while not (self._fault or self._server.ending):
+                living = self._tick()
+                each_tick()
+                if not self._fault:
+                    watched = (one.pid for one in (*living, self._server.process))
+                    kernel.sleep_until_one_ends(watched, TICK_SECONDS)
         finally:
-            self._is_over.set()
-        return self._fault or (self._server.ending if self._server.child.returncode else None)
+            self._pulse.stop()
+            self._repairs.stop()
+        return self._fault or (self._server.ending if self._server.has_failed else None)

@@ -1,0 +1,96 @@
+"""One request and its answer: its id, its share of its model's limit, and its record."""
+
+import logging
+import os
+import re
+import time
+from collections import Counter
+from contextlib import ExitStack
+from contextvars import ContextVar
+
+from starlette.types import Scope
+
+from triton_runtime.base.logs import timestamp
+from triton_runtime.base.outlet import Outlet
+from triton_runtime.base.process import STDERR
+from triton_runtime.gateway.failures import too_many
+from triton_runtime.gateway.metrics import Metrics
+from triton_runtime.settings import Gateway
+
+ID_HEADER = b"x-request-id"
+PLAIN_ID = re.compile(rb"[\w.:/+=-]{1,128}")
+MAX_PATH_BYTES = 300
+LEFT = 499
+"""What nginx logs for a client that left before its answer."""
+
+_current = ContextVar["Exchange"]("exchange")
+
+
+class Exchange:
+    def __init__(self, recorder: "Recorder", scope: Scope) -> None:
+        self._recorder, self.scope, self.began_at = recorder, scope, time.perf_counter()
+        given = dict(scope.get("headers", ())).get(ID_HEADER, b"")
+        self.id: bytes = given if PLAIN_ID.fullmatch(given) else os.urandom(12).hex().encode()
+        self.route, self.model, self.status, self.size = "other", "", 0, 0
+        self.cleanup = ExitStack()
+
+    def __enter__(self) -> "Exchange":
+        _current.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cleanup.close()
+        self._recorder.record(self)
+
+    def is_for(self, model: str) -> None:
+        """Only for a model that exists, so that no client can add to the metrics' labels."""
+        if not self.model:
+            self.model = model
+            if self.scope["method"] == "POST":
+                self._recorder.count_in(model)
+                self.cleanup.callback(self._recorder.count_out, model)
+
+    def used(self, prompt_tokens: int, completion_tokens: int = 0) -> None:
+        self._recorder.metrics.count_tokens(self.model, prompt_tokens, completion_tokens)
+
+
+def current() -> Exchange:
+    """That of the request which this task is answering."""
+    return _current.get()
+
+
+class Recorder:
+    def __init__(self, settings: Gateway, outlet: Outlet, quiet_id: str | None) -> None:
+        """Requests with `quiet_id` are our own, and are left out of the log."""
+        self._most, self._outlet, self._quiet_id = settings.max_requests, outlet, quiet_id
+        self._logs = settings.logs_access
+        self.metrics, self.active = Metrics(), Counter[str]()
+
+    def count_in(self, model: str) -> None:
+        if self.active[model] >= self._most:
+            raise too_many(f"{model} is at its limit of {self._most} requests at once.")
+        self.active[model] += 1
+
+    def count_out(self, model: str) -> None:
+        self.active[model] -= 1
+
+    def record(self, exchange: Exchange) -> None:
+        """The line has no query, header or body, any of which may hold a key."""
+        status, seconds = exchange.status or LEFT, time.perf_counter() - exchange.began_at
+        self.metrics.count_request(exchange.route, exchange.model, status, seconds)
+        level, outlet = logging.WARNING if status >= 500 else logging.INFO, self._outlet
+        identity, scope = exchange.id.decode(), exchange.scope
+        if not self._logs or level < outlet.level or identity == self._quiet_id:
+            return
+        method, client = scope.get("method", "-"), (scope.get("client") or "-")[0]
+        path = scope.get("raw_path", b"-")[:MAX_PATH_BYTES].decode("latin-1")
+        summary = f"{method} {path} {status}"
+        if outlet.style.is_json:
+            asked = {"request_id": identity, "client": client, "method": method, "path": path}
+            taken = {"status": status, "seconds": round(seconds, 6), "bytes": exchange.size}
+            about = {"source": "access", "route": exchange.route, "model": exchange.model or None}
+            outlet.put(level, summary, about | asked | taken)
+        else:
+            when = "" if outlet.is_journal[STDERR] else f"{timestamp()} "
+            taken_text = f"{seconds * 1000:.1f}ms {exchange.size}B model={exchange.model or '-'}"
+            outlet.put(level, f"{when}{client} {summary} {taken_text} id={identity}", {})
