@@ -17,6 +17,7 @@ from triton_dev.bench import (
     download,
     frameworks,
     llm,
+    service,
     serving,
     texts,
     throughput,
@@ -32,12 +33,14 @@ SUBJECTS = {
     "forest": frameworks.forest_results,
     "large": download.large_results,
     "llm": llm.results,
+    "recovery": service.recovery_results,
     "serving": serving.results,
     "text": texts.results,
     "throughput": throughput.results,
     "torch": frameworks.torch_results,
     "image": throughput.image_results,
     "soak": throughput.soak_results,
+    "service": service.soak_results,
 }
 
 

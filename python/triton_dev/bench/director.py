@@ -9,7 +9,7 @@ from pathlib import Path
 
 from triton_dev import CHECKOUT
 from triton_dev.bench.measure import MIB, Result, children_of, peak_mib
-from triton_dev.bench.traffic import Post, requests_a_second, wait_for
+from triton_dev.bench.traffic import BEARER, KEYED, Post, requests_a_second, wait_for
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command
 from triton_runtime.client.http import Client
@@ -32,7 +32,7 @@ def _echo(mebibytes: int) -> None:
     head = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}}).encode()
     lengths = {"Inference-Header-Content-Length": len(head), "Content-Length": len(head) + size}
     connection = http.client.HTTPConnection("127.0.0.1", ROUTER_PORT)
-    headers = {name: str(length) for name, length in lengths.items()}
+    headers = BEARER | {name: str(length) for name, length in lengths.items()}
     body = [head, *[piece] * mebibytes]
     connection.request("POST", "/v2/models/identity_fp32/infer", body, headers)
     reply = connection.getresponse()
@@ -42,12 +42,15 @@ def _echo(mebibytes: int) -> None:
 
 
 def results(prefix: Path, scratch: Path) -> Iterator[Result]:
-    environment = {"PATH": os.defpath, "HOME": str(scratch), "TRITON_VERBOSITY": "0"}
+    environment = {"PATH": os.defpath, "HOME": str(scratch), **KEYED}
     environment["FLOX_ENV_PROJECT"] = str(CHECKOUT)
-    models = Command([prefix / "bin/triton-setup-models"], environment).output()
+    quiet = environment | {"TRITON_VERBOSITY": "0"}
+    models = Command([prefix / "bin/triton-setup-models"], quiet).output()
     (scratch / "director.toml").write_text(f"repository = {json.dumps(models)}\n{FILE}")
     command = Command([prefix / "bin/triton-runtime", "director", "run", scratch], environment)
-    router, direct = (Client("127.0.0.1", port) for port in (ROUTER_PORT, INSTANCE_PORT))
+    router, direct = (
+        Client("127.0.0.1", port, keys=BEARER) for port in (ROUTER_PORT, INSTANCE_PORT)
+    )
     with (scratch / "log").open("wb") as log, command.running(log) as child:
         wait_for(router.is_ready, child, scratch / "log")
         router.call("/director/profiles/all/load", {})

@@ -15,10 +15,11 @@ from pathlib import Path
 
 from triton_dev import CHECKOUT, build, cpu_vllm
 from triton_dev.bench.measure import ROUNDS, Result, children_of, resident_mib
-from triton_dev.bench.traffic import wait_for
+from triton_dev.bench.traffic import BEARER, KEYED, wait_for
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command
 from triton_runtime.base.text import Json
+from triton_runtime.client import JSON_BODY
 from triton_runtime.client.http import Client, answers
 from triton_runtime.host.ports import free_ports
 
@@ -73,7 +74,7 @@ class Contender:
 
 @contextmanager
 def _running(command: Command, port: int, route: str, log: Path) -> Iterator[Contender]:
-    client = Client("127.0.0.1", port, START_SECONDS, {"Content-Type": "application/json"})
+    client = Client("127.0.0.1", port, START_SECONDS, JSON_BODY | BEARER)
     with log.open("wb") as file, command.running(file) as child:
         wait_for(lambda: answers(client.url(route)), child, log, START_SECONDS)
         server = Contender(child.pid, client)
@@ -98,7 +99,7 @@ def _ours(
         "TRITON_MODEL_REPOSITORY": str(scratch / "models"),
         "TRITON_VLLM_PYTHON": str(cpu_vllm.python()),
         "TRITON_OPENAI_FRONTEND": "true",
-        "TRITON_VERBOSITY": "0",
+        **KEYED,
     }
     Command([prefix / "bin/triton-resolve-model"], own).output()
     return Command([prefix / "bin/triton-serve"], own), ports["OPENAI"]
@@ -130,7 +131,7 @@ def _gateway_mib(ours: Contender) -> float:
                 "127.0.0.1", ours.client.port, timeout=START_SECONDS
             )
             streams.append(held.enter_context(closing(connection)))
-            connection.request("POST", ROUTE, json.dumps(_request("One", 900)))
+            connection.request("POST", ROUTE, json.dumps(_request("One", 900)), BEARER)
         if streams[0].getresponse().status != 200:
             raise Error("a stream was refused")
         time.sleep(20)

@@ -14,7 +14,7 @@ from pydoc_data.topics import topics
 from triton_dev import build, environments, pins
 from triton_dev.bench.measure import ROUNDS, Result, proportional_mib
 from triton_dev.bench.serving import HERE
-from triton_dev.bench.traffic import START_SECONDS, Post, exchanges
+from triton_dev.bench.traffic import BEARER, KEYED, START_SECONDS, Post, exchanges
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Child, Command
 from triton_runtime.base.text import Json
@@ -84,7 +84,7 @@ class Contestant:
     def _answers_yet(self) -> bool:
         route, body = FIRST_REQUESTS[self.model]
         with suppress(Error):
-            client = Client("127.0.0.1", self.port, keys=JSON_BODY)
+            client = Client("127.0.0.1", self.port, keys=JSON_BODY | BEARER)
             return bool(client.call(route, {"model": self.model, **body}))
         return False
 
@@ -109,7 +109,7 @@ class Contest:
         (port,) = free_ports(1)
         program = (prefix or self._prefix) / "bin/triton-runtime"
         arguments = (program, "run", f"hf://{model}", f"--port={port}")
-        return Contestant(OURS, model, port, Command(arguments, self._environment))
+        return Contestant(OURS, model, port, Command(arguments, self._environment | KEYED))
 
     def infinity(self, model: str, is_cached: bool = True) -> Contestant:
         """Once it has the model, it too starts without the network."""

@@ -20,6 +20,9 @@ from triton_runtime.base.waiting import wait_until
 from triton_runtime.client.http import answers
 
 START_SECONDS = 180
+# The gateway is measured as it should be run: with a key, and its metrics and log.
+KEY = "a-key-for-the-bench"
+KEYED, BEARER = {"TRITON_OPENAI_API_KEY": KEY}, {"Authorization": f"Bearer {KEY}"}
 TOLERANCE = 1e-3
 LENGTH = re.compile(rb"(?i)\r\ncontent-length: *(\d+)")
 
@@ -36,6 +39,7 @@ class Post:
     @cached_property
     def wire(self) -> bytes:
         headers = "Host: bench\r\nContent-Type: application/json\r\n"
+        headers += f"Authorization: Bearer {KEY}\r\n"
         if self.raw_input:
             headers += f"Inference-Header-Content-Length: {len(self.body)}\r\n"
         headers += f"Content-Length: {len(self.body) + len(self.raw_input)}"
