@@ -1,6 +1,7 @@
 """Each limit gives a quick refusal, and leaves other clients served."""
 
 import json
+import select
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -28,6 +29,7 @@ def gateway(triton_env, tmp_path_factory):
             TRITON_OPENAI_MAX_CONNECTIONS=MOST_CONNECTIONS,
             TRITON_OPENAI_MAX_REQUESTS=MOST_REQUESTS,
             TRITON_OPENAI_READ_TIMEOUT=3,
+            TRITON_OPENAI_MAX_HELD_BYTES=10**7,
         )
 
 
@@ -115,6 +117,15 @@ def test_one_models_overload_starves_no_other(gateway):
     assert (refused.status, refused.headers["Retry-After"]) == (429, "1")
     assert "slow is at its limit of 5 requests" in refused.body
     assert ({one.result().status for one in waiting}, set(ran(gateway.host))) == ({200}, {1})
+
+
+def test_large_bodies_share_a_limit_that_small_ones_are_spared(gateway):
+    upload = wire("/models/absent", b" " * 6 * 10**6)
+    with gateway.connect(upload[:-1]) as first, gateway.connect(upload[:-1]) as second:
+        (refused, *_), _, _ = select.select([first, second], [], [], 60)
+        assert (answer_on(refused).status, gateway.infer("m", 1, 2).status) == (429, 200)
+    wait_for(lambda: gateway.metric("triton_gateway_connections") == 1)
+    assert gateway.ask("/models/absent", b" " * 9 * 10**6).status == 404
 
 
 def test_past_the_limit_on_connections_only_an_idle_one_makes_way(gateway):

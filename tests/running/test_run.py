@@ -152,6 +152,20 @@ def test_an_edit_is_reloaded_and_a_broken_one_leaves_the_last_good_code(runner):
     assert [echo(runner.client, name) for name in "mn"] == [[4, 8], [5, 10]]
 
 
+def test_a_stored_model_is_reloaded_without_those_that_share_a_file_with_it(runner):
+    def add(name, expression):
+        source = write_tree(runner.root / "source", python_model(name, expression)) / name
+        runner.run("triton-runtime", "models", "add", name, source)
+
+    runner.variables["TRITON_MODEL_REPOSITORY"] = runner.repository
+    for name in "ab":
+        add(name, "x")
+    started = runner.up("--watch")
+    add("b", "x * 2")
+    started.said("b is reloaded")
+    assert (echo(runner.client, "b"), "a is reloaded" in started.log) == ([2, 4], False)
+
+
 def test_a_failed_start_shows_the_log_and_ends_with_the_cause(runner):
     write_tree(runner.repository, python_model("m", "x", "import absent"))
     said = runner.refused(runner.repository)

@@ -122,6 +122,21 @@ select.select([], [], [])
             spinner.kill()
 
 
+def test_a_pause_of_the_whole_service_is_no_fault(host):
+    host.add(sleeper("m"))
+    started = host.supervise(TRITON_HANG_TIMEOUT=8)
+    with ThreadPoolExecutor() as pool:
+        calls = [pool.submit(echo, host.client, "m", [1, seconds]) for seconds in (4, 4, 0)]
+        time.sleep(2)
+        for process in (tree := started.tree()):
+            process.suspend()
+        time.sleep(pulse.SILENT_SECONDS + 3)
+        for process in tree:
+            process.resume()
+    assert [call.exception() for call in calls] == [None] * 3
+    assert (alive(tree), host.status()["models"][0]["repairs"]) == (tree, 0)
+
+
 def test_a_frozen_stub_is_replaced_whatever_its_name(host):
     names = ("llama3:8b", "a+b", "c@d")
     host.add(*(python_model(name, "x") for name in (*names, "plain")))

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope
 
+from triton_runtime.gateway import exchange
 from triton_runtime.gateway.failures import ApiError
 
 
@@ -36,6 +37,7 @@ class Body:
         pieces = []
         while self.has_more and max(self._size, self._declared) <= most:
             pieces.append(await self._next())
+            exchange.current().holds(len(pieces[-1]))
         self._start = b"".join(pieces)
         return self
 

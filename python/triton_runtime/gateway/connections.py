@@ -72,12 +72,13 @@ class Connection(HttpToolsProtocol):
             self.answering = None
 
     def refuse(self, error: ApiError) -> None:
-        is_owed_no_answer = self.cycle and self.cycle.scope is self.scope and self.cycle.more_body
+        """Answer, unless an answer has begun, and hang up."""
         exchange = self.answering[0] if self.answering else None
+        is_answered = (exchange and exchange.status) or self._is_discarding
         self._end()
         if self.cycle and not self.cycle.response_complete:
             self.cycle.disconnected = True
-        if (exchange and exchange.status) or (is_owed_no_answer and self.cycle.response_started):
+        if is_answered:
             self.transport.close()
             return
         own = exchange or Exchange(self._everyone.recorder, {"client": self.client})
@@ -109,7 +110,7 @@ class Connection(HttpToolsProtocol):
         if self.is_over:
             return
         deadlines = self._everyone.deadlines
-        if self in deadlines and not (self.cycle and self._is_discarding):
+        if self in deadlines and not self._is_discarding:
             earned = deadlines[self] + len(data) / BYTES_A_SECOND
             deadlines[self] = min(earned, time.monotonic() + self._seconds)
         self._unparsed += len(data)
@@ -119,8 +120,9 @@ class Connection(HttpToolsProtocol):
 
     @property
     def _is_discarding(self) -> bool:
-        """The rest of a request that has been refused."""
-        return self.cycle.scope is self.scope and self.cycle.response_complete
+        """Whether all that comes now is the rest of a request that has been answered."""
+        cycle = self.cycle
+        return bool(cycle and cycle.scope is self.scope and cycle.response_complete)
 
     def send_400_response(self, msg: str) -> None:
         """The parser comes here after any fault, ours too."""

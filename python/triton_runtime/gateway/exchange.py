@@ -20,6 +20,8 @@ from triton_runtime.settings import Gateway
 ID_HEADER = b"x-request-id"
 PLAIN_ID = re.compile(rb"[\w.:/+=-]{1,128}")
 MAX_PATH_BYTES = 300
+# A body this small is never refused for the sake of others.
+SMALL_BYTES = 2**16
 LEFT = 499
 """What nginx logs for a client that left before its answer."""
 
@@ -32,7 +34,7 @@ class Exchange:
         given = dict(scope.get("headers", ())).get(ID_HEADER, b"")
         self.id: bytes = given if PLAIN_ID.fullmatch(given) else os.urandom(12).hex().encode()
         self.route, self.model, self.status, self.size = "other", "", 0, 0
-        self.cleanup = ExitStack()
+        self.cleanup, self.held_bytes = ExitStack(), 0
 
     def __enter__(self) -> "Exchange":
         _current.set(self)
@@ -40,6 +42,7 @@ class Exchange:
 
     def __exit__(self, *_: object) -> None:
         self.cleanup.close()
+        self._recorder.held_bytes -= self.held_bytes
         self._recorder.record(self)
 
     def is_for(self, model: str) -> None:
@@ -49,6 +52,14 @@ class Exchange:
             if self.scope["method"] == "POST":
                 self._recorder.count_in(model)
                 self.cleanup.callback(self._recorder.count_out, model)
+
+    def holds(self, size: int) -> None:
+        """More of the body is in memory."""
+        self.held_bytes += size
+        self._recorder.held_bytes += size
+        most = self._recorder.settings.max_held_bytes
+        if self.held_bytes > SMALL_BYTES and self._recorder.held_bytes > most:
+            raise too_many(f"The bodies in progress are at their limit of {most} bytes.")
 
     def used(self, prompt_tokens: int, completion_tokens: int = 0) -> None:
         self._recorder.metrics.count_tokens(self.model, prompt_tokens, completion_tokens)
@@ -62,13 +73,12 @@ def current() -> Exchange:
 class Recorder:
     def __init__(self, settings: Gateway, outlet: Outlet, quiet_id: str | None) -> None:
         """Requests with `quiet_id` are our own, and are left out of the log."""
-        self._most, self._outlet, self._quiet_id = settings.max_requests, outlet, quiet_id
-        self._logs = settings.logs_access
-        self.metrics, self.active = Metrics(), Counter[str]()
+        self.settings, self._outlet, self._quiet_id = settings, outlet, quiet_id
+        self.metrics, self.active, self.held_bytes = Metrics(), Counter[str](), 0
 
     def count_in(self, model: str) -> None:
-        if self.active[model] >= self._most:
-            raise too_many(f"{model} is at its limit of {self._most} requests at once.")
+        if self.active[model] >= (most := self.settings.max_requests):
+            raise too_many(f"{model} is at its limit of {most} requests at once.")
         self.active[model] += 1
 
     def count_out(self, model: str) -> None:
@@ -80,7 +90,7 @@ class Recorder:
         self.metrics.count_request(exchange.route, exchange.model, status, seconds)
         level, outlet = logging.WARNING if status >= 500 else logging.INFO, self._outlet
         identity, scope = exchange.id.decode(), exchange.scope
-        if not self._logs or level < outlet.level or identity == self._quiet_id:
+        if not self.settings.logs_access or level < outlet.level or identity == self._quiet_id:
             return
         method, client = scope.get("method", "-"), (scope.get("client") or "-")[0]
         path = scope.get("raw_path", b"-")[:MAX_PATH_BYTES].decode("latin-1")

@@ -43,13 +43,19 @@ def _size(path: Path) -> int:
     return path.stat().st_size if path.is_file() else 0
 
 
+def _edition(path: Path) -> str:
+    """A stored file's ctime moves whenever another model gains or loses a link to it."""
+    status = path.stat()
+    return stamp(status).rpartition(":")[0] if status.st_nlink > 1 else stamp(status)
+
+
 def _frozen(path: Path) -> Directory | Link | Copy:
     if path.is_dir():
         return Link(path.resolve()) if _is_whole(path) else Directory()
     # ONNX Runtime wants a graph's data in the graph's real directory.
     together = path.parent.iterdir() if path.suffix == ".onnx" else [path]
     is_small = path.is_file() and all(_size(one) <= COPIED_BYTES for one in together)
-    return Copy.of(path) if is_small else _StampedLink(path.resolve(), stamp(path.stat()))
+    return (Copy if is_small else _StampedLink)(path.resolve(), _edition(path))
 
 
 def _config(model: Model, name: str) -> str:

@@ -48,6 +48,12 @@ class Gateway:
         "The same for the routes that take images and sound",
         "67108864",
     )
+    max_held_bytes: int = setting(
+        "TRITON_OPENAI_MAX_HELD_BYTES",
+        integer(1, 2**63),
+        "For all the large bodies that are in memory at once. One more gets 429",
+        "2147483648",
+    )
     max_requests: int = setting(
         "TRITON_OPENAI_MAX_REQUESTS",
         integer(1, MOST),

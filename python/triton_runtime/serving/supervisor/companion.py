@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 LONGEST_SECONDS = 60
 FORGET_SECONDS = 300
 FROZEN_SECONDS = 12
+# After a longer gap between two looks, we may have been paused along with what we watch.
+PAUSED_SECONDS = 10
 
 
 class Backoff:
@@ -44,10 +46,12 @@ class Thaw:
 
     def __init__(self) -> None:
         self._since: dict[Process, float] = {}
+        self._looked_at = 0.0
 
     def end_frozen(self, watched: Iterable[Process]) -> None:
         now, stopped = time.monotonic(), filter(processes.is_stopped, watched)
-        self._since = {process: self._since.get(process, now) for process in stopped}
+        before = self._since if now < self._looked_at + PAUSED_SECONDS else {}
+        self._since, self._looked_at = {one: before.get(one, now) for one in stopped}, now
         for process, since in self._since.items():
             if now - since > FROZEN_SECONDS:
                 log.warning("%s is frozen, and is killed.", processes.label(process))

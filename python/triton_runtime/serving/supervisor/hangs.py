@@ -9,6 +9,7 @@ from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json
 from triton_runtime.client.http import ASKING_SECONDS, Client
 from triton_runtime.host import processes, stubs
+from triton_runtime.serving.supervisor.companion import PAUSED_SECONDS
 from triton_runtime.serving.supervisor.server import ServerProcess
 
 SAMPLE = re.compile(
@@ -29,6 +30,7 @@ class Hangs:
         self._stalled: dict[Version, tuple[object, float]] = {}
         """For each that has a queue: its last sign of progress, and when that was new."""
         self._configs: dict[Version, Json] = {}
+        self._looked_at = 0.0
 
     def _queued(self) -> dict[Version, float]:
         """How many requests each has finished."""
@@ -56,6 +58,9 @@ class Hangs:
     def look(self) -> dict[str, str]:
         """Each hung model, with its problem. Raises Error if Triton does not answer."""
         queued, now, stalled = self._queued(), time.monotonic(), {}
+        if now > self._looked_at + PAUSED_SECONDS:
+            self._stalled = {}
+        self._looked_at = now
         self._configs = {one: self._configs[one] for one in queued.keys() & self._configs.keys()}
         for one, finished in queued.items():
             with suppress(Error):  # The queue may be that of a copy which was unloaded.

@@ -74,7 +74,8 @@ class Pulse:
 
     def _judge(self, endpoint: Endpoint) -> str | None:
         seconds = self._silence[-1].at - self._silence[0].at
-        if seconds < SILENT_SECONDS:
+        # One failure proves nothing, since we may have been paused too, with the whole container.
+        if seconds < SILENT_SECONDS or len(self._silence) <= 2:
             return None
         if processes.is_stopped(self._process):
             return "Triton is frozen"

@@ -46,7 +46,7 @@ class Watch:
         self._repairs = Repairs(server, board, limits[0], lambda n: not wanted or n in wanted())
         self._pulse, self._thaw = Pulse(server, limits[1]), Thaw()
         self._ready = wanted() if wanted else set(earlier)
-        self._condemned: dict[str, float] = {}
+        self._condemned: dict[str, tuple[float, bool]] = {}
         self._zombies: set[Process] = set()
         self._inspected: object = None
         self._noted_at = self._repairing_at = 0.0
@@ -110,13 +110,14 @@ class Watch:
         now, (hung, self._pulse.hung) = time.monotonic(), (self._pulse.hung, {})
         for name, problem in hung.items():
             if not self._board.now.under_repair(name):
+                # Nothing short of a restart ends a thread of Triton's own.
+                has_stubs = any(model.stubs for model in self._survey() if model.name == name)
                 self._board.begin_repair(name, health.HUNG, problem)
-                self._condemned[name] = now + NOTICE_SECONDS
-        for name in [name for name, due_at in self._condemned.items() if now >= due_at]:
-            # Nothing short of a restart ends a thread of Triton's own.
-            has_stubs = any(model.stubs for model in self._survey() if model.name == name)
-            del self._condemned[name]
-            self._replace(name, self._board.now.repairs[name].problem, has_stubs)
+                self._condemned[name] = now + NOTICE_SECONDS, has_stubs
+        for name, (due_at, has_stubs) in list(self._condemned.items()):
+            if now >= due_at:
+                del self._condemned[name]
+                self._replace(name, self._board.now.repairs[name].problem, has_stubs)
 
     def _post(self) -> None:
         self._server.transcript.read_log_file()
