@@ -10,6 +10,7 @@ import pytest
 from support import python_model, wait_for
 from support.fronts import EVERY_WAY, by_director, by_run, ran, sleeper, with_minilm
 from support.hosts import alive
+from triton_runtime.host import processes
 
 pytestmark = pytest.mark.slow
 
@@ -100,6 +101,17 @@ def test_a_dead_stub_gives_503_on_every_route_and_never_404(host, start):
         failed = [answer for answer in own if answer.status != 200]
         assert {(one.status, one.headers["Retry-After"]) for one in failed} == {(503, "1")}, failed
     assert gateway.ask("/v2/models/absent/infer", {}).status == 404
+
+
+def test_a_stub_that_dies_between_requests_gets_none_and_so_is_freed(host):
+    gateway = by_run(host, python_model("m", "x"))
+    assert gateway.infer("m", 1, 2).status == 200
+    gateway.started.process.suspend()  # Or the supervisor might see it first.
+    processes.kill(gateway.stubs("m"))
+    assert gateway.infer("m", 1, 2).status == 503
+    gateway.started.process.resume()
+    wait_for(lambda: gateway.infer("m", 1, 2).status == 200)
+    wait_for(lambda: len(gateway.started.server.children()) == 1, 30)
 
 
 def test_a_frozen_gateway_is_replaced(host):

@@ -80,6 +80,7 @@ def test_too_many_texts_are_refused_with_the_limit(gateway):
         (b"GET /" + b"a" * 100_000, 413),
         (b"POST /v1/embeddings HTTP/1.1\r\nContent-Length: 99999999\r\n\r\n", 413),
         (b"\x16\x03\x01 not HTTP", 400),
+        (b"DELETE /v2/models/m HTTP/1.1\r\n\r\n", 405),
         (b"", 408),
         (b"GET /v2 HTTP/1.1\r\nA", 408),
         (wire("/v1/embeddings", {})[:-1], 408),

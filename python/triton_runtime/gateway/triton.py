@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from psutil import Process
 from starlette.types import Scope, Send
 
-from triton_runtime.client.http import model_route
+from triton_runtime.client.http import ASKING_SECONDS, Client, model_route
 from triton_runtime.gateway import exchange
 from triton_runtime.gateway.body import Body
 from triton_runtime.gateway.failures import ApiError, Recovering, too_late
 from triton_runtime.gateway.lanes import Lane, Room, unattended
 from triton_runtime.gateway.over_grpc import OverGrpc, TritonSays
+from triton_runtime.gateway.stub_check import StubCheck
 from triton_runtime.gateway.upstream import Call, Inputs, ModelRoute, Outputs
 from triton_runtime.host.launch import find_server
 from triton_runtime.host.ports import Endpoint
@@ -62,6 +63,9 @@ class Triton:
         self._most, self._patience = limits[0], limits[1] and 2 * limits[1] + MARGIN_SECONDS
         self.grpc = OverGrpc(self._endpoints["grpc"], self._keys.get("grpc", {}))
         self._process: Process | None = None
+        http = self._endpoints["http"]
+        control = Client(http.host, http.port, ASKING_SECONDS, self._keys.get("http", {}))
+        self._stubs = StubCheck(control, self.server)
         self._lanes: dict[str, Lane] = {}
         self._measured_at: dict[str, float] = {}
         unattended(self._keep_tending())
@@ -123,12 +127,15 @@ class Triton:
     async def _lane(self, model: str) -> Lane:
         """Raises ApiError for a model that is not loaded."""
         now = time.monotonic()
-        if model not in self._lanes or now > self._measured_at[model] + ROOM_SECONDS:
+        is_suspect = self._stubs.suspects(model)
+        if is_suspect or now > self._measured_at[model] + ROOM_SECONDS:
             if model in self._lanes:
                 self._measured_at[model] = now
             room = await self._room(model)
             self._lanes.setdefault(model, Lane(room)).room = room
             self._measured_at[model] = now
+            if is_suspect:
+                await self._stubs.look(model, room.models)
         return self._lanes[model]
 
     async def _tend(self) -> None:
@@ -194,6 +201,8 @@ class Triton:
         secret: Collection[bytes] = KEYS,
     ) -> None:
         """A body that is still arriving skips the queue, or its sender could hold up the rest."""
+        if scope["method"] not in ("GET", "POST"):  # Triton's answer to HEAD is not valid HTTP.
+            raise ApiError(405, "Use GET or POST here.")
         model, lane = route.model, await self._lane_if_loaded(route)
         sending = partial(self.http.pass_on, route.path, model, scope, body, secret)
         if lane and scope["method"] == "POST" and not body.has_more:

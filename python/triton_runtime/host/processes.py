@@ -57,6 +57,11 @@ def is_alive(process: Process) -> bool:
     return seen(lambda: process.is_running() and process.status() != psutil.STATUS_ZOMBIE, False)
 
 
+def has_program(pid: int) -> bool:
+    """A process loses it early in its end, and asking takes a few microseconds."""
+    return os.path.exists(f"/proc/{pid}/exe")  # noqa: PTH110
+
+
 def is_stopped(process: Process) -> bool:
     """By a signal or a debugger."""
     return seen(process.status, "") in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
