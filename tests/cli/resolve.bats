@@ -24,9 +24,10 @@ load common
 
 @test "resolve: a packaged model is the assembled one" {
   export TRITON_MODEL=minilm
-  run -1 triton-resolve-model
+  # Flox's own cache is left to its hook.
+  mkdir -p "$HOME/.flox/cache/models"
+  FLOX_ENV_CACHE=$HOME/.flox/cache run -1 triton-resolve-model
   [[ $output == *"flox: its package is not assembled. Run triton-setup-models."* ]]
-  triton-setup-models
   [ "$(resolved _TRITON_RESOLVED_VIA)" = flox ]
   [ "$(resolved TRITON_MODEL_REPOSITORY)" = "$FLOX_ENV_CACHE/models" ]
   TRITON_MODEL_SOURCES=local run -1 triton-resolve-model
@@ -47,6 +48,7 @@ load common
 }
 
 @test "resolve: each source says why it failed, and no env file appears" {
+  triton-setup-models
   TRITON_MODEL=local_modle run -1 --separate-stderr triton-resolve-model
   [ "$output" = "" ]
   [[ ${stderr_lines[1]} == "error: flox: no package in"* ]]

@@ -1,6 +1,7 @@
 """TLS and keys, which are the same for `run`, `triton-serve` and the director."""
 
 import queue
+import re
 import ssl
 
 import numpy as np
@@ -58,6 +59,9 @@ def test_keys_and_the_certificate_change_with_no_restart(host, start):
     assert status(ADMIN, "/v2/repository/index", "admin-key:") == 200
     said = host.run("triton-infer", "-m", "m", "[[7]]", **own_tls(start, certificate)).stdout
     assert "[7.0]" in said
+
+    for pasted in re.findall("curl .*", gateway.started.log):
+        assert "outputs" in run("bash", "-c", pasted, env=host.environment()).stdout
 
     kept = gateway.connect()
     keys.write_text(f"{SECOND}  # a colleague's\r\n", "utf-8-sig")

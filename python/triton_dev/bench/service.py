@@ -66,7 +66,7 @@ MALFORMED = [
 
 
 @dataclass(frozen=True)
-class Subject:
+class Abused:
     """With a key, metrics and the access log."""
 
     program: Path
@@ -115,8 +115,8 @@ class Subject:
             yield {"supervisor": child.pid, "gateway": gateway, "Triton": triton}
 
 
-def _subject(prefix: Path, scratch: Path) -> Subject:
-    subject = Subject(prefix / "bin/triton-runtime", scratch, *free_ports(1))
+def _subject(prefix: Path, scratch: Path) -> Abused:
+    subject = Abused(prefix / "bin/triton-runtime", scratch, *free_ports(1))
     subject.change("add", "minilm", prefix / "share/models")
     for name in ("steady", "killed", "updated"):
         subject.add(name, 0)
@@ -143,7 +143,7 @@ def _seconds_until(condition: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def _stop_seconds(subject: Subject) -> float:
+def _stop_seconds(subject: Abused) -> float:
     with subject.running() as parts, socket.create_connection(("127.0.0.1", subject.port)) as idle:
         idle.sendall(LEAVING[2])
         idle.recv(2**16)
@@ -175,7 +175,7 @@ def recovery_results(prefix: Path, scratch: Path) -> Iterator[Result]:
 
 
 class Soak:
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: Abused) -> None:
         self._subject, self._random = subject, random.Random(0)
         self._vectors = {text: subject.vector(text) for text in TEXTS}
         self._addends = {"steady": {0}, "killed": {0}, "updated": {0}}

@@ -20,7 +20,6 @@ SHOWN_ALIKE, WINDOW_SECONDS = 10, 30
 # Lines gather for this long, so that a busy log costs few writes.
 GATHERING_SECONDS = 0.02
 CLOSING_SECONDS = 2
-LIBRARIES = ("asyncio", "uvicorn")
 
 
 class Outlet(logging.Handler):
@@ -105,10 +104,9 @@ def service_log() -> Iterator[Outlet]:
     outlet = Outlet(own.formatter if isinstance(own.formatter, Formatter) else Formatter(Style()))
     outlet.level, outlet.filters = own.level, own.filters
     package.handlers = [outlet, *handlers[1:]]
-    for library in map(logging.getLogger, LIBRARIES):
-        library.handlers = [outlet]
+    of_libraries, logging.lastResort = logging.lastResort, outlet
     try:
         yield outlet
     finally:
-        package.handlers = handlers
+        package.handlers, logging.lastResort = handlers, of_libraries
         outlet.finish()

@@ -104,10 +104,16 @@ class Installation:
         return (self.settings.flox_cache or self.user_cache / name) / part
 
     @property
+    def is_under_flox(self) -> bool:
+        """Anyone may set its variables, but only Flox keeps the cache in an environment."""
+        cache = self.settings.flox_cache
+        return bool(self.settings.flox_env and cache and cache.parent.name == ".flox")
+
+    @property
     def _shared_cache(self) -> Path | None:
-        """None for the one that Flox gives a single environment."""
-        cache = self.settings.flox_cache or self.user_cache / "triton-runtime"
-        return None if cache.parent.name == ".flox" else cache
+        if self.is_under_flox:
+            return None
+        return self.settings.flox_cache or self.user_cache / "triton-runtime"
 
     def claim_cache(self) -> None:
         """Before assembling in it."""

@@ -17,12 +17,18 @@ from triton_runtime.repository.backends import label, transformers
 from triton_runtime.repository.model import Model
 from triton_runtime.running.service import Ready
 from triton_runtime.serving.supervisor.server import ServerProcess
+from triton_runtime.settings import Listening
 from triton_runtime.tryout import examples
 from triton_runtime.tryout.example_file import ExampleRequest, has_example, read_example
 
 log = logging.getLogger(__name__)
 
-ENGINES = {"onnxruntime": "ONNX Runtime", "pytorch": "PyTorch", "vllm": "vLLM", "python": "Python"}
+ENGINES = {
+    **dict.fromkeys(("onnx", "onnxruntime"), "ONNX Runtime"),
+    "pytorch": "PyTorch",
+    "vllm": "vLLM",
+    "python": "Python",
+}
 SAMPLE_FILES = {"image": "sample.pbm", "audio": "sample.wav"}
 MOST_REQUESTS = 8
 DOCUMENTS = ["Paris is in France.", "Cats sleep a lot."]
@@ -65,10 +71,18 @@ def _example_of(model: Model) -> ExampleRequest | None:
     return None
 
 
+def _key_for_shell(listening: Listening) -> str | None:
+    """What finds the key, which must not be in a log."""
+    if listening.openai_key:
+        return "$TRITON_OPENAI_API_KEY"
+    file = listening.openai_key_file
+    return f"$(grep -om1 '^[^#[:space:]]\\S*' {shlex.quote(str(file))})" if file else None
+
+
 class Greeting:
     def __init__(self, ready: Ready) -> None:
         self.gateway, self.server, self.models = ready.gateway, ready.server, ready.models
-        self.directory = ready.stage.root
+        self.directory, self.key = ready.stage.root, _key_for_shell(ready.listening)
 
     def _by_example(self, model: Model, task: str, example: ExampleRequest) -> list[str]:
         given, takes = flat(example.inputs[0].data)[0], TASKS[task].takes
@@ -102,10 +116,9 @@ class Greeting:
         return examples.curl_arguments(self.gateway, model.name, None)
 
     def _curl(self, model: Model, task: str | None) -> str:
-        key = ' -H "Authorization: Bearer $TRITON_OPENAI_API_KEY"'
         trust = ["--cacert", str(file)] if (file := self.gateway.certificate) else []
         words = shlex.join(["curl", *trust, *self._request(model, task)])
-        return words + key * ("Authorization" in self.gateway.keys)
+        return f'{words} -H "Authorization: Bearer {self.key}"' if self.key else words
 
     def _try(self, model: Model) -> None:
         """Only with its own example, since a made-up request might do anything. It may be the

@@ -44,6 +44,7 @@ class Ready:
     gateway: Client
     server: ServerProcess
     models: Sequence[Model]
+    listening: Listening
 
 
 Greeter = Callable[[Ready], bool]
@@ -93,7 +94,10 @@ def flags(stage: Stage, has_grpc_port: bool) -> list[str]:
 class _Attendant(Onlooker):
     """Triton's start goes only to the log. After that, so do only its routine lines."""
 
-    def __init__(self, stage: Stage, gateway: Client, greet: Greeter, edits: Edits) -> None:
+    def __init__(
+        self, stage: Stage, gateway: Client, greet: Greeter, edits: Edits, listening: Listening
+    ) -> None:
+        self._listening = listening
         self._stage, self._gateway, self._greet, self._edits = stage, gateway, greet, edits
         self._at_start = deque[Line](maxlen=MAX_START_LINES)
         self._writing = threading.Lock()
@@ -120,7 +124,8 @@ class _Attendant(Onlooker):
     def on_ready(self, server: ServerProcess) -> bool:
         found = read_repository(self._stage.repository, Target(NEWEST, opens_artifacts=False))
         self.has_started = True
-        goes_on = self._greet(Ready(self._stage, self._gateway, server, [*found.models.values()]))
+        models = [*found.models.values()]
+        goes_on = self._greet(Ready(self._stage, self._gateway, server, models, self._listening))
         self._echoes = True
         return goes_on
 
@@ -148,7 +153,7 @@ def serve(
     front = [*ourselves, "gateway", "--", *arguments], endpoint_of(listening, "openai")
     gateway = client.to_server("openai", listening, request.access, request.store, START_SECONDS)
     gateway = replace(gateway, keys={**gateway.keys, "X-Request-Id": quiet_id})
-    attendant = _Attendant(stage, gateway, greet, edits)
+    attendant = _Attendant(stage, gateway, greet, edits, listening)
     environment = command.environment or {}
     try:
         Supervisor(arguments, request.starting, environment, front, onlooker=attendant).run()

@@ -86,8 +86,10 @@ class Search:
     updater: Updater
 
     def assemble(self, engine: Engine) -> None:
-        """No variable proves that Flox's hook has done it."""
-        if self.choice.repository is None or "flox" in self.choice.sources:
+        """Under Flox, the hook has done it."""
+        is_needed = self.choice.repository is None or "flox" in self.choice.sources
+        is_done = self.installation.is_under_flox and self.installation.assembled_models.exists()
+        if is_needed and not is_done:
             assemble_models(self.installation, engine, self.choice.model)
 
     def find(self, name: str, digests: Digests) -> Found:
