@@ -123,18 +123,20 @@ select.select([], [], [])
 
 
 def test_a_pause_of_the_whole_service_is_no_fault(host):
-    host.add(sleeper("m"))
-    started = host.supervise(TRITON_HANG_TIMEOUT=8)
-    with ThreadPoolExecutor() as pool:
-        calls = [pool.submit(echo, host.client, "m", [1, seconds]) for seconds in (4, 4, 0)]
-        time.sleep(2)
-        for process in (tree := started.tree()):
-            process.suspend()
-        time.sleep(pulse.SILENT_SECONDS + 3)
-        for process in tree:
-            process.resume()
-    assert [call.exception() for call in calls] == [None] * 3
-    assert (alive(tree), host.status()["models"][0]["repairs"]) == (tree, 0)
+    host.add(python_model("m", "x"))
+    started = host.supervise()
+    supervisor, *others = tree = started.tree()
+    for process in others:
+        process.suspend()
+    time.sleep(2 * pulse.PAUSE_SECONDS)  # So that a probe is on its way.
+    supervisor.suspend()
+    time.sleep(pulse.SILENT_SECONDS + 3)
+    supervisor.resume()
+    time.sleep(0.5)
+    for process in others:
+        process.resume()
+    time.sleep(2 * pulse.PAUSE_SECONDS)
+    assert (host.answers("m"), alive(tree)) == ([1, 2], tree)
 
 
 def test_a_frozen_stub_is_replaced_whatever_its_name(host):

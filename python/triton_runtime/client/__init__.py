@@ -52,6 +52,13 @@ def connect(
     return GrpcClient(endpoint.host, endpoint.port, ASKING_SECONDS, headers)
 
 
+def for_loading(invocation: Invocation) -> Control:
+    """gRPC if it can be. A load over HTTP stalls Triton's open HTTP connections until it ends."""
+    over_grpc = [one for one in invocation.endpoints if one.protocol == "grpc"]
+    usable = [] if invocation.is_on("--grpc-use-ssl", False) else over_grpc
+    return connect(control_endpoint(usable or invocation.endpoints), invocation)
+
+
 def to_gateway(url: str, listening: Listening, seconds: float, keys: Mapping[str, str]) -> Client:
     """With the API key, and trusting the certificate, that these settings give a gateway."""
     bearer = {"Authorization": f"Bearer {key}"} if (key := own_key(listening)) else {}

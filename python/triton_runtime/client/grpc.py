@@ -9,9 +9,10 @@ from google.protobuf.json_format import MessageToDict
 from triton_runtime.base.errors import Error
 from triton_runtime.base.protocol import messages
 from triton_runtime.base.text import Json
-from triton_runtime.client.http import Refused, Restricted, Unanswered, authority
+from triton_runtime.client.http import Refused, Restricted, TimedOut, Unanswered, authority
 
 SERVICE = "/inference.GRPCInferenceService"
+SILENCES = {"UNAVAILABLE": Unanswered, "DEADLINE_EXCEEDED": TimedOut}
 OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.use_local_subchannel_pool", 1)]
 
 
@@ -40,9 +41,9 @@ class GrpcClient:
         except grpc.RpcError as error:
             if "restricted" in error.details():
                 raise Restricted(error.details(), 403) from None
-            if error.code().name not in ("UNAVAILABLE", "DEADLINE_EXCEEDED"):
+            if (kind := SILENCES.get(error.code().name)) is None:
                 raise Refused(error.details(), 400) from None
-            raise Unanswered(f"{self.url()} did not answer: {error.details()}") from None
+            raise kind(f"{self.url()} did not answer: {error.details()}") from None
         message = getattr(service, f"{method}Response").FromString(reply)
         return MessageToDict(message, preserving_proto_field_name=True)
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error, describe
 from triton_runtime.base.files import stamp
-from triton_runtime.client import Control
 from triton_runtime.host.installation import Installation
 from triton_runtime.repository.check.trial import ANSWERED, FAILED, Trial
 from triton_runtime.repository.reader import read_repository
 from triton_runtime.running.in_place import files_under
 from triton_runtime.running.sources import Gatherer, Offered, Source, merged
 from triton_runtime.running.stage import Stage
+from triton_runtime.serving.supervisor.server import ServerProcess
 from triton_runtime.tryout.loading import LOADING, load_each
 
 log = logging.getLogger(__name__)
@@ -67,15 +67,17 @@ class Edits:
         answered = {trial.model for trial in earlier if trial.state == ANSWERED}
         return [trial for trial in failed if trial.model in answered or trial.model not in refusing]
 
-    def _serve(self, client: Control, entries: Mapping[str, Offered], names: Sequence[str]) -> None:
+    def _serve(
+        self, server: ServerProcess, entries: Mapping[str, Offered], names: Sequence[str]
+    ) -> None:
         for name in self._stage.entries.keys() - entries.keys():
-            client.unload(name)
+            server.client.unload(name)
             log.info("%s is unloaded.", name)
         self._stage.publish(entries)
         for name in names:
-            client.load(name, self._seconds)
+            server.load(name, self._seconds)
 
-    def _apply(self, source: Source, client: Control) -> None:
+    def _apply(self, source: Source, server: ServerProcess) -> None:
         stage, before = self._stage, self._stage.entries
         parts = self.parts | {source: self._gatherer.entries(source)}
         entries = merged(parts.values())
@@ -84,7 +86,7 @@ class Edits:
         if faults := self._faults(changed):
             raise Error("\n".join(line for trial in faults for line in trial.lines()))
         try:
-            self._serve(client, entries, changed)
+            self._serve(server, entries, changed)
         except Error:
             stage.publish(before)  # Triton keeps what it had, and a restart must find that too.
             raise
@@ -92,7 +94,7 @@ class Edits:
         for name in changed:
             log.info("%s is reloaded.", name)
 
-    def look(self, client: Control) -> None:
+    def look(self, server: ServerProcess) -> None:
         for source, seen in self._seen.items():
             assert source.path
             if (now := _stamps(source.path)) == seen:
@@ -102,7 +104,7 @@ class Edits:
                 continue
             self._seen[source] = now
             try:
-                self._apply(source, client)
+                self._apply(source, server)
             except (Error, OSError) as error:
                 log.error("%s", "\n".join(describe(error)))
                 log.warning("that edit is not served. The last good one still answers.")

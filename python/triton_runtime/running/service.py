@@ -130,7 +130,7 @@ class _Attendant(Onlooker):
         return goes_on
 
     def on_tick(self, server: ServerProcess) -> None:
-        self._edits.look(server.client)
+        self._edits.look(server)
 
     def on_stop(self) -> None:
         self._echoes = False

@@ -14,6 +14,7 @@ from psutil import Process
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import in_background
 from triton_runtime.base.walk import with_steps
+from triton_runtime.client.grpc import GrpcClient
 from triton_runtime.client.http import ASKING_SECONDS, Client, TimedOut, Unanswered
 from triton_runtime.director.config import Instance
 from triton_runtime.gateway.triton import Triton
@@ -40,8 +41,10 @@ async def in_thread(work: Callable[[], Result]) -> Result:
 class Member:
     def __init__(self, instance: Instance, mark: str, limits: tuple[int, float]) -> None:
         self.instance, self.name, self._mark = instance, instance.name, mark
-        self.http, _, self.metrics = instance.endpoints
+        self.http, grpc, self.metrics = instance.endpoints
         self.client = Client(self.http.host, self.http.port, ASKING_SECONDS)
+        # A load over HTTP would stall the requests that we pass on.
+        self._loading = GrpcClient(grpc.host, grpc.port, ASKING_SECONDS, {})
         self.triton = Triton(self.name, instance.endpoints, limits)
         self.bulletin = Bulletin()
         """The last that was seen, so that its counts don't fall while the instance is down."""
@@ -133,7 +136,7 @@ class Member:
     async def load(self, model: str, seconds: float) -> None:
         """Raises Error, with Triton's cause."""
         try:
-            await in_thread(partial(self.client.load, model, seconds))
+            await in_thread(partial(self._loading.load, model, seconds))
         except Error as error:
             await self.refresh()
             if isinstance(error, TimedOut):

@@ -54,7 +54,7 @@ class Repairs:
             try:
                 if self._is_over.is_set() or not self._is_wanted(name):
                     return
-                self._client.load(name, self._load_seconds)
+                self._server.load(name, self._load_seconds)
             except Error as error:
                 if not self._is_over.is_set():
                     self._board.amend_repair(name, problem=(cause := health.first_line(str(error))))

@@ -55,6 +55,9 @@ class ServerProcess:
     def has_failed(self) -> bool:
         return bool(self.child.returncode) and not self._was_hastened
 
+    def load(self, model: str, seconds: float) -> None:
+        client.for_loading(self.invocation).load(model, seconds)
+
     def _still_loading(self) -> str:
         """The stubs are the only witness if Triton's log is turned down."""
         by_stub = (Path(stub.file).parts[-3] for stub in stubs.stubs_of(self.process))
