@@ -101,7 +101,7 @@ def _ours(
         "TRITON_OPENAI_FRONTEND": "true",
         **KEYED,
     }
-    Command([prefix / "bin/triton-resolve-model"], own).output()
+    Command([prefix / "bin/triton-resolve-model"], own | {"TRITON_VERBOSITY": "0"}).output()
     return Command([prefix / "bin/triton-serve"], own), ports["OPENAI"]
 
 

@@ -21,10 +21,13 @@ NIX_STORE = "/nix/store/"
 class Owner(NamedTuple):
     prefix: str
     """As it was typed, so that a link such as a profile stays one install through upgrades."""
-    offers: str
+    offers: str = ""
+    """Only for a store path: the names of its backends and models."""
 
     @classmethod
     def at(cls, prefix: Path) -> "Owner":
+        if not str(prefix).startswith(NIX_STORE):
+            return cls(str(prefix))
         names = (*names_in(prefix / "backends"), "/", *names_in(prefix / "share/models"))
         return cls(str(prefix), " ".join(names))
 
