@@ -1,7 +1,7 @@
 """Asking a model of the transformers backend."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -10,14 +10,12 @@ from starlette.responses import Response
 from triton_runtime.base.text import Json
 from triton_runtime.gateway.catalog import Catalog, Served
 from triton_runtime.gateway.failures import ApiError
-from triton_runtime.gateway.upstream import Call
+from triton_runtime.gateway.upstream import Call, Columns
 
 # A larger request takes turns with others, and stops early if its client leaves.
 ROWS_A_CALL = 256
 # A query goes with each document, so a small body could become a large call.
 MAX_CALL_BYTES = 2**28
-
-Columns = Mapping[str, Sequence[str | bytes]]
 
 _ANYTHING = TypeAdapter[Any](Any)
 

@@ -1,7 +1,6 @@
 """Who may ask what: anyone, those with an API key, and those with the admin key."""
 
 import hashlib
-import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +12,6 @@ from triton_runtime.gateway.reread import Reread
 from triton_runtime.host import admin_key
 from triton_runtime.host.credentials import read_keys
 from triton_runtime.settings import Access
-
-log = logging.getLogger(__name__)
 
 ANYONE, USERS, OPERATORS = "anyone", "users", "operators"
 

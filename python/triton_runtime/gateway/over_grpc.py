@@ -35,16 +35,10 @@ def _request(call: Call) -> Any:
     request = messages("service_pb2").ModelInferRequest(model_name=call.model)
     if call.options:
         request.parameters["options"].string_param = json.dumps(call.options)
-    for name, value in call.inputs.items():
-        tensor = request.inputs.add(name=name, shape=call.shape)
-        if isinstance(value, bool):
-            tensor.datatype = "BOOL"
-            tensor.contents.bool_contents.append(value)
-        else:
-            tensor.datatype = "BYTES"
-            texts = [value] if isinstance(value, str) else value
-            raws = (t if isinstance(t, bytes) else t.encode(errors="replace") for t in texts)
-            tensor.contents.bytes_contents.extend(raws)
+    for name, texts in call.inputs.items():
+        tensor = request.inputs.add(name=name, datatype="BYTES", shape=call.shape)
+        raws = (t if isinstance(t, bytes) else t.encode(errors="replace") for t in texts)
+        tensor.contents.bytes_contents.extend(raws)
     for name in call.outputs:
         request.outputs.add(name=name)
     return request

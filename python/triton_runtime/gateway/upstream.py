@@ -9,7 +9,9 @@ from psutil import Process
 from triton_runtime.base.text import Json
 from triton_runtime.client.http import model_route
 
-Inputs = Mapping[str, str | bool | Sequence[str | bytes]]
+Inputs = Mapping[str, str | bool]
+"""Those of a stream."""
+Columns = Mapping[str, Sequence[str | bytes]]
 Outputs = dict[str, Sequence[Any]]
 """Each tensor's elements, flat."""
 
@@ -41,8 +43,8 @@ class ModelRoute(NamedTuple):
 
 class Call(NamedTuple):
     model: str
-    inputs: Inputs
-    shape: Sequence[int] = (1,)
+    inputs: Columns
+    shape: Sequence[int]
     """Of every input."""
     outputs: Sequence[str] = ()
     options: Json | None = None

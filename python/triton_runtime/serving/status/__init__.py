@@ -68,9 +68,13 @@ class Inquiry:
         return Invocation(processes.seen(process.cmdline, assumed) if process else assumed)
 
     def _models(
-        self, models: Sequence[Health], process: Process | None, flags: Invocation
+        self,
+        models: Sequence[Health],
+        process: Process | None,
+        flags: Invocation,
+        bulletin: Bulletin,
     ) -> Iterator[ModelStatus]:
-        own, bulletin = launch.environment_of(process) if process else {}, Bulletin.of(process)
+        own = launch.environment_of(process) if process else {}
         chosen = own.get("TRITON_MODEL") if own else self.selection.model
         digests = Digests(self.selection.state_file(".digests.json"))
         contents = Contents(self.store, digests, flags, process, models)
@@ -93,7 +97,7 @@ class Inquiry:
         is_own = process and launch.environment_of(process)
         keys = admin_key.headers(self.access, self.store.root)
         control = client.connect(endpoint, flags if is_own else Invocation([]), keys)
-        url = control.url()
+        url, bulletin = control.url(), Bulletin.of(process)
         if is_own and flags.endpoints and endpoint not in flags.endpoints:  # It is the gateway's.
             control = client.connect(endpoint := client.control_endpoint(flags.endpoints), flags)
         server = ServerStatus(
@@ -102,7 +106,7 @@ class Inquiry:
             pid=process.pid if process else None,
             supervisor_pid=supervisor.pid if supervisor else None,
             control_mode=flags.control_mode,
-            restarts=Bulletin.of(process).restarts if supervisor else None,
+            restarts=bulletin.restarts if supervisor else None,
         )
         try:
             server = replace(server, version=control.version())
@@ -116,4 +120,4 @@ class Inquiry:
             return Status(replace(server, state="down", problem=str(error)), [])
         if flags.loads_all and not any(model.version for model in models):
             server = replace(server, problem="it has loaded no model")
-        return Status(server, list(self._models(models, process, flags)))
+        return Status(server, list(self._models(models, process, flags, bulletin)))
