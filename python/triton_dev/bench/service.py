@@ -228,7 +228,10 @@ class Soak:
 
 
 def _usage(parts: dict[str, int]) -> dict[str, float]:
-    """The least of several looks, which leaves out the requests of the moment."""
+    """The lower quartile of several looks leaves out the requests of the moment.
+
+    The least would catch the supervisor between closing its handles on processes and opening them.
+    """
     looks: dict[str, list[float]] = {}
     for _, (name, pid) in itertools.product(range(20), parts.items()):
         looks.setdefault(f"MiB of the {name}", []).append(resident_mib(pid))
@@ -236,7 +239,7 @@ def _usage(parts: dict[str, int]) -> dict[str, float]:
             len(names_in(Path(f"/proc/{pid}/fd")))
         )
         time.sleep(0.05)
-    return {name: min(figures) for name, figures in looks.items()}
+    return {name: sorted(figures)[len(figures) // 4] for name, figures in looks.items()}
 
 
 def soak_results(prefix: Path, scratch: Path) -> Iterator[Result]:
