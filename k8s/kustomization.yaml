@@ -12,4 +12,5 @@ patches:
 images:
   - name: triton-runtime
     newName: registry.example/triton-runtime
-    newTag: latest
+    # With `latest`, every start of a pod would need the registry. `digest:` pins the bytes too.
+    newTag: 0.1.0

@@ -2,8 +2,8 @@
 pinnedWheels:
 with pinnedWheels; [
   aiohttp
+  backports-zstd
   click
-  botocore
   grpcio
   httptools
   jinja2
@@ -14,11 +14,14 @@ with pinnedWheels; [
   psutil
   pydantic
   pyelftools
+  pynacl
   python-multipart
   starlette
   uvicorn
   uvloop
   yarl
+  # Of Amazon's services we need S3 and those that sign in: signin, sso, sso-oidc and sts.
+  (botocore.override { exclude = [ "botocore/data/[!s]*/" "botocore/data/s[!3ist]*/" ]; })
   # The rest of what these require is for downloaders and markup that we don't use.
   (huggingface-hub.override { requires = [ filelock httpx2 packaging pyyaml tqdm typing-extensions ]; })
   (rich.override { requires = [ ]; })

@@ -6,6 +6,7 @@
   triton-python-backend,
   triton-server,
   triton-torch-backend,
+  triton-transformers-backend,
   triton-transformers-backend-torch,
 }:
 mkEnv {
@@ -16,6 +17,8 @@ mkEnv {
     triton-python-backend
     triton-onnxruntime-backend
     triton-torch-backend
+    # For a bundle of models that have been exported, which then needs no PyTorch.
+    triton-transformers-backend
     triton-transformers-backend-torch
     triton-model-minilm
   ];

@@ -115,6 +115,13 @@ def scratch():
 
 
 @pytest.fixture
+def fast():
+    """A directory in memory, where a sync costs nothing."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm", prefix="triton-test-") as name:
+        yield Path(name)
+
+
+@pytest.fixture
 def user(tmp_path):
     return User(tmp_path / "user")
 

@@ -17,7 +17,9 @@ from triton_build.tree import record, remove_matches
 SITE_PACKAGES = f"lib/python3.{sys.version_info.minor}/site-packages/"
 
 
-def _install(out: Path, package: Path) -> None:
+def _install(out: Path, package: Path) -> dict[str, Any]:
+    """Returns what an SBOM needs to know of it."""
+    compiled = []
     for entry in json.loads((package / "info/paths.json").read_bytes())["paths"]:
         # A package for any Python leaves that directory's place to the installer.
         name = entry["_path"]
@@ -31,6 +33,10 @@ def _install(out: Path, package: Path) -> None:
             target.write_bytes(
                 fill_placeholder(content, placeholder.encode(), bytes(out), is_binary)
             )
+        if target.is_file() and not target.is_symlink() and read(target):
+            compiled.append(str(target.relative_to(out)))
+    index = json.loads((package / "info/index.json").read_bytes())
+    return {"license": index.get("license"), "files": compiled}
 
 
 def _serve_through_links(out: Path, toolchain: Toolchain) -> None:
@@ -46,12 +52,12 @@ def build(
     exclude: list[str],
     optional: list[str],
     toolchain: dict[str, Any],
-    components: list[dict[str, str]],
+    components: list[dict[str, Any]],
 ) -> None:
-    for archive in archives:
+    for archive, component in zip(archives, components, strict=True):
         with tempfile.TemporaryDirectory() as package:
             extract(Path(archive), Path(package))
-            _install(out, Path(package))
+            component |= _install(out, Path(package))
     remove_matches(out, exclude, "the environment")
     relocate(out, Toolchain(**toolchain), optional=optional)
     _serve_through_links(out, Toolchain(**toolchain))

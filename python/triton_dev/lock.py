@@ -130,7 +130,7 @@ def lock_wheels() -> None:
     versions = _run_poetry()
     project = _project()
     poetry = project["tool"]["poetry"]
-    plain = (n for n, version in poetry["dependencies"].items() if isinstance(version, str))
+    plain = (name for name, spec in poetry["dependencies"].items() if "optional" not in spec)
     server = [*(name for name in plain if name != "python"), *poetry["extras"]["server"]]
     groups = {"server": [*server, NVIDIAS_WHEEL], **project["dependency-groups"]}
     wheels = pin_wheels.resolve(

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import zipfile
 
 import pytest
 
@@ -11,28 +10,10 @@ from support.checking import check_load
 from support.commands import contents
 from support.makers import parameters
 from support.nix import build, last_path
+from support.wheels import wheel
 from triton_runtime.repository.requirements import Lock
 
 PACKAGES = "python-packages/3.12"
-
-
-def wheel(name, version, *requires):
-    def write(directory):
-        info = f"{name}-{version}.dist-info"
-        lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
-        files = {
-            f"{name}/__init__.py": f"VERSION = {version}",
-            f"{name}-{version}.data/purelib/{name}_more.py": "",
-            f"{info}/METADATA": "\n".join([*lines, *(f"Requires-Dist: {r}" for r in requires), ""]),
-            f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        }
-        files[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in (*files, f"{info}/RECORD"))
-        directory.mkdir(parents=True, exist_ok=True)
-        with zipfile.ZipFile(directory / f"{name}-{version}-py3-none-any.whl", "w") as archive:
-            for path, text in files.items():
-                archive.writestr(zipfile.ZipInfo(path), text)
-
-    return write
 
 
 @pytest.fixture

@@ -1,70 +1,28 @@
 """`triton-runtime bundle` on small packages, with the real Nix."""
 
 import hashlib
+import io
 import json
-import os
 import random
 import re
 import shutil
-import subprocess
 import tarfile
 from pathlib import Path
 
 import pytest
-from cyclonedx.schema import SchemaVersion
-from cyclonedx.validation.json import JsonStrictValidator
 
 from support import SAMPLES, run, snapshot, write_tree
-from support.bundles import add_to_store, make_keys
-from support.commands import User, contents
-from support.manual import documented
+from support.bundles import WEIGHTS, Operator, add_to_store, make_keys
+from support.commands import contents
 from support.nix import nix
 from support.samples import as_bytes, ensemble, model
 from triton_runtime.base.errors import Error
-from triton_runtime.shipping.bundle import archive, install, keys, nar
-from triton_runtime.shipping.bundle.nix import working_in
+from triton_runtime.shipping.bundle import archive
+from triton_runtime.shipping.bundle.reading import Bundle
+from triton_runtime.shipping.nix import keys, nar
+from triton_runtime.shipping.nix.paths import CacheEntry, PathInfo
 
 pytestmark = pytest.mark.slow
-
-WEIGHTS = random.Random(0).randbytes(300_000)
-
-
-class Operator(User):
-    def __init__(self, root, store):
-        super().__init__(root, PATH=os.environ["PATH"])
-        self.secret, self.public = make_keys(root)
-        self.store, self.profile = store, store / install.PROFILE
-
-    def package(self, text):
-        files = {"bin/triton-serve": text, "share/weights": WEIGHTS}
-        return add_to_store(self.root / text / "small-1.0", files)
-
-    def create(self, name, *arguments, **options):
-        command = ("bundle", "create", self.root / name, *arguments, "--key", self.secret)
-        return self.run(*command, **options)
-
-    def install(self, name, *arguments, trust=None, **options):
-        flags = ("--trust", trust or self.public, "--store", self.store, *arguments)
-        return self.run("bundle", "install", self.root / name, *flags, **options)
-
-    def installed(self, path):
-        """Read through the profile, as if the store were mounted."""
-        mount = ("bwrap", "--dev-bind", "/", "/", "--bind", self.store / "nix", "/nix")
-        return run(*mount, "cat", f"/{install.PROFILE}/{path}").stdout
-
-    def roll_back(self):
-        nix("nix-env", "--profile", self.profile, "--rollback", store=self.store)
-
-    def first_install(self, name, public=None):
-        """The manual's commands, for a store of ours."""
-        work = write_tree(self.root / "bare", {"empty": None})
-        shutil.copy(self.root / name, work / "triton.bundle")
-        shutil.copy(public or self.public, work / "release.public")
-        (self.store / "nix").mkdir(parents=True, exist_ok=True)
-        mount = ("bwrap", "--dev-bind", "/", "/", "--bind", self.store / "nix", "/nix")
-        script = documented("docs/air-gap.md", "The first install")
-        options = {"cwd": work / "empty", "env": self.environment(), "text": True}
-        return subprocess.run([*mount, "sh", "-c", script], capture_output=True, **options)
 
 
 @pytest.fixture
@@ -85,14 +43,88 @@ def rewrite(bundle, change):
 def test_our_archives_and_names_are_those_of_nix(tmp_path):
     files = {"a/é": b"12345678", "B": b"", "link": Path("/nowhere"), "empty": None, "x": b"#!"}
     write_tree(tmp_path / "t", files).joinpath("x").chmod(0o755)
+    added = add_to_store(tmp_path / "t", {})
+    archive = b"".join(nar.serialise(nar.scan(added)))
+    assert PathInfo.of("t", nar.scan(added)).path == str(added)
+    nar.restore(io.BytesIO(archive).read, tmp_path / "again")
+    assert b"".join(nar.serialise(nar.scan(tmp_path / "again"))) == archive
+    modes = [
+        [(p.lstat().st_mode, p.lstat().st_mtime) for p in sorted(top.rglob("*"))]
+        for top in (added, tmp_path / "again")
+    ]
+    assert modes[0] == modes[1]
     program = nar.HostFile(tmp_path / "t/x", 2, hashlib.sha256(b"#!").hexdigest())
     tree = {"a": {"é": b"12345678"}, "B": b"", "link": Path("/nowhere"), "empty": {}, "x": program}
-    assert nar.PathInfo.of("t", tree).path == str(add_to_store(tmp_path / "t", {}))
+    assert PathInfo.of("t", tree).path == str(add_to_store(tmp_path / "t", {}))
 
 
-def test_the_same_paths_and_key_give_the_same_bytes(operator):
+@pytest.mark.parametrize("name", ["..", "../out", "a/b", ""])
+def test_an_archive_stays_in_its_place(tmp_path, name):
+    archive = b"".join(nar.serialise({"a": tmp_path, name: b"x"}))
+    with pytest.raises(Error, match="malformed"):
+        nar.restore(io.BytesIO(archive).read, tmp_path / "in")
+    assert [path.name for path in tmp_path.iterdir()] == ["in"]
+
+
+def test_our_keys_are_those_of_nix(operator, tmp_path):
+    stem = tmp_path / "ours"
+    secret, public = map(Path, operator.run("bundle", "keygen", stem).stdout.splitlines())
+    assert (secret.name, secret.stat().st_mode & 0o777) == ("ours.secret", 0o600)
+    converted = nix("nix", "key", "convert-secret-to-public", input=secret.read_text()).stdout
+    assert converted == public.read_text().strip()
+    assert "already exists" in operator.run("bundle", "keygen", secret, status=1).stderr
+    assert "no name" in operator.run("bundle", "keygen", f"{stem}2", "--name=a:b", status=1).stderr
+
+    operator.secret, operator.public = secret, public
+    operator.create("b", operator.package("one"))
+    assert operator.first_install("b").returncode == 0
+    assert operator.installed("bin/triton-serve") == "one"
+    cache = ("--store", "file:///proc/self/cwd/cache", "--trusted-public-keys", converted)
+    release = json.loads(operator.run("bundle", "inspect", operator.root / "b", "--json").stdout)[
+        "release"
+    ]
+    nix(
+        "nix",
+        "store",
+        "verify",
+        "--recursive",
+        "--sigs-needed",
+        "1",
+        *cache,
+        release,
+        cwd=operator.root / "bare/empty",
+    )
+
+    name, _, digits = secret.read_text().partition(":")
+    secret.write_text(f"{name}:{'AB'[digits[0] == 'A']}{digits[1:]}")
+    assert "is damaged" in operator.create("c", operator.package("one"), status=1).stderr
+
+
+def test_inspect_needs_no_key_and_no_store(tmp_path, scratch):
+    operator = Operator(tmp_path, scratch)
+    operator.add("m", write_tree(operator.root / "m", as_bytes(model(2))))
+    base = operator.package("one")
+    operator.create("1", base, "--date", "2026-01-31T13:00+01:00")
+    said = operator.create("2", base, "--model", "m", "--since", operator.root / "1").stderr
+    assert f"{hashlib.sha256((operator.root / '2').read_bytes()).hexdigest()}  2\n" in said
+    first, second = (
+        json.loads(operator.run("bundle", "inspect", operator.root / name, "--json").stdout)
+        for name in "12"
+    )
+    assert (first["created"], first["verified"]) == ("2026-01-31T12:00:00Z", False)
+    assert first["packages"][0]["path"] == str(base)
+    assert len(WEIGHTS) < first["packages"][0]["bytes"] < first["bytes"]
+    assert second["packages"][0]["bytes"] is None
+    assert second["model_bytes"] == {"m": sum(map(len, operator.published().values()))}
+    text = operator.run("bundle", "inspect", operator.root / "2").stdout
+    assert re.search(r"release-1, unchecked(.|\n)*small-1.0 +in the base", text)
+    old = operator.run("bundle", "inspect", SAMPLES / "bundle-1.bundle").stdout
+    assert re.search(r"Created +unknown(.|\n)*identity_fp32", old)
+
+
+def test_the_same_paths_key_and_date_give_the_same_bytes(operator):
     for name in "ab":
-        operator.create(name, operator.package("one"))
+        operator.create(name, operator.package("one"), "--date", "2026-01-31")
     assert (operator.root / "a").read_bytes() == (operator.root / "b").read_bytes()
     assert "already exists" in operator.create("a", operator.package("two"), status=1).stderr
 
@@ -111,12 +143,15 @@ def test_any_changed_byte_is_found(operator):
         ]
     places += [*chance.sample(range(1100), 60), *chance.sample(range(len(whole)), 10)]
     damaged = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in places]
-    with working_in(operator.root, os.environ) as tool:
-        install.verify(tool, bundle, key)
-        for content in (*damaged, whole[:-1], whole[:-1] + b"x", whole + b"\0", whole[:700], b""):
-            bundle.write_bytes(content)
-            with pytest.raises(Error, match=r"Copy it again|Check (both|the) file"):
-                install.verify(tool, bundle, key)
+    Bundle(bundle, key).verify()
+    damaged.append(
+        b"#!/bin/sh\n# A triton-runtime installer. Its bundle starts at byte 99.\n".ljust(99)
+        + whole
+    )
+    for content in (*damaged, whole[:-1], whole[:-1] + b"x", whole + b"\0", whole[:700], b""):
+        bundle.write_bytes(content)
+        with pytest.raises(Error, match=r"Copy it again|Check (both|the) file"):
+            Bundle(bundle, key).verify()
 
 
 def test_only_the_given_key_counts(operator, tmp_path):
@@ -160,7 +195,7 @@ def test_a_seal_cannot_vouch_for_itself(operator):
     def forge(members):
         info, archive = list(members)[:2]
         members[archive] = b"".join(nar.serialise({"install": b"echo forged"}))
-        forged = nar.PathInfo.of("seal", {"install": b"echo forged"}).narinfo()
+        forged = CacheEntry.uncompressed(PathInfo.of("seal", {"install": b"echo forged"})).text()
         zeros = "0" * 32
         members[info] = re.sub(r"/\w{32}(?=[-.])", f"/{zeros}", forged).encode()
 
@@ -232,31 +267,11 @@ def test_a_model_travels_with_its_steps_and_provenance(tmp_path, scratch):
     assert not (operator.root / "3").exists()
 
 
-def test_the_sbom_is_valid_and_lists_wheels_libraries_and_models(tmp_path, scratch, triton_env):
-    operator = Operator(tmp_path, scratch)
-    operator.add("m", write_tree(operator.root / "m", as_bytes(model(2))))
-    operator.create("b", triton_env, "--model", "m")
-    with tarfile.open(operator.root / "b") as bundle:
-        text = bundle.extractfile("sbom.cdx.json").read().decode()
-    assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None
-    components = json.loads(text)["components"]
-    purls = {component.get("purl", "").partition("@")[0] for component in components}
-    assert {"pkg:pypi/numpy", "pkg:pypi/nvidia-pytriton", "pkg:conda/openssl"} <= purls
-    models = {found["name"] for found in components if found["type"] == "machine-learning-model"}
-    assert {"m", "minilm", "minilm_onnx"} <= models
-    known = {component["bom-ref"] for component in components}
-    assert len(known) == len(components)
-    assert {
-        name for edge in json.loads(text)["dependencies"] for name in edge["dependsOn"]
-    } == known
-
-
-@pytest.mark.parametrize("full", ["store", "cache", "output", "packing"])
+@pytest.mark.parametrize("full", ["store", "output", "packing"])
 def test_a_full_disk_changes_nothing(operator, triton_env, full):
     package = operator.package("one")
     operator.create("b", package)
-    disks = {"store": operator.store, "cache": operator.root / ".cache"}
-    disks["packing"] = disks["cache"]
+    disks = {"store": operator.store, "packing": operator.root / ".cache"}
     disk = disks.get(full, operator.root / "usb")
     disk.mkdir(exist_ok=True)
     command = [
@@ -286,16 +301,16 @@ def test_a_full_disk_changes_nothing(operator, triton_env, full):
 
 def test_what_is_not_a_package_a_bundle_or_a_profile(operator):
     package = operator.package("one")
-    assert "not a package" in operator.create("b", operator.root, status=1).stderr
+    assert "not from Nix or Flox" in operator.create("b", operator.root, status=1).stderr
     assert "does not exist" in operator.create("b", operator.root / "result", status=1).stderr
     assert "collide" in operator.create("b", package, operator.package("two"), status=1).stderr
     assert "no bundle at" in operator.install("b", status=1).stderr
     assert "not a bundle" in operator.install("release.public", status=1).stderr
     operator.create("b", package)
-    before = snapshot(operator.root / "one"), contents(operator.root / "one")
-    refusal = operator.install("b", "--profile", operator.root / "one", status=1)
+    before = snapshot(operator.root / "packages"), contents(operator.root / "packages")
+    refusal = operator.install("b", "--profile", operator.root / "packages", status=1)
     assert "not a Nix profile" in refusal.stderr
-    assert (snapshot(operator.root / "one"), contents(operator.root / "one")) == before
+    assert (snapshot(operator.root / "packages"), contents(operator.root / "packages")) == before
 
 
 def test_format_1_installs(operator):

@@ -11,6 +11,7 @@ import pytest
 from support import python_model, run, user_environment, write_tree
 from support.bundles import make_keys
 from support.manual import documented
+from triton_runtime.host.prefix import PROFILE
 
 pytestmark = pytest.mark.slow
 
@@ -73,13 +74,13 @@ def test_create_carry_install_serve_upgrade_and_roll_back(triton_env, tmp_path, 
     assert (
         host("echo /nix/* /usr/bin/*; cat /proc/net/route").splitlines()[0] == "/nix/* /usr/bin/*"
     )
-    host(documented("docs/air-gap.md", "The first install"))
+    host(documented("docs/air-gap.md", "With Nix alone"))
     assert ask() == [2, 4]
 
     update = release("update", 3, "--since", first)
     assert update.stat().st_size < 10**6
-    commands = documented("docs/air-gap.md", "Serving, upgrading and going back").splitlines()
-    host(f"cd /media\n{commands[0]}\n{commands[-2]}")
+    commands = [ASK.split("\n")[1], f"nix-env --profile /{PROFILE} --rollback"]
+    host(f"{commands[0]}\ntriton-runtime bundle install ../update.bundle --trust ../release.public")
     assert ask() == [3, 6]
     host(f"{commands[0]}\nTRITON_MODEL=scale triton-resolve-model")
     (provenance,) = scratch.glob("root/.cache/triton-resolve/*.scale.*.provenance.json")

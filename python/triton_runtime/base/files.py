@@ -103,6 +103,16 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
+def remove_tree(path: Path) -> None:
+    """Read-only directories too."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink()
+        return
+    for directory, _, _ in os.walk(path):
+        Path(directory).chmod(0o700)
+    shutil.rmtree(path)
+
+
 def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
     """By default only the owner can read the file."""
     with replacing(path) as draft:
@@ -114,7 +124,7 @@ def write_atomically(path: Path, content: bytes, mode: int = 0o600) -> None:
             os.fsync(descriptor)
 
 
-def _call_libc(name: str, *arguments: int | bytes, path: Path) -> None:
+def call_libc(name: str, *arguments: int | bytes | None, path: Path) -> None:
     import ctypes
 
     if getattr(ctypes.CDLL(None, use_errno=True), name)(*arguments):
@@ -138,14 +148,14 @@ def sync_directory(path: Path) -> None:
 def sync_filesystem(path: Path) -> None:
     """For thousands of files, this is many times faster than an fsync of each."""
     with _opened(path) as descriptor:
-        _call_libc("syncfs", descriptor, path=path)
+        call_libc("syncfs", descriptor, path=path)
 
 
 def exchange(spare: Path, live: Path) -> None:
     """Swap two paths of any type. Where the kernel can't, as on NFS, `live` is briefly absent."""
     arguments = (AT_FDCWD, bytes(spare), AT_FDCWD, bytes(live), RENAME_EXCHANGE)
     try:
-        _call_libc("renameat2", *arguments, path=live)
+        call_libc("renameat2", *arguments, path=live)
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOSYS):
             raise
@@ -171,6 +181,14 @@ def open_lock(path: Path) -> int:
     if path.is_symlink() or (path.exists() and not path.is_file()):
         raise Error(f"the lock {path} is not a regular file. Remove it.")
     return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+
+
+@contextmanager
+def locked_directory(path: Path) -> Iterator[None]:
+    """Wait for a lock that needs no file, and so no right to write."""
+    with _opened(path) as descriptor:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
 
 
 @contextmanager

@@ -81,6 +81,8 @@ def adopt_orphans() -> None:
 class Command:
     arguments: Sequence[str | Path]
     environment: Mapping[str, str] | None = field(default=None, repr=False)
+    prepare: Callable[[], object] | None = None
+    """What `start` has the child do before it becomes the program."""
 
     def __str__(self) -> str:
         """For a shell, with what looks like a secret left out."""
@@ -120,6 +122,7 @@ class Command:
 
     def start(self, stdout: IO[bytes] | int, stderr: IO[bytes] | int) -> Child:
         """In a session of its own. It gets SIGTERM when the calling thread dies."""
+        follow_parent = _prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
         return Child(
             self.arguments,
             env=self.environment,
@@ -127,7 +130,7 @@ class Command:
             stdout=stdout,
             stderr=stderr,
             start_new_session=True,
-            preexec_fn=_prctl(PR_SET_PDEATHSIG, signal.SIGTERM),
+            preexec_fn=lambda: (self.prepare and self.prepare(), follow_parent()),
         )
 
     def replace_this_process(self) -> NoReturn:

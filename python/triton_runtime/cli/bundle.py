@@ -1,28 +1,30 @@
-"""`triton-runtime bundle`."""
+"""`triton-runtime bundle`, with the commands that make a bundle or look at one."""
 
-import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from triton_runtime import settings
+from triton_runtime.base.errors import Error
 from triton_runtime.base.process import on_stop
-from triton_runtime.cli.context import PATH, CommandGroup, environment_for, json_flag, say
-from triton_runtime.cli.edge import find_installation
+from triton_runtime.cli import sites
+from triton_runtime.cli.context import PATH, CommandGroup, environment_for, json_flag, say, show
+from triton_runtime.cli.edge import find_installation, log
+from triton_runtime.cli.options import hub_options, option_for, with_options
 from triton_runtime.cli.resolve import prepare_search
+from triton_runtime.cli.run import GROUPS, find_gatherer, find_sources, hush
 
 if TYPE_CHECKING:
-    from triton_runtime.shipping.bundle.nix import Nix
-    from triton_runtime.shipping.bundle.seal import Seal
+    from triton_runtime.running.stage import Stage
+    from triton_runtime.shipping.bundle.release import Release
 
 MIN_PART_BYTES = 2**16
-trust_option = click.option(
-    "--trust", type=PATH, metavar="PUBLIC", required=True, help="The one key to accept."
-)
 
 
 def _size(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
@@ -42,99 +44,191 @@ def _tag(_context: click.Context, _option: click.Parameter, text: str) -> str:
     return text
 
 
-@contextmanager
-def _nix() -> Iterator["Nix"]:
-    from triton_runtime.shipping.bundle.nix import working_in
-
-    on_stop()
-    with working_in(find_installation().cache(), os.environ) as nix:
-        yield nix
-
-
-def _report(manifest: "Seal", as_json: bool, line: str | Path, **more: str) -> None:
-    fields = {name: getattr(manifest, name) for name in ("release", "roots", "models", "base")}
-    say(json.dumps(fields | more, indent=2) if as_json else line)
+def _date(_context: click.Context, _option: click.Parameter, text: str | None) -> str:
+    """In a form whose order as text is its order in time."""
+    try:
+        given = datetime.fromisoformat(text) if text else datetime.now(UTC)
+        in_utc = given.astimezone(UTC) if given.tzinfo else given
+    except (ValueError, OverflowError):
+        raise click.BadParameter(f"{text!r} is not a date such as 2026-01-31T12:00Z.") from None
+    return f"{in_utc.replace(tzinfo=None).isoformat(timespec='seconds')}Z"
 
 
-@click.group(cls=CommandGroup)
+@click.group(
+    cls=CommandGroup, commands=[sites.install, sites.list_releases, sites.rollback, sites.prune]
+)
 def bundle() -> None:
     """Carry packages and models across an air gap."""
 
 
 @bundle.command()
+@click.argument("stem", type=PATH, default="release", metavar="[STEM]")
+@click.option("--name", help="What messages call the key.")
+def keygen(stem: Path, name: str | None) -> None:
+    """Write a key pair as STEM.secret and STEM.public, and print their paths."""
+    from triton_runtime.shipping.nix import keys
+
+    is_half = stem.suffix in (".secret", ".public")
+    for path in keys.write_pair(stem.with_suffix("") if is_half else stem, name):
+        say(path)
+
+
+def _release(
+    texts: Sequence[str], names: Sequence[str], is_as_given: bool, stage: "Stage", date: str
+) -> "Release":
+    """Unless it `is_as_given`, it gets the server and the backends that its models need."""
+    from triton_runtime.running.packing import Packing, for_another_host
+    from triton_runtime.shipping.bundle import release
+    from triton_runtime.shipping.nix.paths import as_package
+
+    store, environment = sites.find_site().store, with_options(environment_for(""))
+    roots = list(dict.fromkeys(filter(None, map(as_package, texts))))
+    models = release.resolved(names, lambda name: prepare_search(environment_for(name)))
+    if not is_as_given:
+        settings.check_all(GROUPS, environment)
+        others = [text for text in texts if not as_package(text)]
+        sources = find_sources(others, environment) if others or not (roots or names) else []
+        gatherer = find_gatherer(environment)
+        judge = replace(gatherer.judge, target=for_another_host(gatherer.judge.target, roots))
+        gatherer = replace(gatherer, judge=judge, is_watched=False)
+        packing = Packing(find_installation(), store, roots, gatherer)
+        roots, models = packing.gather(sources, stage, models)
+    return release.assemble(store, roots, models, date)
+
+
+def _try(release: "Release", is_binding: bool, seconds: float) -> None:
+    from triton_runtime.shipping.bundle.rehearsal import rehearse
+
+    try:
+        if is_binding or release.has("bin/tritonserver"):
+            rehearse(release, os.environ, seconds)
+    except Error as error:
+        if is_binding:
+            raise
+        log.warning("%s\nSigning it regardless. With --trial, this would be an error.", error)
+
+
+@bundle.command(reads=GROUPS)
 @click.argument("file", type=PATH)
-@click.argument("paths", type=PATH, nargs=-1, required=True, metavar="PATH...")
-@click.option("--key", type=PATH, metavar="SECRET", required=True, help="From `nix key`.")
+@click.argument("texts", nargs=-1, metavar="[[NAME=]SOURCE | PACKAGE]...")
+@click.option("--key", type=PATH, metavar="SECRET", required=True, help="From `bundle keygen`.")
+@click.option("--installer", "installs", is_flag=True, help="Make it a script that installs it.")
 @click.option("--model", "names", multiple=True, metavar="NAME", help="Add a resolved model.")
 @click.option("--since", type=PATH, metavar="OLD", help="Leave out what that bundle installed.")
 @click.option("--split", callback=_size, metavar="SIZE", help="Cut it into parts, such as 4G.")
+@click.option("--trial/--no-trial", default=None, help="Whether each model must answer first.")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 10**6, min_open=True),
+    default=120,
+    show_default=True,
+    metavar="SECONDS",
+    help="The trial's limit for each load and for each answer.",
+)
+@click.option("--date", callback=_date, help="In place of now. With it, the bytes repeat.")
+@hub_options
+@option_for(settings.Running, "update", "--update")
+@json_flag
 def create(
     file: Path,
-    paths: tuple[Path, ...],
+    texts: tuple[str, ...],
     key: Path,
+    installs: bool,
     names: tuple[str, ...],
     since: Path | None,
     split: int | None,
+    trial: bool | None,
+    timeout: float,
+    date: str,
+    as_json: bool,
 ) -> None:
-    """Sign and pack store paths with all that they need, and print the files written."""
-    from triton_runtime.shipping.bundle import create, keys, parts, release
-    from triton_runtime.shipping.bundle.nix import store_path
+    """Pack models with the server and the backends that they need, and sign that.
 
-    secret, roots = keys.read_secret(key), list(dict.fromkeys(map(store_path, paths)))
+    A SOURCE is what `run` takes. A PACKAGE is a store path, or a link to one. It prints the files,
+    and the SHA-256 of each on stderr.
+    """
+    from triton_runtime.host import private
+    from triton_runtime.running.stage import stage
+    from triton_runtime.shipping.bundle import installer, parts
+    from triton_runtime.shipping.bundle.create import Packer
+    from triton_runtime.shipping.bundle.reading import Bundle
+    from triton_runtime.shipping.nix import keys
+    from triton_runtime.shipping.nix.paths import as_package
+
+    on_stop()
+    hush()
+    secret, base = keys.read_secret(key), Bundle(since, None) if since else None
     parts.require_unused(file)
-    with _nix() as nix:
-        models = release.resolved(names, lambda name: prepare_search(environment_for(name)))
-        for part in create.create(nix, file, roots, models, secret, since, split):
-            say(part)
+    script = installer.make("triton_runtime.cli.installer", secret, split) if installs else b""
+    is_as_given = bool(texts) and all(map(as_package, texts)) and not installs
+    with stage() as models, private.scratch_in(find_installation().cache()) as scratch:
+        release = _release(texts, names, is_as_given, models, date)
+        if trial is not False:
+            _try(release, trial or not is_as_given, timeout)
+        digests = Packer(release, secret, scratch, base, script).write(file, split)
+    if as_json:
+        files = [{"path": path, "sha256": sha256} for path, sha256 in digests.items()]
+        show(True, {"release": release.whole.info.path, "files": files}, "")
+        return
+    for path, sha256 in digests.items():
+        say(f"{sha256}  {path.name}", err=True)
+        say(path)
 
 
 @bundle.command()
 @click.argument("file", type=PATH)
-@trust_option
+@sites.trust_option
 @json_flag
-def verify(file: Path, trust: Path, as_json: bool) -> None:
+def verify(file: Path, trust: Path | None, as_json: bool) -> None:
     """Check a bundle's signature and every byte of it."""
-    from triton_runtime.shipping.bundle import install, keys
+    from triton_runtime.shipping.bundle.contents import summary
+    from triton_runtime.shipping.bundle.reading import Bundle
 
-    key = keys.read_public(trust)
-    with _nix() as nix:
-        manifest = install.verify(nix, file, key)
-    update = f" It is an update to {manifest.base}." if manifest.base else ""
-    _report(manifest, as_json, f"{file} is whole, and signed by {key.name}.{update}")
+    (opened := Bundle(file, sites.find_trusted(trust, sites.find_site()))).verify()
+    update = f" It is an update to {base}." if (base := opened.manifest.base) else ""
+    show(as_json, summary(opened), f"{file} is whole, and signed by {opened.signer}.{update}")
 
 
 @bundle.command()
 @click.argument("file", type=PATH)
-@trust_option
-@click.option("--store", type=PATH, metavar="DIR", help="Use a Nix store under DIR.")
-@click.option("--profile", type=PATH, help="In place of /nix/var/nix/profiles/triton.")
+@click.option("--trust", type=PATH, metavar="PUBLIC", help="Check the list's signature too.")
 @json_flag
-def install(
-    file: Path, trust: Path, store: Path | None, profile: Path | None, as_json: bool
-) -> None:
-    """Verify a bundle, switch a Nix profile to it, and print the profile's path."""
-    from triton_runtime.shipping.bundle import install, keys
+def inspect(file: Path, trust: Path | None, as_json: bool) -> None:
+    """List a bundle's models, packages and sizes."""
+    from triton_runtime.shipping.bundle import contents
+    from triton_runtime.shipping.bundle.reading import Bundle
+    from triton_runtime.shipping.nix import keys
 
-    key, root = keys.read_public(trust), store and store.resolve()
-    if "?" in str(root):
-        raise click.BadParameter("Nix cannot use a path with a ? in it.", param_hint="--store")
-    profile = (profile or (root or Path("/")) / install.PROFILE).absolute()
-    with _nix() as nix:
-        manifest = install.install(install.Host(nix, root, profile), file, key)
-    _report(manifest, as_json, profile, profile=str(profile))
+    opened = Bundle(file, keys.read_public(trust) if trust else None)
+    fields = contents.in_full(opened, is_verified=trust is not None)
+    show(as_json, fields, contents.as_text(fields))
 
 
 @bundle.command()
 @click.argument("path", type=PATH)
 @click.argument("file", type=PATH)
 @click.option("--tag", default="latest", show_default=True, callback=_tag, help="Its tag.")
-def image(path: Path, file: Path, tag: str) -> None:
-    """Write a store path and all that it needs as an OCI image, and print its digest."""
+@sites.trust_option
+def image(path: Path, file: Path, tag: str, trust: Path | None) -> None:
+    """Write a bundle, or a store path with all that it needs, as an OCI image. Print its digest."""
+    from triton_runtime.host import private
     from triton_runtime.shipping.bundle import parts
     from triton_runtime.shipping.bundle.image import write_image
-    from triton_runtime.shipping.bundle.nix import store_path
+    from triton_runtime.shipping.bundle.reading import Bundle
+    from triton_runtime.shipping.nix.direct import DirectStore
+    from triton_runtime.shipping.nix.paths import require_package
+    from triton_runtime.shipping.site.install import needed_from
 
-    root = store_path(path)
+    on_stop()
+    site = sites.find_site()
     parts.require_unused(file)
-    with _nix() as nix:
-        click.echo(write_image(root, nix.closure([root]), file, tag))
+    if path.is_dir() or not parts.is_present(path):
+        say(write_image(site.store, require_package(path), file, tag))
+        return
+    (opened := Bundle(path, sites.find_trusted(trust, site))).verify()
+    if opened.manifest.base:
+        raise Error(f"{path} is only an update. Give a whole bundle, or an installed profile.")
+    with private.scratch_in(find_installation().cache()) as root:
+        with (store := DirectStore(root)).changing():
+            store.add(list(map(opened.parcel, needed_from(opened, store))))
+        say(write_image(store, Path(opened.manifest.release), file, tag))

@@ -90,11 +90,14 @@ def hub_names(environment: Mapping[str, str]) -> Callable[[], Mapping[str, str]]
     """For the gateway: the name that each Hub id is served under."""
 
     def from_store() -> Mapping[str, str]:
-        if given := environment.get(HUB_NAMES):
-            return dict(json.loads(given))
+        from triton_runtime.models.store.provenance import bundled_hub_names
+
+        names: dict[str, str] = {}
         with suppress(Error, OSError):
-            return find_store(environment).hub_names()
-        return {}
+            names |= bundled_hub_names(find_installation(environment).packages)
+            given = environment.get(HUB_NAMES)
+            names |= json.loads(given) if given else find_store(environment).hub_names()
+        return names
 
     return from_store
 

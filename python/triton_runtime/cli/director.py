@@ -86,9 +86,10 @@ def run(file: Path) -> None:
 def units(file: Path, user: str | None, output: Path | None) -> None:
     """Write systemd units for the instances and the router, and print their paths."""
     from triton_runtime.director.units import Units
+    from triton_runtime.host.units import Starter
 
     config, _ = _read(file, reviews=True)
-    described = Units(config, _ourselves(), user or getpass.getuser(), os.environ)
+    described = Units(config, Starter.of(Path(sys.argv[0])), user or getpass.getuser(), os.environ)
     for path in described.write(output or config.file.parent / "systemd"):
         say(path)
 

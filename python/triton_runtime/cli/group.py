@@ -15,6 +15,7 @@ from triton_runtime.cli.preflight import preflight
 from triton_runtime.cli.resolve import resolve_model
 from triton_runtime.cli.run import demo, run
 from triton_runtime.cli.serve import gateway, serve, status, supervise, with_driver
+from triton_runtime.cli.service import service
 
 
 @click.group(cls=CommandGroup)
@@ -28,7 +29,7 @@ def main() -> None:
 
 for command in (
     *(bundle, chat, check, director, gateway, infer, models, pin, preflight, resolve_model),
-    *(demo, run, serve, status, supervise, test, with_driver),
+    *(demo, run, serve, service, status, supervise, test, with_driver),
     *map(setup_command, (activation.backends, activation.models)),
 ):
     main.add_command(command)

@@ -25,7 +25,7 @@ from triton_runtime.cli.context import (
     say,
 )
 from triton_runtime.cli.edge import find_installation, load, log
-from triton_runtime.cli.options import hub_options, option_for, with_options
+from triton_runtime.cli.options import Function, hub_options, option_for, with_options
 from triton_runtime.cli.serve import QUIET_ID, ourselves, serving_request
 
 if TYPE_CHECKING:
@@ -42,7 +42,12 @@ DEMOS = ("TRITON_SERVER_BIN", "TRITON_VERBOSITY", "TRITON_VLLM_PYTHON")
 CHATTY = ("models.store.shelf", "models.add.install", "serving.supervisor")
 
 
-def _sources(texts: Sequence[str], environment: Mapping[str, str]) -> "list[Source]":
+def hush() -> None:
+    for name in CHATTY if log.level == logging.INFO else ():
+        logging.getLogger(f"triton_runtime.{name}").setLevel(logging.WARNING)
+
+
+def find_sources(texts: Sequence[str], environment: Mapping[str, str]) -> "list[Source]":
     """With none, the installed models."""
     from triton_runtime.models.assemble.models import assemble_models
     from triton_runtime.running.sources import Source
@@ -57,7 +62,7 @@ def _sources(texts: Sequence[str], environment: Mapping[str, str]) -> "list[Sour
     return [Source.parse(text, installed) for text in texts or [str(installed)]]
 
 
-def _gatherer(environment: Mapping[str, str]) -> "Gatherer":
+def find_gatherer(environment: Mapping[str, str]) -> "Gatherer":
     from triton_runtime.running.sources import Gatherer
 
     judge, own = find_judge(environment), load(settings.Running, environment)
@@ -79,8 +84,7 @@ def _serve(texts: Sequence[str], environment: Mapping[str, str], greet: "Greeter
     on_stop()
     settings.check_all(GROUPS, environment)
     find_installation(environment).server()  # Without one, nothing is worth fetching.
-    for name in CHATTY if log.level == logging.INFO else ():
-        logging.getLogger(f"triton_runtime.{name}").setLevel(logging.WARNING)
+    hush()
     own = load(settings.Running, environment)
     port = load(settings.Listening, {**environment, **service.ONE_PORT}).http_port
     if port == own.grpc_port:
@@ -93,7 +97,7 @@ def _serve(texts: Sequence[str], environment: Mapping[str, str], greet: "Greeter
         if own.grpc_port:
             service.require_free(endpoint_of(listening, "grpc"), "--grpc-port")
 
-        sources, gatherer = _sources(texts, environment), _gatherer(environment)
+        sources, gatherer = find_sources(texts, environment), find_gatherer(environment)
         if own.watch and not any(source.path for source in sources):
             log.warning("--watch follows only local paths, and none is given.")
         request = serving_request(serving, service.flags(private, bool(own.grpc_port)))
@@ -111,18 +115,28 @@ def _serve(texts: Sequence[str], environment: Mapping[str, str], greet: "Greeter
         service.serve(private, request, ourselves(), greet, edits, quiet_id)
 
 
+def run_parameters(command: Function) -> Function:
+    for add in reversed(
+        (
+            click.argument("sources", nargs=-1, metavar="[[NAME=]SOURCE]..."),
+            option_for(settings.Listening, "host", "--host", "HOST", "The address to listen on"),
+            option_for(settings.Listening, "http_port", "--port", "PORT", "The gateway's port"),
+            option_for(settings.Running, "grpc_port", "--grpc-port", "PORT"),
+            option_for(settings.Listening, "openai_key_file", "--api-key-file", "FILE"),
+            option_for(settings.Listening, "certificate", "--tls-cert", "FILE"),
+            option_for(settings.Listening, "certificate_key", "--tls-key", "FILE"),
+            option_for(settings.Running, "is_open", "--open"),
+            hub_options,
+            option_for(settings.Running, "watch", "--watch"),
+            option_for(settings.Running, "update", "--update"),
+        )
+    ):
+        command = add(command)
+    return command
+
+
 @click.command("run", cls=CliCommand, reads=GROUPS)
-@click.argument("sources", nargs=-1, metavar="[[NAME=]SOURCE]...")
-@option_for(settings.Listening, "host", "--host", "HOST", "The address to listen on")
-@option_for(settings.Listening, "http_port", "--port", "PORT", "The gateway's port")
-@option_for(settings.Running, "grpc_port", "--grpc-port", "PORT")
-@option_for(settings.Listening, "openai_key_file", "--api-key-file", "FILE")
-@option_for(settings.Listening, "certificate", "--tls-cert", "FILE")
-@option_for(settings.Listening, "certificate_key", "--tls-key", "FILE")
-@option_for(settings.Running, "is_open", "--open")
-@hub_options
-@option_for(settings.Running, "watch", "--watch")
-@option_for(settings.Running, "update", "--update")
+@run_parameters
 def run(sources: tuple[str, ...]) -> None:
     """Fetch models, check them, and serve them on one port until Ctrl-C.
 

@@ -12,6 +12,7 @@ from triton_runtime.base.errors import Error
 from triton_runtime.base.files import directories_in
 from triton_runtime.host import pytriton
 from triton_runtime.host.owners import Owner
+from triton_runtime.host.prefix import Prefix
 from triton_runtime.settings import General
 
 log = logging.getLogger(__name__)
@@ -83,6 +84,11 @@ class Installation:
     @property
     def packages(self) -> Path:
         return self.settings.flox_env or self.own_prefix
+
+    @property
+    def bundle_prefix(self) -> Prefix | None:
+        """If this command is a bundle's."""
+        return Prefix.of(self.own_prefix)
 
     @property
     def packaged_models(self) -> Path:

@@ -1,17 +1,16 @@
-"""A directory for sockets that only this user can reach, which lasts as long as its process."""
+"""A directory that only this user can reach, which lasts as long as its process."""
 
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import locked
+from triton_runtime.base.files import locked, remove_tree
 
-PREFIX, LOCK, HELD = "triton-run-", "lock", "held"
+PREFIX, SCRATCH_PREFIX, LOCK, HELD = "triton-run-", ".triton-scratch-", "lock", "held"
 # A socket's path may have 107 bytes, and Triton passes a model's to bash.
 USABLE_PARENT = re.compile(r"[\w/.-]{1,70}", re.ASCII)
 
@@ -21,23 +20,30 @@ def unused_path() -> Path:
     return Path(parent, PREFIX + os.urandom(4).hex())
 
 
-def _sweep(parent: Path) -> None:
-    """Remove what processes that were killed have left."""
-    for root in parent.glob(f"{PREFIX}*"):
+def _sweep(own: Path) -> None:
+    """Remove those of its kind that processes which were killed have left."""
+    for root in own.parent.glob(f"{own.name.rpartition('-')[0]}-*"):
         with suppress(OSError, Error):
             if root.lstat().st_uid == os.geteuid() and (root / HELD).exists():
                 with locked(root / LOCK, timeout=0):
-                    shutil.rmtree(root)
+                    remove_tree(root)
 
 
 @contextmanager
 def holding(root: Path) -> Iterator[Path]:
     """Make `root`, which must not exist, for the length of the block."""
-    _sweep(root.parent)
+    _sweep(root)
     root.mkdir(0o700)
     try:
         with locked(root / LOCK):
             (root / HELD).touch()
             yield root
     finally:
-        shutil.rmtree(root, ignore_errors=True)
+        with suppress(OSError):
+            remove_tree(root)
+
+
+def scratch_in(parent: Path) -> AbstractContextManager[Path]:
+    """For large files."""
+    parent.mkdir(parents=True, exist_ok=True)
+    return holding(parent / f"{SCRATCH_PREFIX}{os.urandom(4).hex()}")

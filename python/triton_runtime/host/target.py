@@ -1,5 +1,6 @@
 """What a repository is checked for on this host."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -50,15 +51,19 @@ def remembering(installation: Installation) -> Target:
     return find_target(installation)  # There is no home directory.
 
 
+def with_backends(target: Target, more: Mapping[str, Path]) -> Target:
+    homes = {**target.homes, **more}
+    in_stub = {name: backend_named(name).is_python_based(home) for name, home in homes.items()}
+    return replace(target, backends=in_stub or None, homes=homes)
+
+
 def find_target(installation: Installation) -> Target:
     root = _server_root(installation)
     has_gpu = any(Path("/dev", name).exists() for name in ("nvidiactl", "dxg"))
-    homes = _homes(installation, root)
-    return Target(
+    target = Target(
         _server_version(installation, root),
-        {name: backend_named(name).is_python_based(home) for name, home in homes.items()} or None,
-        has_gpu,
-        homes=homes,
+        has_gpu=has_gpu,
         is_from_pip=installation.wheel is not None,
         library_path=_library_path(installation),
     )
+    return with_backends(target, _homes(installation, root))

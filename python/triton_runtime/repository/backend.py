@@ -96,6 +96,10 @@ class Backend:
     def runs_in_stub(self, model: Model) -> bool:
         return (model.target.backends or {}).get(self.name, False)
 
+    def least_home(self, preferred: Path, models: Sequence[Model]) -> Path:
+        """The smallest installed variant that would serve them as the preferred one does."""
+        return preferred
+
     def how_to_install(self, target: Target) -> str:
         if self.extra and target.is_from_pip:
             return f"Run pip install '.[{self.extra}]' in the checkout"

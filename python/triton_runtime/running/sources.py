@@ -20,7 +20,7 @@ from triton_runtime.models.store.in_use import take_lease
 from triton_runtime.models.store.manifest import hash_json
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.origin import FORMS, HUB_REPOSITORY, Origin
-from triton_runtime.models.store.records import Choices
+from triton_runtime.models.store.records import Choices, Generation
 from triton_runtime.models.store.shelf import Shelved
 from triton_runtime.repository.backends.transformers import Engines
 from triton_runtime.repository.reader import looks_like_model, read_repository
@@ -71,7 +71,13 @@ class Offered:
     content: Shelved
     place: str
     """What the user would call its directory."""
-    hub_id: str | None = None
+    generation: Generation | None = None
+    """For one from the store."""
+
+    @property
+    def hub_id(self) -> str | None:
+        origin = self.generation and self.generation.origin
+        return origin.identity if origin and origin.is_on_hub else None
 
 
 def forget_all(store: ModelStore) -> None:
@@ -113,9 +119,9 @@ class Gatherer:
                     Installer(wanted, store, scratch, self.network).install(self.judge)
             (repository / COMPLETE).touch()
         take_lease(store)
-        ids = {name: hub_id for hub_id, name in store.hub_names().items()}
         homes = {name: (repository / name).resolve() for name in store.stored()}
-        return {name: Offered(homes[name], str(homes[name]), ids.get(name)) for name in homes}
+        records = store.records()
+        return {n: Offered(home, str(home), records[n].current) for n, home in homes.items()}
 
     def _in_tritons_layout(self, source: Source, path: Path, is_one: bool) -> dict[str, Offered]:
         root, names = (path.parent, [path.name]) if is_one else (path, None)

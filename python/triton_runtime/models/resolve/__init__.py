@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
@@ -14,26 +15,15 @@ from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.manifest import Manifest
 from triton_runtime.models.store.provenance import Provenance
 from triton_runtime.models.store.selection import Selection, select
-from triton_runtime.repository.backends import label
 from triton_runtime.repository.model import Model
 
 log = logging.getLogger(__name__)
 
 
 def _provenance(search: Search, name: str, found: Found, models: Sequence[Model]) -> Provenance:
-    resolved, generation = found.repository / name, found.generation
-    provenance = Provenance(
-        source=found.source,
-        source_identity=generation.origin.identity if generation else str(resolved),
-        requested_revision=generation.origin.revision if generation else None,
-        resolved_revision=generation.origin.commit if generation else None,
-        remote_manifest_sha=generation.listing_sha256 if generation else None,
-        local_manifest_sha=found.accepted.sha256 if found.accepted else None,
-        resolved_repository=str(found.repository),
-        resolved_path=str(resolved),
-        backends_detected=sorted({label(model) for model in models}),
-        versions=sorted({version for model in models for version in model.versions}),
-    )
+    sha256 = found.accepted.sha256 if found.accepted else None
+    made = Provenance.of(found.source, found.repository / name, found.generation, sha256, models)
+    provenance = replace(made, resolved_repository=str(found.repository))  # The name may be empty.
     if found.source != "flox":
         return provenance
     return provenance.continuing(search.installation.packages / PROVENANCE / f"{name}.json")

@@ -78,8 +78,12 @@ class Engines:
         return "Use triton-env-torch, or install triton-transformers-backend-torch."
 
 
+def _is_graph(version: Path, task: str) -> bool:
+    return task in ENCODER_TASKS and (version / GRAPH).exists()
+
+
 def _check_version(model: Model, version: Path, task: str) -> None:
-    if task in ENCODER_TASKS and (version / GRAPH).exists():
+    if _is_graph(version, task):
         return
     if not any(any(version.glob(pattern)) for pattern in TORCH_WEIGHTS):
         wanted = f"{GRAPH} or " * (task in ENCODER_TASKS)
@@ -92,6 +96,13 @@ def _check_version(model: Model, version: Path, task: str) -> None:
 class Transformers(Backend):
     def artifact_name(self, model: Model) -> str:
         return CONFIG
+
+    def least_home(self, preferred: Path, models: Sequence[Model]) -> Path:
+        plain = preferred.with_name(NAME)
+        versions = ((one, one.path / str(number)) for one in models for number in one.served)
+        are_graphs = all(_is_graph(home, model.parameter("task") or "") for model, home in versions)
+        is_for_cpu = preferred.name == f"{NAME}+torch"
+        return plain if are_graphs and is_for_cpu and plain.is_dir() else preferred
 
     def check(self, model: Model) -> None:
         model.doubt = "only its engine can read its weights"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Problems, raise_any
 from triton_runtime.base.process import Command
-from triton_runtime.host import credentials, driver, private, stubs
+from triton_runtime.host import credentials, driver, private, releases, stubs
 from triton_runtime.host.installation import Installation
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.ports import Endpoint, UnixEndpoint, endpoint_of, endpoints_of
@@ -200,4 +200,5 @@ def make_plan(request: Request) -> Plan:
     libraries = driver.find_libraries(request.gpus.library_path)
     exposed = driver.expose(libraries, request.installation.cache()) if libraries else None
     environment = server_environment(request.environment, request.backends, exposed)
+    environment = releases.mark(environment, request.installation.packages)
     return Plan(Command(arguments, sockets.mark(environment)), endpoints, libraries, needs)

@@ -12,6 +12,7 @@ from triton_runtime.client.http import Restricted
 from triton_runtime.host import admin_key, launch, processes
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.ports import endpoints_of
+from triton_runtime.host.releases import StartedFrom
 from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.selection import Selection
@@ -100,6 +101,7 @@ class Inquiry:
         url, bulletin = control.url(), Bulletin.of(process)
         if is_own and flags.endpoints and endpoint not in flags.endpoints:  # It is the gateway's.
             control = client.connect(endpoint := client.control_endpoint(flags.endpoints), flags)
+        started = StartedFrom.of(process) if process else None
         server = ServerStatus(
             url,
             "up",
@@ -107,6 +109,8 @@ class Inquiry:
             supervisor_pid=supervisor.pid if supervisor else None,
             control_mode=flags.control_mode,
             restarts=bulletin.restarts if supervisor else None,
+            release=started.release if started else None,
+            installed_release=started.installed if started else None,
         )
         try:
             server = replace(server, version=control.version())

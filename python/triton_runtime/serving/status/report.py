@@ -19,6 +19,9 @@ class ServerStatus:
     control_mode: str | None = None
     problem: str | None = None
     restarts: int | None = None
+    release: str | None = None
+    installed_release: str | None = None
+    """What a restart would run."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,14 @@ def _row(model: ModelStatus) -> tuple[str, ...]:
     return model.name, version, content, f"{model.health}: {said}" if said else model.health
 
 
+def _release_lines(server: ServerStatus) -> list[str]:
+    lines = [f"Release {server.release}"] if server.release else []
+    if server.installed_release != server.release:
+        lines.append(f"Another is installed, and a restart will run it: {server.installed_release}")
+    return lines
+
+
 def as_text(status: Status) -> str:
     rows = [("MODEL", "VERSION", "CONTENT", "HEALTH"), *map(_row, status.models)]
-    return _heading(status.server) + (f"\n{table(rows)}" if status.models else "")
+    models = [table(rows)] if status.models else []
+    return "\n".join([_heading(status.server), *_release_lines(status.server), *models])

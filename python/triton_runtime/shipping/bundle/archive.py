@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.shipping.bundle import parts
-from triton_runtime.shipping.bundle.nar import BLOCK_BYTES
+from triton_runtime.shipping.bundle.parts import Joined
+from triton_runtime.shipping.nix.nar import BLOCK_BYTES
 
 RECORD = tarfile.BLOCKSIZE
 END = bytes(2 * RECORD)
@@ -20,6 +20,11 @@ class TarMember:
     name: str
     size: int
     sha256: str
+
+    @property
+    def length(self) -> int:
+        """With its frame."""
+        return len(header(self.name, self.size) + padding(self.size)) + self.size
 
 
 @dataclass(frozen=True)
@@ -44,8 +49,7 @@ def padding(size: int) -> bytes:
 
 
 def size_of(entries: Sequence[Entry]) -> int:
-    members = (entry.member for entry in entries)
-    return sum(len(header(m.name, m.size) + padding(m.size)) + m.size for m in members) + len(END)
+    return sum(entry.member.length for entry in entries) + len(END)
 
 
 def serialise(entries: Iterable[Entry]) -> Iterator[bytes]:
@@ -57,58 +61,57 @@ def serialise(entries: Iterable[Entry]) -> Iterator[bytes]:
 
 
 class Reader:
-    """Takes members in the order that the caller expects them, and never a name from the file."""
+    """Takes members where the caller expects them, and never a name from the file."""
 
     def __init__(self, file: Path) -> None:
-        self.file = file
-        self._parts = parts.find(file)
-        self._stream = parts.Joined(self._parts)
-        self._start = self._stream.place
+        self.file, self.joined = file, Joined(file)
         self._hasher = ThreadPoolExecutor(1)  # Hashing takes as long as reading and writing.
 
-    def damage(self, cause: str) -> Error:
-        places = dict.fromkeys(map(str, (self._start, self._stream.place)))
+    def damage(self, cause: str, start: int, size: int = 0) -> Error:
+        places = dict.fromkeys(str(self.joined.part_at(at)) for at in (start, start + size))
         subject = " to ".join(places) if len(places) == 1 else f"one of {' to '.join(places)}"
         return Error(f"{subject} is damaged: {cause}. Copy it again.")
 
-    def _read(self, size: int) -> bytes:
-        if len(content := self._stream.read(size)) < size:
-            raise Error(f"{self._parts[-1]} is cut short. Copy it again.")
-        return content
+    def _require_size(self, size: int) -> None:
+        if self.joined.size < size:
+            raise Error(f"{self.joined.parts[-1]} is cut short. Copy it again.")
 
-    def _expect(self, expected: bytes, name: str) -> None:
-        if self._read(len(expected)) != expected:
-            raise self.damage(f"the frame of {name} has changed")
+    def _expect(self, offset: int, expected: bytes, name: str) -> None:
+        if self.joined.read(offset, len(expected)) != expected:
+            raise self.damage(f"the frame of {name} has changed", offset, len(expected))
 
-    def small(self, name: str, limit: int) -> bytes:
-        """A member whose size nothing has vouched for yet."""
-        found = self._stream.read(RECORD)
+    def small(self, offset: int, name: str, limit: int) -> tuple[bytes, int]:
+        """A member whose size nothing has vouched for yet, and where the next one starts."""
+        found = self.joined.read(offset, RECORD)
         try:
             size = tarfile.TarInfo.frombuf(found, "utf-8", "replace").size
         except tarfile.HeaderError:
             size = 0
         if not 0 <= size <= limit or found != header(name, size):
             raise Error(f"{self.file} is not a bundle, or its start is damaged. Check the file.")
-        content = self._read(size)
-        self._expect(padding(size), name)
-        return content
+        self._require_size(end := offset + RECORD + size + len(padding(size)))
+        self._expect(offset + RECORD + size, padding(size), name)
+        return self.joined.read(offset + RECORD, size), end
 
-    def check(self, member: TarMember, keep: Callable[[bytes], object] | None = None) -> None:
-        self._start, digest = self._stream.place, hashlib.sha256()
-        self._expect(header(member.name, member.size), member.name)
+    def hashed(self, offset: int, wanted: TarMember) -> Iterator[bytes]:
+        """Bytes with no frame. It raises after the last of them if they are not the signed ones."""
+        digest = hashlib.sha256()
         hashing = self._hasher.submit(digest.update, b"")
-        for start in range(0, member.size, BLOCK_BYTES):
-            block = self._read(min(BLOCK_BYTES, member.size - start))
+        for start in range(0, wanted.size, BLOCK_BYTES):
+            block = self.joined.read(offset + start, min(BLOCK_BYTES, wanted.size - start))
             hashing.result()
             hashing = self._hasher.submit(digest.update, block)
-            if keep:
-                keep(block)
+            yield block
         hashing.result()
-        if digest.hexdigest() != member.sha256:
-            raise self.damage(f"{member.name} does not match its signed hash")
-        self._expect(padding(member.size), member.name)
+        if digest.hexdigest() != wanted.sha256:
+            raise self.damage(f"{wanted.name} does not match its signed hash", offset, wanted.size)
 
-    def finish(self) -> None:
-        self._start = self._stream.place
-        if self._read(len(END)) != END or self._stream.read(1):
-            raise self.damage("its end has changed")
+    def blocks(self, offset: int, member: TarMember) -> Iterator[bytes]:
+        self._expect(offset, frame := header(member.name, member.size), member.name)
+        yield from self.hashed(offset + len(frame), member)
+        self._expect(offset + len(frame) + member.size, padding(member.size), member.name)
+
+    def require_end(self, offset: int) -> None:
+        self._require_size(offset + len(END))
+        if self.joined.read(offset, len(END) + 1) != END:
+            raise self.damage("its end has changed", offset)

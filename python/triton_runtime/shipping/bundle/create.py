@@ -1,19 +1,27 @@
 """Packing a release into a bundle."""
 
+import errno
+import hashlib
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.shipping.bundle import archive, nar, parts, release, sbom, seal
+from triton_runtime.shipping.bundle import archive, parts, seal
 from triton_runtime.shipping.bundle.archive import Entry, TarMember
-from triton_runtime.shipping.bundle.keys import Key
-from triton_runtime.shipping.bundle.nar import PathInfo
-from triton_runtime.shipping.bundle.nix import CACHE, Nix, NixError, cache_url
-from triton_runtime.shipping.bundle.release import BundledModel, Made
+from triton_runtime.shipping.bundle.reading import CACHE, Bundle, entry_name
+from triton_runtime.shipping.bundle.release import Release
+from triton_runtime.shipping.nix import compression, nar
+from triton_runtime.shipping.nix.keys import Key
+from triton_runtime.shipping.nix.paths import CacheEntry, PathInfo
 
 log = logging.getLogger(__name__)
+
+# A larger model goes straight into the bundle, so that it needs no room in between.
+MAX_COMPRESSED_MODEL_BYTES = 2**30
 
 
 def _space_for(info: PathInfo) -> int:
@@ -21,81 +29,59 @@ def _space_for(info: PathInfo) -> int:
     return info.size + min(info.size // 4, 2**26) + 2**16
 
 
-def _fill_cache(
-    nix: Nix, closure: Mapping[str, PathInfo], made: Mapping[str, Made], held: set[str], key: Key
-) -> list[str]:
-    """Return the paths that the cache now carries. Those that we made have only a narinfo."""
-    (nix.scratch / CACHE).mkdir()
-    # Nix copies a path only where its references are, so it is told that these are there.
-    for path in closure.keys() & (held | made.keys()):
-        (nix.scratch / CACHE / nar.info_name(path)).write_text(closure[path].narinfo())
-    carried = sorted(closure.keys() - held)
-    if built := [path for path in carried if path not in made]:
+@dataclass(frozen=True)
+class Packer:
+    release: Release
+    key: Key
+    scratch: Path
+    base: Bundle | None = None
+    installer: bytes = b""
+
+    def _compressed(self, info: PathInfo, tree: nar.Node) -> CacheEntry:
+        level = compression.SMALL if self.installer else compression.QUICK
         try:
-            nix.run("nix", "copy", "--to", f"{cache_url(CACHE)}?compression=zstd", *built)
-        except NixError as error:
-            if "No space" not in str(error):
+            return compression.compress(info, tree, self.scratch, level)
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
                 raise
             advice = "Free some, or set XDG_CACHE_HOME to another disk."
-            raise Error(f"{nix.scratch.parent} has no space for the packages. {advice}") from None
-    if carried:
-        seal.sign(nix, CACHE, carried, key)
-    return carried
+            raise Error(f"{self.scratch.parent} has no space for the packages. {advice}") from None
 
+    def _entries_of(self, info: PathInfo) -> Iterator[Entry]:
+        made = self.release.made.get(info.path)
+        if made and info.size > MAX_COMPRESSED_MODEL_BYTES:
+            entry, blocks = CacheEntry.uncompressed(info), partial(nar.serialise, made.tree)
+        else:
+            entry = self._compressed(info, made.tree if made else nar.scan(Path(info.path)))
+            blocks = partial(nar.HostFile(self.scratch / entry.url, entry.file_size).blocks)
+        yield Entry.of(entry_name(info.path), entry.signed(self.key))
+        yield Entry(TarMember(f"{CACHE}/{entry.url}", entry.file_size, entry.file_sha256), blocks)
 
-def _entries_of(nix: Nix, path: str, made: Made | None) -> Iterator[Entry]:
-    name = f"{CACHE}/{nar.info_name(path)}"
-    narinfo = (nix.scratch / name).read_bytes()
-    yield Entry.of(name, narinfo)
-    fields = dict(line.partition(": ")[::2] for line in narinfo.decode().splitlines())
-    sha256 = nar.from_base32(fields["FileHash"].removeprefix("sha256:"))
-    member = TarMember(f"{CACHE}/{fields['URL']}", int(fields["FileSize"]), sha256)
-    if made:
-        yield Entry(member, partial(nar.serialise, made.tree))
-    else:
-        yield Entry(member, nar.HostFile(nix.scratch / member.name, member.size, sha256).blocks)
+    def _warn_of_losses(self, models: dict[str, int]) -> None:
+        before = {*self.base.manifest.models, *self.base.label.model_sizes} if self.base else set()
+        for name in sorted(before - models.keys()):
+            log.warning("installing this removes the model %s. To keep it, name it too.", name)
+        if not self.release.has("bin/triton-serve"):
+            log.warning("this release has no server, and installing it replaces the last one.")
 
-
-def create(
-    nix: Nix,
-    file: Path,
-    roots: Sequence[Path],
-    models: Sequence[BundledModel],
-    key: Key,
-    since: Path | None = None,
-    split: int | None = None,
-) -> list[Path]:
-    """Return the files that were written."""
-    old = seal.read(nix, archive.Reader(since), None) if since else None
-    unpackaged = [model for model in models if not release.is_packaged(model, roots)]
-    closure = nix.closure([*roots, *(w for model in unpackaged for w in release.wheels_of(model))])
-    packages = {model.name: release.package(model) for model in unpackaged}
-    listing = sbom.describe(roots, closure, models)
-    whole = release.assemble(roots, models, packages, listing)
-    made = {found.info.path: found for found in (*packages.values(), whole)}
-    closure |= {path: found.info for path, found in made.items()}
-
-    hashes = {model.name: model.manifest.sha256 for model in models}
-    for name in sorted(old.models.keys() - hashes.keys()) if old else ():
-        log.warning("installing this removes the model %s. To keep it, add --model %s.", name, name)
-    if not any((root / "bin/triton-serve").exists() for root in roots):
-        log.warning("this release has no server, and installing it replaces the whole last one.")
-
-    entries = {"sbom.cdx.json": Entry.of("sbom.cdx.json", listing)}
-    carried = {}
-    for path in _fill_cache(nix, closure, made, set(old.closure if old else ()), key):
-        narinfo, content = _entries_of(nix, path, made.get(path))
-        entries |= {narinfo.member.name: narinfo, content.member.name: content}
-        carried[path] = content.member.name
-    manifest = seal.Seal(
-        release=whole.info.path,
-        roots=list(map(str, roots)),
-        models=hashes,
-        base=since.name if since else None,
-        closure={path: _space_for(info) for path, info in closure.items()},
-        carried=carried,
-        files=[entry.member for entry in entries.values()],
-    )
-    everything = [*seal.write(nix, manifest, key), *entries.values()]
-    log.info("packing %d of the %d store paths of %s", len(carried), len(closure), manifest.release)
-    return parts.write(file, archive.serialise(everything), archive.size_of(everything), split)
+    def write(self, file: Path, split: int | None) -> dict[Path, str]:
+        """Return the SHA-256 of each file that was written."""
+        release, held = self.release, self.base.manifest.closure if self.base else {}
+        self._warn_of_losses(sizes := release.model_sizes())
+        paths = sorted(release.closure.keys() - held.keys())
+        log.info("packing %d of %d store paths", len(paths), len(release.closure))
+        pairs = {path: list(self._entries_of(release.closure[path])) for path in paths}
+        entries = [Entry.of("sbom.cdx.json", release.sbom), *chain(*pairs.values())]
+        manifest = seal.Seal(
+            release=release.whole.info.path,
+            roots=list(map(str, release.roots)),
+            models={model.name: model.manifest.sha256 for model in release.models},
+            base=self.base.file.name if self.base else None,
+            closure={path: _space_for(info) for path, info in release.closure.items()},
+            carried={path: content.member.name for path, (_, content) in pairs.items()},
+            files=[entry.member for entry in entries],
+        )
+        script = hashlib.sha256(self.installer).hexdigest() if self.installer else None
+        entries[:0] = seal.write(manifest, seal.Label(release.created, sizes, script), self.key)
+        blocks = chain([self.installer], archive.serialise(entries))
+        return parts.write(file, blocks, len(self.installer) + archive.size_of(entries), split)

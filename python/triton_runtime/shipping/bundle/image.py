@@ -10,16 +10,21 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from triton_runtime import __version__
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import replacing, require_space
+from triton_runtime.base.files import require_space
 from triton_runtime.base.text import Json
+from triton_runtime.host import private
 from triton_runtime.shipping.bundle import archive
-from triton_runtime.shipping.bundle.nar import BLOCK_BYTES, PathInfo
+from triton_runtime.shipping.nix.nar import BLOCK_BYTES
+from triton_runtime.shipping.nix.paths import PathInfo
+from triton_runtime.shipping.nix.store import PackageStore
 
 OWN_LAYER_BYTES = 4 * 2**20
 MAX_OWN_LAYERS = 100  # Overlay file systems stop at about 125.
 USER, HOME, PREFIX = 65532, "/var/lib/triton", "/opt/triton"
-MEDIA = "application/vnd.oci.image"
+MEDIA, NAME = "application/vnd.oci.image", "triton-runtime"
+SECOND = 10**9
 
 CONFIG = {
     "User": f"{USER}:{USER}",
@@ -33,7 +38,26 @@ CONFIG = {
     "Cmd": ["/bin/sh", "-c", "triton-resolve-model && exec triton-serve"],
     "ExposedPorts": {f"{port}/tcp": {} for port in (8000, 8001, 8002, 9000)},
     "WorkingDir": HOME,
+    # All that it writes is here or in /tmp, so the rest may be read-only.
+    "Volumes": {HOME: {}},
+    "Healthcheck": {
+        "Test": ["CMD", "triton-runtime", "status"],
+        "Interval": 15 * SECOND,
+        "Timeout": 20 * SECOND,
+        "StartPeriod": 600 * SECOND,
+        "Retries": 3,
+    },
 }
+
+
+def _labels(release: Path) -> dict[str, str]:
+    standard = {
+        "title": NAME,
+        "description": "NVIDIA Triton Inference Server, with its backends and models",
+        "version": __version__,
+        "revision": release.name,
+    }
+    return {f"org.opencontainers.image.{name}": text for name, text in standard.items()}
 
 
 def _info(path: Path | str, kind: bytes, mode: int, **fields: Any) -> tarfile.TarInfo:
@@ -44,25 +68,25 @@ def _info(path: Path | str, kind: bytes, mode: int, **fields: Any) -> tarfile.Ta
     return info
 
 
-def _add_tree(layer: tarfile.TarFile, path: Path) -> None:
+def _add_tree(layer: tarfile.TarFile, path: Path, name: str) -> None:
     if path.is_symlink():
-        layer.addfile(_info(path, tarfile.SYMTYPE, 0o777, linkname=os.readlink(path)))  # noqa: PTH115
+        layer.addfile(_info(name, tarfile.SYMTYPE, 0o777, linkname=os.readlink(path)))  # noqa: PTH115
     elif path.is_dir():
-        layer.addfile(_info(path, tarfile.DIRTYPE, 0o555))
+        layer.addfile(_info(name, tarfile.DIRTYPE, 0o555))
         for entry in sorted(path.iterdir()):
-            _add_tree(layer, entry)
+            _add_tree(layer, entry, f"{name}/{entry.name}")
     else:
         status = path.stat()
         mode = 0o555 if status.st_mode & 0o100 else 0o444
         with path.open("rb") as file:
-            layer.addfile(_info(path, tarfile.REGTYPE, mode, size=status.st_size), file)
+            layer.addfile(_info(name, tarfile.REGTYPE, mode, size=status.st_size), file)
 
 
-def _add_packages(paths: list[str], layer: tarfile.TarFile) -> None:
+def _add_packages(store: PackageStore, paths: list[str], layer: tarfile.TarFile) -> None:
     for directory in ("nix", "nix/store"):
         layer.addfile(_info(directory, tarfile.DIRTYPE, 0o755))
     for path in paths:
-        _add_tree(layer, Path(path))
+        _add_tree(layer, store.on_disk(path), path)
 
 
 def _add_system(root: Path, shell: Path, layer: tarfile.TarFile) -> None:
@@ -137,31 +161,44 @@ def _indexes(manifest: Json, config: Json, layers: list[Json], tag: str) -> dict
     def member(blob: Json) -> str:
         return f"blobs/{blob['digest'].replace(':', '/')}"
 
-    named = manifest | {"annotations": {"org.opencontainers.image.ref.name": tag}}
+    # Skopeo takes the tag from the first, and Podman and containerd the name from the second.
+    names = {"org.opencontainers.image.ref.name": tag}
+    named = manifest | {
+        "annotations": names | {"io.containerd.image.name": f"localhost/{NAME}:{tag}"}
+    }
     docker = {"Config": member(config), "Layers": list(map(member, layers))}
     return {
         "index.json": {"schemaVersion": 2, "manifests": [named]},
         "oci-layout": {"imageLayoutVersion": "1.0.0"},
         # For `docker load`.
-        "manifest.json": [docker | {"RepoTags": [f"triton-runtime:{tag}"]}],
+        "manifest.json": [docker | {"RepoTags": [f"{NAME}:{tag}"]}],
     }
 
 
-def write_image(root: Path, closure: Mapping[str, PathInfo], file: Path, tag: str) -> str:
+def write_image(store: PackageStore, root: Path, file: Path, tag: str) -> str:
     """Return the image's digest."""
-    shell = next(filter(Path.exists, (Path(path, "bin/bash") for path in closure)), None)
-    if shell is None or not (root / "bin/triton-serve").exists():
+    closure = store.closure([root])
+
+    def has(path: str | Path, program: str) -> bool:
+        return os.path.lexists(store.follow(Path(path, "bin")) / program)
+
+    shell = next((Path(path, "bin/bash") for path in closure if has(path, "bash")), None)
+    if shell is None or not has(root, "triton-serve"):
         raise Error(f"{root} cannot serve by itself. Give triton-env, or another mkEnv package.")
     size = sum(info.size for info in closure.values())
     require_space(file.parent, size, "Free some, or write it elsewhere.")
-    fillers = [partial(_add_packages, paths) for paths in _groups(closure)]
-    with replacing(file) as draft, draft.open("wb") as out:
+    fillers = [partial(_add_packages, store, paths) for paths in _groups(closure)]
+    with private.scratch_in(file.parent) as scratch, (scratch / "image").open("wb") as out:
         layers = [_write_layer(out, f) for f in (*fillers, partial(_add_system, root, shell))]
         rootfs = {"type": "layers", "diff_ids": [layer["digest"] for layer in layers]}
         system = {"architecture": "amd64", "os": "linux", "created": "1970-01-01T00:00:01Z"}
-        config = _write_json(out, "config", system | {"config": CONFIG, "rootfs": rootfs})
+        own = CONFIG | {"Labels": _labels(root)}
+        config = _write_json(out, "config", system | {"config": own, "rootfs": rootfs})
         head = {"schemaVersion": 2, "mediaType": f"{MEDIA}.manifest.v1+json"}
         manifest = _write_json(out, "manifest", head | {"config": config, "layers": layers})
         indexes = _indexes(manifest, config, layers, tag).items()
         out.writelines(archive.serialise(archive.Entry.of(n, _encode(d)) for n, d in indexes))
+        out.flush()
+        os.fsync(out.fileno())
+        (scratch / "image").rename(file)
     return str(manifest["digest"])

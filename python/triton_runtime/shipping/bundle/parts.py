@@ -1,15 +1,15 @@
 """A bundle on disk: one file, or the same bytes cut into FILE.001-of-003 and so on."""
 
 import glob
+import hashlib
 import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from collections.abc import Iterable
 from pathlib import Path
-from typing import BinaryIO
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import replacing, require_space
+from triton_runtime.base.files import require_space, sync_directory
+from triton_runtime.host import private
 
 MAX_PARTS = 999
 PART = re.compile(r"(.+)\.\d{3}-of-(\d{3})", re.DOTALL)
@@ -23,6 +23,10 @@ def _present(file: Path) -> list[Path]:
     return sorted(file.parent.glob(f"{glob.escape(file.name)}.{'[0-9]' * 3}-of-{'[0-9]' * 3}"))
 
 
+def is_present(file: Path) -> bool:
+    return file.exists() or bool(_present(file))
+
+
 def require_unused(file: Path) -> None:
     """An earlier bundle may be the only base for --since."""
     if taken := [file] * os.path.lexists(file) or _present(file):
@@ -31,24 +35,29 @@ def require_unused(file: Path) -> None:
         raise Error(f"{file.parent} is not a directory. Create it, or choose another.")
 
 
-def write(file: Path, blocks: Iterable[bytes], size: int, split: int | None) -> list[Path]:
-    """The files appear only once all of them are whole."""
+def write(file: Path, blocks: Iterable[bytes], size: int, split: int | None) -> dict[Path, str]:
+    """The files appear only once all of them are whole. Returns the SHA-256 of each."""
     part_size = split or size
     if (count := -(-size // part_size)) > MAX_PARTS:
         raise Error(f"that would be {count:,} parts, and the limit is {MAX_PARTS}. Raise --split.")
-    require_space(file.parent, size, "Free some, or write it elsewhere.")
-    paths, pending, source = _names(file, count) if count > 1 else [file], b"", iter(blocks)
-    with ExitStack() as drafts:
-        for path in paths:
-            with drafts.enter_context(replacing(path)).open("wb") as part:
+    digests = {path: hashlib.sha256() for path in (_names(file, count) if count > 1 else [file])}
+    pending, source = b"", iter(blocks)
+    with private.scratch_in(file.parent) as scratch:
+        require_space(file.parent, size, "Free some, or write it elsewhere.")
+        for number, digest in enumerate(digests.values()):
+            with (scratch / str(number)).open("wb") as part:
                 while room := part_size - part.tell():
                     if not pending and not (pending := next(filter(None, source), b"")):
                         break
-                    part.write(pending[:room])
-                    pending = pending[room:]
+                    block, pending = pending[:room], pending[room:]
+                    digest.update(block)
+                    part.write(block)
                 part.flush()
                 os.fsync(part.fileno())
-    return paths
+        for number, path in enumerate(digests):
+            (scratch / str(number)).rename(path)
+    sync_directory(file.parent)
+    return {path: digest.hexdigest() for path, digest in digests.items()}
 
 
 def find(typed: Path) -> list[Path]:
@@ -72,24 +81,27 @@ def find(typed: Path) -> list[Path]:
 
 
 class Joined:
-    """Reads the parts as one stream."""
+    """The parts as one file."""
 
-    def __init__(self, parts: list[Path]) -> None:
-        self.place = parts[0]
-        """The part that was read last."""
-        self._files = self._open_each(parts)
-        self._file: BinaryIO | None = next(self._files)
+    def __init__(self, typed: Path) -> None:
+        self.parts = find(typed)
+        self.size = sum(part.stat().st_size for part in self.parts)
+        self._part_size = max(self.parts[0].stat().st_size, 1)
 
-    def _open_each(self, parts: list[Path]) -> Iterator[BinaryIO]:
-        for self.place in parts:
-            with self.place.open("rb") as file:
-                yield file
+    def _number(self, offset: int) -> int:
+        return min(offset // self._part_size, len(self.parts) - 1)
 
-    def read(self, size: int) -> bytes:
+    def part_at(self, offset: int) -> Path:
+        return self.parts[self._number(offset)]
+
+    def read(self, offset: int, size: int) -> bytes:
         """Less than `size` only at the end."""
         content = b""
-        while self._file and len(content) < size:
-            if not (block := self._file.read(size - len(content))):
-                self._file = next(self._files, None)
+        while len(content) < size:
+            number = self._number(position := offset + len(content))
+            with self.parts[number].open("rb", buffering=0) as file:
+                start = position - number * self._part_size
+                if not (block := os.pread(file.fileno(), size - len(content), start)):
+                    break
             content += block
         return content

@@ -9,13 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import require_plain_name
+from triton_runtime.base.files import directories_in, require_plain_name
 from triton_runtime.base.text import Json, read_text
 from triton_runtime.host.installation import PROVENANCE
-from triton_runtime.models.store.manifest import Manifest
+from triton_runtime.models.store.manifest import Manifest, walk
 from triton_runtime.models.store.provenance import Provenance
-from triton_runtime.shipping.bundle.nar import STORE, HostFile, Node, PathInfo
+from triton_runtime.shipping import sbom
 from triton_runtime.shipping.merging import merge
+from triton_runtime.shipping.nix.nar import HostFile, Node
+from triton_runtime.shipping.nix.paths import STORE, PathInfo
+from triton_runtime.shipping.nix.store import PackageStore
 
 if TYPE_CHECKING:
     from triton_runtime.models.resolve.search import Search
@@ -26,17 +29,15 @@ SBOM = "share/triton-runtime/sbom.cdx.json"
 
 @dataclass(frozen=True)
 class BundledModel:
-    """One that the resolver has accepted."""
-
-    name: str
+    directory: Path
     manifest: Manifest
     provenance: Provenance
     """A step has its ensemble's."""
     is_step: bool
 
     @property
-    def directory(self) -> Path:
-        return Path(self.provenance.resolved_repository, self.name)
+    def name(self) -> str:
+        return self.directory.name
 
 
 def resolved(names: Sequence[str], search_for: Callable[[str], "Search"]) -> list[BundledModel]:
@@ -49,7 +50,8 @@ def resolved(names: Sequence[str], search_for: Callable[[str], "Search"]) -> lis
         manifests, provenance = find_model(search_for(name), name)
         for part, manifest in manifests.items():
             if part == name or part not in models:
-                models[part] = BundledModel(part, manifest, provenance, is_step=part != name)
+                directory = Path(provenance.resolved_repository, part)
+                models[part] = BundledModel(directory, manifest, provenance, is_step=part != name)
     return list(models.values())
 
 
@@ -76,7 +78,7 @@ def _is_assembled_from(model: BundledModel, packaged: Path) -> bool:
     )
 
 
-def is_packaged(model: BundledModel, roots: Sequence[Path]) -> bool:
+def _is_packaged(model: BundledModel, roots: Sequence[Path]) -> bool:
     """Whether a root already holds it. A different model of that name is an error."""
     for root in roots:
         if (packaged := root / "share/models" / model.name).exists():
@@ -88,7 +90,7 @@ def is_packaged(model: BundledModel, roots: Sequence[Path]) -> bool:
     return False
 
 
-def wheels_of(model: BundledModel) -> list[Path]:
+def _wheels_of(model: BundledModel) -> list[Path]:
     """A model that came from a package may name some."""
     if "python-path.txt" not in model.manifest.files:
         return []
@@ -96,26 +98,59 @@ def wheels_of(model: BundledModel) -> list[Path]:
     return [path for path in listed if path.parent == STORE]
 
 
-def package(model: BundledModel) -> Made:
+def _package(model: BundledModel) -> Made:
     require_plain_name(model.name, f"the model {model.name!r}")
     tree: Json = {}
     for name in sorted(model.manifest.directories):
         _place(tree, name, {})
     for name, content in model.manifest.files.items():
         _place(tree, name, HostFile(model.directory / name, *content))
-    references = map(str, wheels_of(model))
+    references = map(str, _wheels_of(model))
     return Made(PathInfo.of(f"triton-model-{model.name}"[:200], tree, references), tree)
 
 
+@dataclass(frozen=True)
+class Release:
+    roots: Sequence[Path]
+    models: Sequence[BundledModel]
+    created: str
+    whole: Made
+    made: Mapping[str, Made]
+    """The paths that are in no store: the models', and the whole."""
+    closure: Mapping[str, PathInfo]
+    sbom: bytes
+
+    def has(self, path: str) -> bool:
+        return any((root / path).exists() for root in self.roots)
+
+    def model_sizes(self) -> dict[str, int]:
+        homes = (directories_in(root / "share/models") for root in self.roots)
+        packaged = {
+            name: sum(entry.stat().st_size for _, entry in walk(home) if entry.is_file())
+            for found in homes
+            for name, home in found.items()
+        }
+        return dict(sorted((packaged | {m.name: m.manifest.size for m in self.models}).items()))
+
+
 def assemble(
-    roots: Sequence[Path], models: Sequence[BundledModel], packages: Mapping[str, Made], sbom: bytes
-) -> Made:
+    store: PackageStore, roots: Sequence[Path], models: Sequence[BundledModel], created: str
+) -> Release:
     tree: Json = merge([root for root in roots if root.is_dir()])
-    for name, made in packages.items():
-        _place(tree, f"share/models/{name}", Path(made.info.path))
+    unpackaged = [model for model in models if not _is_packaged(model, roots)]
+    closure = store.closure([*roots, *(w for model in unpackaged for w in _wheels_of(model))])
+    packages = {model.name: _package(model) for model in unpackaged}
+    for name, one in packages.items():
+        _place(tree, f"share/models/{name}", Path(one.info.path))
     for model in models:
         if not model.is_step:
-            _place(tree, f"{PROVENANCE}/{model.name}.json", model.provenance.encode())
-    _place(tree, SBOM, sbom)
-    references = [*map(str, roots), *(made.info.path for made in packages.values())]
-    return Made(PathInfo.of(NAME, tree, references), tree)
+            _place(tree, f"{PROVENANCE}/{model.name}.json", model.provenance.encode(created))
+    homes = {name: one.info.path for name, one in packages.items()}
+    listed = [
+        sbom.ListedModel(m.directory, homes.get(m.name), m.manifest, m.provenance) for m in models
+    ]
+    _place(tree, SBOM, listing := sbom.describe(NAME, roots, closure, listed))
+    whole = Made(PathInfo.of(NAME, tree, [*map(str, roots), *homes.values()]), tree)
+    made = {one.info.path: one for one in (*packages.values(), whole)}
+    closure |= {path: one.info for path, one in made.items()}
+    return Release(roots, models, created, whole, made, closure, listing)

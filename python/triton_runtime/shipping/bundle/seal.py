@@ -1,36 +1,37 @@
-"""The signed manifest at the start of a bundle.
+"""The signed start of a bundle.
 
 It is a store path in a cache of its own, so that Nix alone can check it. Nix waives the signature
 of a path that is named by its content, and no content can have this one's name.
 """
 
-import base64
 import hashlib
+import io
 import json
-import re
 import shlex
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.shipping.bundle import nar
 from triton_runtime.shipping.bundle.archive import Entry, Reader, TarMember
-from triton_runtime.shipping.bundle.keys import Key
-from triton_runtime.shipping.bundle.nix import Nix, NixError, cache_url
+from triton_runtime.shipping.nix import nar
+from triton_runtime.shipping.nix.keys import Key
+from triton_runtime.shipping.nix.paths import STORE, CacheEntry, PathInfo
 
 FORMAT = 1
-PATH = f"{nar.STORE}/{'0' * 32}-seal"
+PATH = f"{STORE}/{'0' * 32}-seal"
 INFO, ARCHIVE = f"seal/{'0' * 32}.narinfo", f"seal/nar/{'0' * 32}.nar"
 MAX_INFO_BYTES, MAX_ARCHIVE_BYTES = 2**12, 2**24
 
 
 @dataclass(frozen=True)
 class Seal:
+    """`manifest.json`. The first release refuses one with any other field."""
+
     release: str
     """The store path that the profile is set to."""
     roots: list[str]
     models: dict[str, str]
-    """Their content hashes."""
+    """The content hashes of those that are in none of the roots."""
     base: str | None
     """The name of the bundle that holds what this one leaves out."""
     closure: dict[str, int]
@@ -38,6 +39,24 @@ class Seal:
     carried: dict[str, str]
     """The member that holds each store path."""
     files: list[TarMember]
+
+
+@dataclass(frozen=True)
+class Label:
+    """`label.json`, which the first release neither wrote nor reads. It may gain fields."""
+
+    created: str | None = None
+    model_sizes: dict[str, int] = field(default_factory=dict)
+    installer_sha256: str | None = None
+    """Of all that comes before the seal."""
+
+
+@dataclass(frozen=True)
+class Opened:
+    manifest: Seal
+    label: Label
+    signer: str
+    end: int
 
 
 def _first_install(manifest: Seal) -> bytes:
@@ -52,68 +71,56 @@ def _first_install(manifest: Seal) -> bytes:
     return script.encode(errors="replace")
 
 
-def _narinfo(archive: bytes) -> str:
-    return nar.PathInfo(PATH, hashlib.sha256(archive).hexdigest(), len(archive)).narinfo()
+def _entry(archive: bytes) -> CacheEntry:
+    info = PathInfo(PATH, hashlib.sha256(archive).hexdigest(), len(archive))
+    return CacheEntry.uncompressed(info)
 
 
-def _lay_out(nix: Nix, narinfo: str, archive: bytes) -> None:
-    (nix.scratch / ARCHIVE).parent.mkdir(parents=True, exist_ok=True)
-    (nix.scratch / ARCHIVE).write_bytes(archive)
-    (nix.scratch / INFO).write_text(narinfo)
+def write(manifest: Seal, label: Label, key: Key) -> list[Entry]:
+    def encode(document: Seal | Label) -> bytes:
+        return (json.dumps({"format": FORMAT, **asdict(document)}, indent=2) + "\n").encode()
+
+    tree = {"manifest.json": encode(manifest), "label.json": encode(label)}
+    archive = b"".join(nar.serialise(tree | {"install": _first_install(manifest)}))
+    return [Entry.of(INFO, _entry(archive).signed(key)), Entry.of(ARCHIVE, archive)]
 
 
-def sign(nix: Nix, cache: str, paths: list[str], key: Key) -> None:
-    arguments = ("store", "sign", "--key-file", "/dev/stdin", *paths)
-    nix.run("nix", *arguments, stdin=key.text, store=cache_url(cache))
-
-
-def write(nix: Nix, manifest: Seal, key: Key) -> list[Entry]:
-    text = json.dumps({"format": FORMAT, **asdict(manifest)}, indent=2) + "\n"
-    tree = {"install": _first_install(manifest), "manifest.json": text.encode()}
-    archive = b"".join(nar.serialise(tree))
-    _lay_out(nix, _narinfo(archive), archive)
-    sign(nix, "seal", [PATH], key)
-    (signature,) = re.findall(r"(?m)^Sig: .*\n", (nix.scratch / INFO).read_text())
-    return [Entry.of(INFO, (_narinfo(archive) + signature).encode()), Entry.of(ARCHIVE, archive)]
-
-
-def _require_signed(nix: Nix, reader: Reader, signer: Key, trusted: Key) -> None:
-    if signer.name != trusted.name:
+def _require_signed(file: Path, entry: CacheEntry, signature: Key, trusted: Key) -> None:
+    if signature.name != trusted.name:
         raise Error(
-            f"{reader.file} says that it is signed by {signer.name}, and the key that you trust "
+            f"{file} says that it is signed by {signature.name}, and the key that you trust "
             f"is {trusted.name}. Check both files."
         )
-    try:
-        nix.run(
-            "nix",
-            *("store", "verify", "--sigs-needed", "1", PATH),
-            store=cache_url("seal"),
-            trusted_public_keys=trusted.text,
-            secret_key_files="",  # Nix trusts their public halves too.
-        )
-    except NixError:
+    if not trusted.has_signed(entry.info.fingerprint, signature):
         raise Error(
-            f"{reader.file} is not signed by your key {trusted.name}. It was altered, or signed "
+            f"{file} is not signed by your key {trusted.name}. It was altered, or signed "
             "by another key of that name. Check both files."
-        ) from None
-
-
-def read(nix: Nix, reader: Reader, trusted: Key | None) -> Seal:
-    """With no key, the result must decide nothing about what is installed."""
-    narinfo = reader.small(INFO, MAX_INFO_BYTES).decode("ascii", "replace")
-    archive = reader.small(ARCHIVE, MAX_ARCHIVE_BYTES)
-    found = re.search(r"Sig: ([!-9;-~]+):([A-Za-z0-9+/]{86}==)", narinfo)
-    signer = found and Key(found[1], base64.b64decode(found[2]))
-    if not signer or narinfo != f"{_narinfo(archive)}Sig: {signer.text}\n":
-        raise reader.damage("its manifest does not match its hash")
-    _lay_out(nix, narinfo, archive)
-    if trusted:
-        _require_signed(nix, reader, signer, trusted)
-    text = nix.run("nix", "store", "cat", f"{PATH}/manifest.json", store=cache_url("seal"))
-    fields = json.loads(text)
-    if (version := fields.pop("format")) != FORMAT:
-        raise Error(
-            f"{reader.file} has format {version!r}, from a later release. Upgrade triton-runtime, "
-            "or install it as on a bare host."
         )
-    return Seal(**fields | {"files": [TarMember(**member) for member in fields["files"]]})
+
+
+def _parse(file: Path, archive: bytes) -> tuple[Seal, Label]:
+    files = nar.files_in(io.BytesIO(archive).read, MAX_ARCHIVE_BYTES)
+    try:
+        listed, more = json.loads(files["manifest.json"]), json.loads(files.get("label.json", "{}"))
+        if (version := listed.pop("format")) != FORMAT:
+            raise Error(
+                f"{file} has format {version!r}, from a later release. Upgrade triton-runtime, "
+                "or install it as on a bare host."
+            )
+        manifest = Seal(**listed | {"files": [TarMember(**member) for member in listed["files"]]})
+        return manifest, Label(**{f.name: more[f.name] for f in fields(Label) if f.name in more})
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise Error(f"{file} has a manifest that cannot be read. Check the file.") from None
+
+
+def read(reader: Reader, start: int, trusted: Key | None) -> Opened:
+    """With no key, the result must decide nothing about what is installed."""
+    written, middle = reader.small(start, INFO, MAX_INFO_BYTES)
+    archive, end = reader.small(middle, ARCHIVE, MAX_ARCHIVE_BYTES)
+    narinfo, entry = written.decode("ascii", "replace"), _entry(archive)
+    signature = Key.parse(narinfo.rpartition("Sig: ")[2].strip())
+    if not signature or narinfo != entry.text(signature):
+        raise reader.damage("its manifest does not match its hash", start, end - start)
+    if trusted:
+        _require_signed(reader.file, entry, signature, trusted)
+    return Opened(*_parse(reader.file, archive), signature.name, end)

@@ -1,0 +1,87 @@
+"""`triton-runtime service`."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import click
+
+from triton_runtime import settings
+from triton_runtime.base.errors import Error
+from triton_runtime.cli.context import PATH, CliCommand, environment_for, find_store, say
+from triton_runtime.cli.edge import load, log
+from triton_runtime.cli.options import with_options
+from triton_runtime.cli.run import GROUPS, find_sources, hush, run_parameters
+from triton_runtime.settings import kinds
+
+SYSTEM_UNITS, FIRST_FREE_PORT = Path("/etc/systemd/system"), 1024
+
+
+def _carried(environment: Mapping[str, str]) -> dict[str, str]:
+    """Our own settings that are set, but for secrets, since anyone can read a unit."""
+    from triton_runtime.host.units import CARRIED
+
+    groups, variables = (settings.General, settings.Listening, *GROUPS), {}
+    for one in (one for group in groups for one in settings.declarations(group).values()):
+        name, text = one.variable, environment.get(one.variable)
+        if text and one.kind.is_secret:
+            log.warning("%s stays out of the unit. Give it in a file, or by systemctl edit.", name)
+        elif text and (name.startswith("TRITON_") or name in CARRIED):
+            is_path = one.kind is kinds.PATH or name == "TRITON_MODEL_REPOSITORY"
+            variables[name] = str(Path(text).expanduser().absolute()) if is_path else text
+    return variables
+
+
+def _require_startable(variables: Mapping[str, str]) -> None:
+    from triton_runtime.running.service import ONE_PORT, require_guarded
+
+    listening = load(settings.Listening, {**variables, **ONE_PORT})
+    require_guarded(listening, own := load(settings.Running, variables))
+    if (port := min(listening.http_port, own.grpc_port or FIRST_FREE_PORT)) < FIRST_FREE_PORT:
+        raise Error(f"the service has no privileges for port {port}. Use one above 1023.")
+
+
+@click.command("service", cls=CliCommand, reads=GROUPS)
+@run_parameters
+@click.option("--system/--user", default=None, help="Whose unit. Root's default is --system.")
+@click.option("--run-as", "account", metavar="USER", help="Who runs a system unit.")
+@click.option("--name", default="triton", show_default=True, help="The unit's name.")
+@click.option("--output", type=PATH, metavar="DIR", help="In place of systemd's own directory.")
+def service(
+    sources: tuple[str, ...],
+    system: bool | None,
+    account: str | None,
+    name: str,
+    output: Path | None,
+) -> None:
+    """Write a hardened systemd unit that does `run` with these arguments, and print its path."""
+    from triton_runtime.host.units import Starter
+    from triton_runtime.running.unit import RunUnit
+
+    hush()
+    environment = with_options(environment_for(""))
+    settings.check_all(GROUPS, environment)
+    is_system = (os.geteuid() == 0 or account is not None) if system is None else system
+    if account and not is_system:
+        raise click.UsageError("--run-as is for a system unit. Leave out --user.")
+    _require_startable(variables := _carried(environment))
+    unit = RunUnit(
+        name.removesuffix(".service"),
+        Starter.of(Path(sys.argv[0])),
+        find_sources(sources, environment) if sources else (),
+        find_store(environment).repository,
+        variables,
+        is_system,
+        account,
+    )
+    own = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "systemd/user")
+    directory = output or (SYSTEM_UNITS if is_system else own.expanduser())
+    try:
+        say(unit.write(directory))
+    except PermissionError as error:
+        raise Error(f"{error.filename}: {error.strerror}. Give --user or --output.") from None
+    control = "systemctl" if is_system else "systemctl --user"
+    log.info("To start it: %s daemon-reload && %s enable --now %s", control, control, unit.name)
+    if not is_system:
+        log.info("To keep it running when you are not logged in: loginctl enable-linger")

@@ -1,0 +1,42 @@
+"""Which release a server was started from, as a mark in its environment."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from psutil import Process
+
+from triton_runtime.host import launch, processes
+from triton_runtime.host.owners import NIX_STORE
+
+VARIABLE = "_TRITON_RELEASE"
+
+
+class StartedFrom(NamedTuple):
+    link: str
+    """Such as a profile, which an update points elsewhere."""
+    release: str
+
+    @classmethod
+    def of(cls, process: Process) -> "StartedFrom | None":
+        try:
+            return cls(*json.loads(launch.environment_of(process)[VARIABLE])[:2])
+        except (KeyError, TypeError, ValueError):
+            return None
+
+    @property
+    def installed(self) -> str:
+        return os.path.realpath(self.link)
+
+
+def mark(environment: Mapping[str, str], packages: Path) -> dict[str, str]:
+    release = os.path.realpath(packages)
+    own = {VARIABLE: json.dumps([str(packages), release])} if release.startswith(NIX_STORE) else {}
+    return {**environment, **own}
+
+
+def running() -> set[str]:
+    """Those of the servers that this user can see into."""
+    return {found.release for found in map(StartedFrom.of, processes.everyone()) if found}

@@ -1,0 +1,119 @@
+"""`triton-runtime service`: `run` as a systemd unit."""
+
+import os
+import re
+import stat
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from triton_runtime.base.errors import Error
+from triton_runtime.base.files import write_atomically
+from triton_runtime.base.text import encode_text
+from triton_runtime.host import units
+from triton_runtime.host.units import Starter, quoted
+from triton_runtime.running.sources import Source
+
+HEADER = "# Written by triton-runtime service. Keep changes in a drop-in: systemctl edit.\n"
+CREDENTIALS = [
+    f"TRITON_{kind}_FILE" for kind in ("OPENAI_API_KEY", "ADMIN_KEY", "TLS_CERT", "TLS_KEY")
+]
+# A system unit has its own.
+HIDDEN = (Path("/tmp"), Path("/var/tmp"))
+
+
+def _is_public(path: Path) -> bool:
+    ways = {*path.parents, *path.resolve().parents}
+    return bool(path.stat().st_mode & stat.S_IROTH) and all(
+        way.stat().st_mode & stat.S_IXOTH for way in ways
+    )
+
+
+@dataclass(frozen=True)
+class RunUnit:
+    name: str
+    starter: Starter
+    sources: Sequence[Source]
+    installed: Path
+    """The repository whose models go by their names alone."""
+    variables: Mapping[str, str]
+    is_system: bool
+    account: str | None
+    """Without one, a system unit gets a user that exists only while it runs."""
+
+    @property
+    def _is_dynamic(self) -> bool:
+        return self.is_system and self.account is None
+
+    @property
+    def _paths(self) -> list[Path]:
+        paths = filter(None, (source.path for source in self.sources))
+        return [Path(self.starter.words[0]), *(p for p in paths if p.parent != self.installed)]
+
+    def _word(self, source: Source) -> str:
+        is_installed = source.path and source.path.parent == self.installed
+        place = Path(source.origin.url).name if is_installed else source.origin.url
+        return f"{source.given_name}={place}" if source.given_name else place
+
+    def _require_reachable(self) -> None:
+        for path in self._paths if self.is_system else ():
+            if any(map(path.resolve().is_relative_to, HIDDEN)):
+                raise Error(
+                    f"the service has a /tmp of its own, and would not see {path}. Move it."
+                )
+            if self._is_dynamic and not _is_public(path):
+                fix = "Move it, or name who can with --run-as."
+                raise Error(
+                    f"the service would have a user of its own, who cannot read {path}. {fix}"
+                )
+
+    def _settings(self) -> Iterator[str]:
+        for name, value in self.variables.items():
+            if self._is_dynamic and name in CREDENTIALS:
+                yield f"LoadCredential={name}:{quoted(value)[1:-1]}"
+                yield f"Environment={name}=%d/{name}"
+            else:
+                yield f"Environment={quoted(f'{name}={value}')}"
+
+    def _identity(self) -> Iterator[str]:
+        if self.is_system:
+            yield f"User={self.account}" if self.account else "DynamicUser=yes"
+            yield f"StateDirectory={self.name}"
+            # Triton runs its stub from there.
+            yield f"ExecPaths=%S/{self.name} %C/{self.name}"
+            yield f"Environment=HOME=%S/{self.name} XDG_CACHE_HOME=%C/{self.name}"
+            # The sockets are here and not in the private /tmp, so that `status` can reach them.
+            yield f"CacheDirectory={self.name} {self.name}/tmp"
+            yield f"Environment=TMPDIR=%C/{self.name}/tmp"
+            yield units.GPUS
+
+    def text(self) -> str:
+        lines = (
+            "[Unit]",
+            "Description=Triton",
+            "StartLimitIntervalSec=0",
+            *(["After=network.target nvidia-persistenced.service"] if self.is_system else []),
+            f"RequiresMountsFor={' '.join(map(quoted, self._paths))}",
+            "\n[Service]",
+            self.starter.line("run", "--", *map(self._word, self.sources)),
+            *self._identity(),
+            *self._settings(),
+            *units.SUPERVISED,
+            "TimeoutStartSec=infinity",  # It may have a model to fetch. `run` limits the loading.
+            *self.starter.hardening(self.is_system),
+            "\n[Install]",
+            f"WantedBy={'multi-user' if self.is_system else 'default'}.target\n",
+        )
+        return HEADER + "\n".join(lines)
+
+    def write(self, directory: Path) -> Path:
+        if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,39}", self.name, re.ASCII):
+            raise Error(f"{self.name!r} is no name for a unit. Use up to 40 of A-Z a-z 0-9 . _ -.")
+        if self.account is not None:
+            units.require_user_name(self.account, "--run-as")
+        self._require_reachable()
+        file, text = directory / f"{self.name}.service", encode_text(self.text())
+        if os.path.lexists(file) and not file.read_bytes().startswith(HEADER.encode()):
+            raise Error(f"{file} was not written by this command. Choose another --name.")
+        write_atomically(file, text, 0o644)
+        return file

@@ -1,0 +1,1 @@
+"""Nix's formats and its store, which a host may have without having Nix."""
