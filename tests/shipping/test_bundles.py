@@ -317,3 +317,14 @@ def test_format_1_installs(operator):
     operator.install(SAMPLES / "bundle-1.bundle", trust=SAMPLES / "bundle-1.public")
     assert operator.installed("bin/triton-serve") == "a sample\n"
     assert "identity_fp32" in operator.installed("share/models/identity_fp32/config.pbtxt")
+
+
+def test_a_new_manifest_has_the_fields_of_the_first_which_refuses_any_other(operator):
+    def fields(file):
+        with tarfile.open(file) as bundle:
+            archive = bundle.extractfile(bundle.getmembers()[1])
+            manifest = json.loads(nar.files_in(archive.read, 10**6)["manifest.json"])
+        return manifest["format"], list(manifest), list(manifest["files"][0])
+
+    operator.create("b", operator.package("one"))
+    assert fields(operator.root / "b") == fields(SAMPLES / "bundle-1.bundle")

@@ -1,7 +1,6 @@
 """From sources to one signed file, and from that file to a right answer on a bare host."""
 
 import json
-import os
 import re
 import shutil
 import socket
@@ -11,13 +10,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from support import python_model, run, user_environment, write_tree
+from support import python_model, run, write_tree
 from support.bare_host import BareHost
+from support.bundles import Maker
 from support.gpus import driver
 from support.hub import MODELS
 from support.manual import documented
 from support.running import NETWORK
-from support.wheels import wheel
 from triton_runtime.client.tensors import cosine
 
 pytestmark = pytest.mark.slow
@@ -38,33 +37,9 @@ with urllib.request.urlopen("http://127.0.0.1:8000/v1/embeddings", body) as repl
 """
 
 
-class Maker:
-    def __init__(self, prefix, root):
-        self.root, self._program = root, prefix / "bin/triton-runtime"
-        wheel("factor", 2)(root / "index")
-        pip = {"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": root / "index", "PIP_CONFIG_FILE": "/dev/null"}
-        self.environment = user_environment(root, PATH=os.environ["PATH"], **pip, **NETWORK)
-        self.run("keygen")
-
-    def run(self, *arguments, under=(), status=0):
-        command = (*under, self._program, "bundle", *arguments)
-        return run(*command, cwd=self.root, env=self.environment, status=status)
-
-    def create(self, name, *arguments, **options):
-        return self.run("create", name, *arguments, "--key", "release.secret", **options)
-
-    def scale(self, directory, addend):
-        files = python_model("scale", f"x * factor.VERSION + {addend}", "import factor")
-        return write_tree(self.root / directory, files | {"scale/requirements.txt": "factor"})
-
-    def packages(self, name):
-        listed = json.loads(self.run("inspect", name, "--json").stdout)
-        return [re.sub(r"-[\d.]+$", "", Path(root).name[33:]) for root in listed["roots"]]
-
-
 @pytest.fixture(scope="module")
 def maker(triton_env, tmp_path_factory):
-    made = Maker(triton_env, tmp_path_factory.mktemp("maker"))
+    made = Maker(triton_env, tmp_path_factory.mktemp("maker"), **NETWORK)
     sources = (f"hf://{MODELS['xenova']}", made.scale("models", 0))
     said = made.create("app.run", *sources, "--installer", "--date=2026-01-01").stderr
     (made.root / "app.sha256").write_text(said.splitlines()[-1])

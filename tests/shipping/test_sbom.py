@@ -84,7 +84,7 @@ def test_it_has_what_scanners_match_on(text):
     }
     assert cpes >= {
         *("openssl:openssl:3.0.2", "haxx:libcurl:7.81.0", "xmlsoft:libxml2:2.9.13"),
-        *("gnu:gnutls:3.7.3", "mit:kerberos_5:1.19.2", "libssh:libssh:0.9.6", "gnu:glibc:2.34"),
+        *("gnu:gnutls:3.7.3", "gmplib:gmp:6.2.1", "libssh:libssh:0.9.6", "gnu:glibc:2.34"),
         *("libarchive:libarchive:3.6.0", "bzip:bzip2:1.0.8", "nghttp2:nghttp2:1.43.0"),
         "nvidia:triton_inference_server:24.10",
     }

@@ -3,14 +3,16 @@
 import json
 import os
 import random
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
-from support import run, write_tree
+from support import python_model, run, user_environment, write_tree
 from support.commands import User
 from support.manual import documented
 from support.nix import nix
+from support.wheels import wheel
 from triton_runtime.host.prefix import PROFILE
 
 
@@ -74,3 +76,29 @@ class Operator(User):
         script = documented("docs/air-gap.md", "With Nix alone")
         options = {"cwd": work / "empty", "env": self.environment(), "text": True}
         return subprocess.run([*mount, "sh", "-c", script], capture_output=True, **options)
+
+
+class Maker:
+    """Someone with the built commands, a key, and an index that has one wheel."""
+
+    def __init__(self, prefix, root, **variables):
+        self.root, self._program = root, prefix / "bin/triton-runtime"
+        wheel("factor", 2)(root / "index")
+        pip = {"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": root / "index", "PIP_CONFIG_FILE": "/dev/null"}
+        self.environment = user_environment(root, PATH=os.environ["PATH"], **pip, **variables)
+        self.run("keygen")
+
+    def run(self, *arguments, under=(), status=0):
+        command = (*under, self._program, "bundle", *arguments)
+        return run(*command, cwd=self.root, env=self.environment, status=status)
+
+    def create(self, name, *arguments, **options):
+        return self.run("create", name, *arguments, "--key", "release.secret", **options)
+
+    def scale(self, directory, addend):
+        files = python_model("scale", f"x * factor.VERSION + {addend}", "import factor")
+        return write_tree(self.root / directory, files | {"scale/requirements.txt": "factor"})
+
+    def packages(self, name):
+        listed = json.loads(self.run("inspect", name, "--json").stdout)
+        return [re.sub(r"-[\d.]+$", "", Path(root).name[33:]) for root in listed["roots"]]

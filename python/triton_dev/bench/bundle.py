@@ -27,7 +27,9 @@ class Bench:
 
     def create(self, name: str, *flags: str | Path) -> Cost:
         key = ("--key", self.scratch / "secret")
-        return self.ours("bundle", "create", self.scratch / name, self.prefix, *key, *flags)
+        return self.ours(
+            "bundle", "create", self.scratch / name, self.prefix, *key, "--no-trial", *flags
+        )
 
     def install(self, name: str) -> Cost:
         flags = ("--trust", self.scratch / "public", "--store", self.scratch / "store")
@@ -59,12 +61,13 @@ def _against_nix(bench: Bench) -> Iterator[Result]:
         ours = bench.create("env").seconds
         creating.append(ours / bench.bare("--to", f"{cache}?compression=zstd").seconds)
         bare = bench.bare("--no-check-sigs", "--from", cache, "--to", bench.scratch / "bare")
-        installing.append(bench.install("env").seconds / bare.seconds)
+        flushed = bare.seconds + cost_of(Command(["sync", "-f", bench.scratch])).seconds
+        installing.append(bench.install("env").seconds / flushed)
         size = (bench.scratch / "env").stat().st_size
         bench.remove("env", "cache", "store", "bare")
     yield Result.of("bundle: MB of triton-env", 350, [size / MB])
     yield Result.of("bundle: time to create / nix copy", 1.5, creating)
-    yield Result.of("bundle: time to install / nix copy", 1.5, installing)
+    yield Result.of("bundle: time to install / nix copy and sync", 1.5, installing)
 
 
 def _update(bench: Bench) -> Result:

@@ -82,7 +82,7 @@ class Contestant:
         return len(texts) / seconds, [one["relevance_score"] for got in ordered for one in got]
 
     def _answers_yet(self) -> bool:
-        route, body = FIRST_REQUESTS[self.model]
+        route, body = FIRST_REQUESTS.get(self.model) or FIRST_REQUESTS[EMBEDDER]
         with suppress(Error):
             client = Client("127.0.0.1", self.port, keys=JSON_BODY | BEARER)
             return bool(client.call(route, {"model": self.model, **body}))

@@ -70,6 +70,10 @@ class RunUnit:
     def _settings(self) -> Iterator[str]:
         for name, value in self.variables.items():
             if self._is_dynamic and name in CREDENTIALS:
+                if re.search(r"""[\s"'\\]""", value):  # Systemd 257 then fails the start.
+                    raise Error(
+                        f"systemd cannot pass on {value!r}. Rename it with no space or quote."
+                    )
                 yield f"LoadCredential={name}:{quoted(value)[1:-1]}"
                 yield f"Environment={name}=%d/{name}"
             else:

@@ -10,7 +10,7 @@ fail() {
 
 [ "$(uname -sm)" = "Linux x86_64" ] || fail "this needs x86-64 Linux, and the host is $(uname -sm)."
 [ -f "$0" ] || fail "the installer reads itself, so it cannot come from a pipe. Run: sh FILE"
-carried() { tail -c "+$((script_bytes + 1))" -- "$0" | head -c "$python_bytes"; }
+carried() { tail -c "+$((script_bytes + 1))" -- "$0" 2>/dev/null | head -c "$python_bytes"; }
 [ "$(carried | sha256sum)" = "$python_sha256  -" ] ||
   fail "$0 is cut short or damaged. Copy it again."
 

@@ -34,7 +34,7 @@ def _name_and_version(path: str) -> tuple[str, str | None]:
 
 def _inside(path: Path) -> Iterator[Component]:
     yield from components_in(path, files_in(path), _name_and_version(str(path))[1])
-    if (path / OUR_CODE).is_dir():
+    if (code := path / OUR_CODE).is_dir() and code.resolve() == code:
         yield Component("triton-runtime", license=OUR_LICENSE, type="application")
     for model in directories_in(path / "share/models").values():
         if model.resolve().is_relative_to(path):

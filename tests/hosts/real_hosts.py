@@ -1,0 +1,266 @@
+"""Bundles on a booted Debian. scripts/test --hosts runs these, as root."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import CHECKOUT, cluster, run, write_tree
+from support.bundles import Maker
+from support.machines import NIX, USER, Machine
+from support.manual import documented
+
+ASK = """curl --silent --fail localhost:8000/v2/models/scale/infer {} --data '{{"inputs": [
+    {{"name": "INPUT0", "datatype": "FP32", "shape": [1, 1], "data": [1]}}]}}'"""
+SYSTEM_WIDE = "export PATH=/nix/var/nix/profiles/triton/bin:$PATH\n"
+IN_PREFIX = "export PATH=~/triton/bin:$PATH\n"
+GET_NIX = f"apt-get install --yes --no-install-recommends {NIX} >/dev/null 2>&1"
+IMAGE = "localhost/triton-runtime:0.1.0"
+
+
+@pytest.fixture(scope="module")
+def media(triton_env, tmp_path_factory):
+    assert os.geteuid() == 0, "booting a machine needs root"
+    maker = Maker(triton_env, tmp_path_factory.mktemp("media"))
+    maker.create("app.run", "minilm", maker.scale("models", 0), "--installer")
+    maker.create("update.bundle", "minilm", maker.scale("next", 100), "--since=app.run")
+    maker.run("image", "app.run", "triton.oci", "--trust=release.public", "--tag=0.1.0")
+    shutil.copytree(CHECKOUT / "k8s", maker.root / "k8s")
+    maker.root.chmod(0o755)
+    yield maker.root
+    shutil.rmtree(maker.root)
+
+
+@pytest.fixture
+def machine(media, scratch):
+    with Machine(scratch, media) as booted:
+        booted.run("! command -v nix && ! command -v python3 && ! ls /nix")
+        yield booted
+
+
+def answer(machine, options=""):
+    machine.wait_until(ASK.format(options))
+    return json.loads(machine.run(ASK.format(options)).stdout)["outputs"][0]["data"]
+
+
+def release_of(machine, path, user):
+    server = json.loads(machine.run(f"{path}triton-runtime status --json", user).stdout)["server"]
+    assert server["release"]
+    return server["release"], server["installed_release"]
+
+
+def update_and_roll_back(machine, path, user, control, options=""):
+    first, _ = release_of(machine, path, user)
+    machine.run(f"{path}triton-runtime bundle install update.bundle", user)
+    running, second = release_of(machine, path, user)
+    assert (running, answer(machine, options)) == (first, [2])
+    machine.run(f"{control} restart triton", user)
+    assert (release_of(machine, path, user), answer(machine, options)) == ((second, second), [102])
+    machine.run(f"{path}triton-runtime bundle rollback; {control} restart triton", user)
+    assert (release_of(machine, path, user), answer(machine, options)) == ((first, first), [2])
+
+
+def test_a_users_install_and_service_outlive_a_reboot(machine):
+    script = f"""
+        sh app.run --prefix ~/triton
+        {IN_PREFIX}triton-runtime service
+        systemctl --user daemon-reload && systemctl --user enable --now triton
+    """
+    machine.run(script, USER)
+    assert answer(machine) == [2]
+    machine.reboot()
+    assert answer(machine) == [2]
+    update_and_roll_back(machine, IN_PREFIX, USER, "systemctl --user")
+
+    machine.run("systemctl --user disable --now triton", USER)
+    machine.run(f"{IN_PREFIX}triton-runtime service --run-as {USER} --output ~/units scale", USER)
+    machine.run(f"cp ~{USER}/units/* /etc/systemd/system; systemctl start triton")
+    assert answer(machine) == [2]
+    assert release_of(machine, IN_PREFIX, USER)
+    machine.run("! ls /nix")
+
+
+def test_roots_install_and_service_live_with_a_nix_that_comes_later(machine):
+    key = "--header 'Authorization: Bearer a-key-for-the-test'"
+    script = f"""
+        sh app.run
+        (umask 077; echo a-key-for-the-test >/root/100%)
+        {SYSTEM_WIDE}triton-runtime service --api-key-file /root/100%
+        systemctl daemon-reload && systemctl enable --now triton
+    """
+    machine.run(script)
+    assert answer(machine, key) == [2]
+    machine.run(ASK.format(""), status=22)
+    machine.run("systemd-analyze security --threshold=25 triton")
+    machine.reboot()
+    assert answer(machine, key) == [2]
+
+    machine.run(GET_NIX)
+    machine.run("systemctl stop triton; nix-store --gc; nix-store --verify --check-contents")
+    machine.run("systemctl start triton")
+    update_and_roll_back(machine, SYSTEM_WIDE, "root", "systemctl", key)
+    pruned = machine.run(f"{SYSTEM_WIDE}triton-runtime bundle prune --keep 0 --json").stdout
+    assert len(json.loads(pruned)["paths"]) == 2
+
+
+def test_an_install_through_a_nix_daemon(machine):
+    script = f"""
+        {GET_NIX}
+        usermod --append --groups nix-users {USER}
+        sh app.run
+    """
+    machine.run(script)
+    own = f"{SYSTEM_WIDE}triton-runtime bundle install update.bundle --profile ~/profile"
+    machine.run(f"{own} --trust release.public", USER)
+    machine.run("nix-store --gc")
+    machine.run("~/profile/bin/triton-runtime service; systemctl --user start triton", USER)
+    assert answer(machine) == [102]
+
+    # A prefix of the user's own hides nothing of the host's store.
+    machine.run("systemctl --user stop triton; sh app.run --prefix ~/triton", USER)
+    script = f"{IN_PREFIX}triton-runtime service; systemctl --user daemon-reload"
+    machine.run(f"{script}; systemctl --user start triton", USER)
+    assert answer(machine) == [2]
+
+
+def test_the_image_in_rootless_podman(machine):
+    # A user may mount /proc only where a whole one is in view, and nspawn covers parts of its own.
+    machine.run("mkdir /run/whole; mount -t proc none /run/whole")
+    _, load, start = documented("docs/air-gap.md", "An image").splitlines()
+    assert IMAGE in machine.run(load, USER).stdout
+    assert "--read-only" in start
+    alone = "--detach --name=triton --cgroups=disabled --network=none"
+    start = re.sub(r"--publish \S+", alone, start)
+
+    def serves():
+        machine.run(start, USER)
+        machine.wait_until("podman exec triton triton-runtime status", USER)
+        said = machine.run("podman exec triton triton-infer -m scale [[1]]", USER).stdout
+        return json.loads(said)["outputs"][0]["data"] == [2]
+
+    assert serves()
+    (seen,) = json.loads(machine.run("podman inspect triton", USER).stdout)
+    assert [mount["Destination"] for mount in seen["Mounts"]] == ["/var/lib/triton"]
+    assert seen["Config"]["Labels"]["org.opencontainers.image.title"] == "triton-runtime"
+    machine.run(f"podman rm --force triton; podman rmi {IMAGE}", USER)
+
+    machine.run("podman pull docker-archive:triton.oci", USER)
+    assert serves()
+    machine.run("podman healthcheck run triton", USER)
+
+
+CONTAINERD = """
+version = 2
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "localhost/pause:1"
+disable_cgroup = true
+disable_apparmor = true
+restrict_oom_score_adj = true
+cni.bin_dir = "/usr/lib/cni"
+"""
+NETWORK = {"cniVersion": "1.0.0", "name": "pods", "type": "ptp"}
+NETWORK["ipam"] = {"type": "host-local", "subnet": "10.88.0.0/24"}
+KUBELET = {
+    "apiVersion": "kubelet.config.k8s.io/v1beta1",
+    "kind": "KubeletConfiguration",
+    "address": "127.0.0.1",
+    "featureGates": {"KubeletInUserNamespace": True},
+    "cgroupsPerQOS": False,
+    "enforceNodeAllocatable": [],
+    "failSwapOn": False,
+    "evictionHard": {"nodefs.available": "0%"},
+    "imageGCHighThresholdPercent": 100,
+    "makeIPTablesUtilChains": False,
+}
+VOLUME = {
+    "apiVersion": "v1",
+    "kind": "PersistentVolume",
+    "metadata": {"name": "models"},
+    "spec": {
+        "capacity": {"storage": "50Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "hostPath": {"path": "/srv/models"},
+    },
+}
+
+
+def start_cluster(machine):
+    """Of one node, which can reach no registry. Returns the start of kubectl's command."""
+    tools, root = cluster.tools(), Path("/srv/cluster")
+    files = {
+        "etc/containerd/config.toml": CONTAINERD,
+        "etc/cni/net.d/pods.conf": json.dumps(NETWORK),
+        "srv/cluster/kubelet.json": json.dumps(KUBELET),
+        "srv/cluster/volume.json": json.dumps(VOLUME),
+    }
+    cluster.write_credentials(write_tree(machine.tree, files) / "srv/cluster")
+    servers, _ = cluster.control_plane(root, 2379, 2380, 6443)
+    kubectl, config = f"{tools}/kubectl", "--kubeconfig=/root/.kube/config"
+
+    def start(*commands):
+        lines = (f"systemd-run -p Delegate=yes {shlex.join(map(str, one))}" for one in commands)
+        machine.run("\n".join(lines))
+
+    start(*servers)
+    machine.run(f"""
+        {kubectl} config set-cluster c --server=https://127.0.0.1:6443 \
+            --certificate-authority={root}/apiserver.crt
+        {kubectl} config set-credentials admin --token={cluster.TOKEN}
+        {kubectl} config set-context c --cluster=c --user=admin; {kubectl} config use-context c
+        install -d -m 1777 /srv/models; systemctl start containerd
+        export STORAGE_DRIVER=vfs
+        tar -C /usr/bin -c catatonit |
+            podman import -c 'CMD ["/catatonit", "-P"]' - localhost/pause:1
+        podman save localhost/pause:1 | ctr -n k8s.io images import -
+    """)
+    machine.wait_until(f"{kubectl} get --raw=/readyz")
+    alone = (config, "--leader-elect=false", "--secure-port=0")
+    kubelet = (
+        tools / "kubelet",
+        config,
+        f"--config={root}/kubelet.json",
+        "--hostname-override=node",
+    )
+    start((tools / "kube-controller-manager", *alone), (tools / "kube-scheduler", *alone), kubelet)
+    machine.run(f"{kubectl} apply -f {root}/volume.json")
+    return kubectl
+
+
+def test_the_overlays_pod_on_a_kubelet(media, scratch):
+    # In a user namespace, the kubelet leaves the kernel's settings alone.
+    options = ("--private-users=identity", f"--bind-ro={cluster.tools().parent}")
+    with Machine(scratch, media, *options) as machine:
+        kubectl = start_cluster(machine)
+        machine.run(f"""
+            ctr -n k8s.io images import triton.oci
+            ctr -n k8s.io images tag {IMAGE} {IMAGE.replace("localhost", "registry.example")}
+            {kubectl} apply -k k8s
+        """)
+        ready = f"{kubectl} -n triton get deployment triton -o jsonpath={{.status.readyReplicas}}"
+        machine.wait_until(f'[ "$({ready})" ]')
+        inside = (
+            "ctr -n k8s.io tasks exec --exec-id ask $(ctr -n k8s.io containers ls -q image~=triton)"
+        )
+        said = machine.run(f"{inside} triton-infer Hello").stdout
+        assert json.loads(said)["outputs"][0]["shape"] == [1, 384]
+        assert list((machine.tree / "srv/models").iterdir())
+
+
+def test_the_first_release_installs_a_new_bundle(media, triton_env, scratch):
+    """It is here since it needs the project's history."""
+    run("sh", "-ec", 'git archive 8f417e6 python | tar -xC "$0"', scratch, cwd=CHECKOUT)
+    maker = Maker(triton_env, scratch)
+    maker.create("new.bundle", maker.scale("models", 0))
+    released = (sys.executable, "-m", "triton_runtime", "bundle")
+    environment = maker.environment | {"PYTHONPATH": str(scratch / "python")}
+    assert "keygen" not in run(*released, "--help", env=environment).stdout
+    flags = ("--trust=release.public", "--store=root")
+    run(*released, "install", "new.bundle", *flags, cwd=scratch, env=environment)
+    script = f"{SYSTEM_WIDE}triton-runtime demo --once"
+    mount = ("bwrap", "--dev-bind", "/", "/", "--bind", scratch / "root/nix", "/nix")
+    assert "scale: " in run(*mount, "sh", "-ec", script, env=maker.environment).stdout
