@@ -136,9 +136,10 @@ def test_the_manuals_journey(host, maker):
     assert "Another is installed" in (host.media / "status.txt").read_text()
 
 
-def test_a_hub_model_answers_by_its_id(installed):
+def test_a_hub_model_is_served_and_answers_by_its_id(installed):
     code = EMBED % MODELS["xenova"]
-    found = inside(installed, code, before=SERVE, after=STOP).stdout
+    serve = SERVE.replace(" run ", f" run hf://{MODELS['xenova']} ")
+    found = inside(installed, code, before=serve, after=STOP).stdout
     assert cosine(json.loads(found), HELLO) > 0.9999
 
 

@@ -47,12 +47,25 @@ def hush() -> None:
         logging.getLogger(f"triton_runtime.{name}").setLevel(logging.WARNING)
 
 
+def _as_bundled(text: str, environment: Mapping[str, str]) -> str:
+    """The installed name of a Hub model that came in a bundle, whose host may have no network."""
+    from triton_runtime.models.store.provenance import bundled_hub_names
+
+    given, scheme, hub_id = text.partition("hf://")
+    wants_another = find_choices(environment).given or load(settings.Running, environment).update
+    if not scheme or wants_another or load(settings.ModelChoice, environment).repository:
+        return text
+    name = bundled_hub_names(find_installation(environment).packages).get(hub_id)
+    return f"{given}{name}" if name and not os.path.lexists(name) else text
+
+
 def find_sources(texts: Sequence[str], environment: Mapping[str, str]) -> "list[Source]":
     """With none, the installed models."""
     from triton_runtime.models.assemble.models import assemble_models
     from triton_runtime.running.sources import Source
 
     choice, installed = load(settings.ModelChoice, environment), find_store(environment).repository
+    texts = [_as_bundled(text, environment) for text in texts]
     is_own = all("/" in text or os.path.lexists(text) for text in texts)
     if choice.repository is None and not (texts and is_own):
         engine = load(settings.Engine, environment)
