@@ -30,7 +30,8 @@ def build(
         launcher = [
             # Isolated, so that a host's PYTHONPATH cannot replace what we pinned.
             f"#!{python} -IB",
-            "import sys",
+            # Pathlib looks for Windows' modules, which would mean listing every wheel.
+            "import pathlib, sys",
             f"sys.path += {[str(library), *wheels]!r}",
             f"from {module} import {function}",
             f"sys.exit({function}())",

@@ -192,6 +192,13 @@ def test_the_hosts_gpu_driver_is_found(installed, tmp_path):
     said = installed.run(f"{IN_PREFIX}{variables} TRITON_PREFLIGHT_JSON=1 triton-preflight")
     assert "NVIDIA L4" in said.stdout + said.stderr
 
+    # It is setuid, so it must run before the namespace is entered.
+    write_tree(tmp_path, {"modprobe": '#!/bin/sh\necho "$@"; [ -d /nix/store ] || echo outside'})
+    (tmp_path / "modprobe").chmod(0o755)
+    loaded = ("--tmpfs", "/proc/driver", "--dir", "/proc/driver/nvidia")
+    program = ("--ro-bind", tmp_path / "modprobe", "/usr/bin/nvidia-modprobe")
+    assert inside(installed, "", *loaded, *program).stdout == "-u -c=0\noutside\n"
+
 
 def test_as_root_it_installs_to_nix(maker, scratch):
     host = bare(scratch, maker, user=0)

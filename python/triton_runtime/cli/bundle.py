@@ -16,7 +16,7 @@ from triton_runtime.base.process import on_stop
 from triton_runtime.cli import sites
 from triton_runtime.cli.context import PATH, CommandGroup, environment_for, json_flag, say, show
 from triton_runtime.cli.edge import find_installation, log
-from triton_runtime.cli.options import hub_options, option_for, with_options
+from triton_runtime.cli.options import hub_options, option_for, trial_timeout, with_options
 from triton_runtime.cli.resolve import prepare_search
 from triton_runtime.cli.run import GROUPS, find_gatherer, find_sources, hush
 
@@ -117,15 +117,10 @@ def _try(release: "Release", is_binding: bool, seconds: float) -> None:
 @click.option("--since", type=PATH, metavar="OLD", help="Leave out what that bundle installed.")
 @click.option("--split", callback=_size, metavar="SIZE", help="Cut it into parts, such as 4G.")
 @click.option("--trial/--no-trial", default=None, help="Whether each model must answer first.")
+@trial_timeout("In the trial")
 @click.option(
-    "--timeout",
-    type=click.FloatRange(0, 10**6, min_open=True),
-    default=120,
-    show_default=True,
-    metavar="SECONDS",
-    help="The trial's limit for each load and for each answer.",
+    "--date", metavar="DATE", callback=_date, help="In place of now. With it, the bytes repeat."
 )
-@click.option("--date", callback=_date, help="In place of now. With it, the bytes repeat.")
 @hub_options
 @option_for(settings.Running, "update", "--update")
 @json_flag

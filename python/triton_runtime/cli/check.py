@@ -14,6 +14,7 @@ import click
 from triton_runtime.base.process import on_stop
 from triton_runtime.cli.context import CliCommand, show
 from triton_runtime.cli.edge import find_installation, log
+from triton_runtime.cli.options import trial_timeout
 from triton_runtime.host.installation import Installation
 from triton_runtime.repository.target import OLDEST, Version, parse_version
 
@@ -64,14 +65,7 @@ def _load(
 @click.option("--model", metavar="NAME", help="Check only this model and its steps.")
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
 @click.option("--load", is_flag=True, help="Also load each model in a private Triton, and ask it.")
-@click.option(
-    "--timeout",
-    type=click.FloatRange(0, 10**6, min_open=True),
-    default=120,
-    show_default=True,
-    metavar="SECONDS",
-    help="With --load, the limit for each load and for each answer.",
-)
+@trial_timeout("With --load")
 @click.option("--model-config-name", metavar="NAME", help="As for Triton: read configs/NAME.pbtxt.")
 @click.option("--fix", is_flag=True, help="Repair what has one meaning, and keep the originals.")
 @click.option(

@@ -64,3 +64,14 @@ def settings_help(*chosen: tuple[type[Any], str]) -> str:
             brief = declared.help.replace("`", "").partition(". ")[0]
             lines += [f"  {declared.variable}{default}", f"      {brief}."]
     return "\n".join(lines)
+
+
+def trial_timeout(when: str) -> Callable[[Function], Function]:
+    return click.option(
+        "--timeout",
+        type=click.FloatRange(0, 10**6, min_open=True),
+        default=120,
+        show_default=True,
+        metavar="SECONDS",
+        help=f"{when}, the limit for each load and for each answer.",
+    )

@@ -1,5 +1,6 @@
 """The `bundle` commands of the host that installs: `install`, `list`, `rollback` and `prune`."""
 
+import json
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -78,7 +79,7 @@ def install(
     key = find_trusted(trust, site := find_site(store, profile))
     site.install(bundle := Bundle(file, key), key, allow_older)
     link = site.profile.link
-    show(True, summary(bundle) | {"profile": str(link)}, "") if as_json else say(link)
+    say(json.dumps(summary(bundle) | {"profile": str(link)}, indent=2) if as_json else link)
 
 
 @click.command("list", cls=CliCommand)

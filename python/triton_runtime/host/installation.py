@@ -22,6 +22,7 @@ STUB = "triton_python_backend_stub"
 # Where a release from a bundle says where each of its models came from.
 PROVENANCE = "share/triton-runtime/provenance"
 
+OUR_CODE = "libexec/triton-runtime"
 MAX_LINKS = 40
 
 
@@ -79,7 +80,9 @@ class Installation:
 
     @classmethod
     def find(cls, settings: General, command: Path) -> "Installation":
-        return cls(settings, install_prefix(command), pytriton.find_root())
+        # Our Nix package never has the wheel, and a search would list each of its others.
+        is_packaged = (prefix := install_prefix(command)).joinpath(OUR_CODE).is_dir()
+        return cls(settings, prefix, None if is_packaged else pytriton.find_root())
 
     @property
     def packages(self) -> Path:

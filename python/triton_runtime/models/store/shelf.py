@@ -169,7 +169,9 @@ class Shelf:
 
     def has(self, name: str, content: Shelved) -> bool:
         """Whether `content` is what the entry leads to, and is whole."""
-        target = self._entries.target(name)
+        return self._holds(self._entries.target(name), content)
+
+    def _holds(self, target: Path | None, content: Shelved) -> bool:
         if target is None or isinstance(content, Path):
             return target == content
         root = f"{self._state}/{target}"
@@ -185,7 +187,7 @@ class Shelf:
             if not self.owns(name) and os.path.lexists(self.directory / name):
                 other = self.directory / name
                 log.warning("%s hides the installed %s. Remove it to use that one.", other, name)
-            elif self.has(name, content):
+            elif self._holds(present.get(name), content):
                 wanted[name] = present[name]
             else:
                 wanted[name] = self._prepare(name, content, present.get(name))

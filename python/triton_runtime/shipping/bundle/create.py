@@ -3,7 +3,7 @@
 import errno
 import hashlib
 import logging
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -47,15 +47,15 @@ class Packer:
             advice = "Free some, or set XDG_CACHE_HOME to another disk."
             raise Error(f"{self.scratch.parent} has no space for the packages. {advice}") from None
 
-    def _entries_of(self, info: PathInfo) -> Iterator[Entry]:
+    def _entries_of(self, info: PathInfo) -> tuple[Entry, Entry]:
         made = self.release.made.get(info.path)
         if made and info.size > MAX_COMPRESSED_MODEL_BYTES:
             entry, blocks = CacheEntry.uncompressed(info), partial(nar.serialise, made.tree)
         else:
             entry = self._compressed(info, made.tree if made else nar.scan(Path(info.path)))
             blocks = partial(nar.HostFile(self.scratch / entry.url, entry.file_size).blocks)
-        yield Entry.of(entry_name(info.path), entry.signed(self.key))
-        yield Entry(TarMember(f"{CACHE}/{entry.url}", entry.file_size, entry.file_sha256), blocks)
+        member = TarMember(f"{CACHE}/{entry.url}", entry.file_size, entry.file_sha256)
+        return Entry.of(entry_name(info.path), entry.signed(self.key)), Entry(member, blocks)
 
     def _warn_of_losses(self, models: dict[str, int]) -> None:
         before = {*self.base.manifest.models, *self.base.label.model_sizes} if self.base else set()
@@ -70,7 +70,9 @@ class Packer:
         self._warn_of_losses(sizes := release.model_sizes())
         paths = sorted(release.closure.keys() - held.keys())
         log.info("packing %d of %d store paths", len(paths), len(release.closure))
-        pairs = {path: list(self._entries_of(release.closure[path])) for path in paths}
+        with ThreadPoolExecutor(2) as pool:  # One reads small files while the other compresses.
+            packed = pool.map(self._entries_of, (release.closure[path] for path in paths))
+            pairs = dict(zip(paths, packed, strict=True))
         entries = [Entry.of("sbom.cdx.json", release.sbom), *chain(*pairs.values())]
         manifest = seal.Seal(
             release=release.whole.info.path,

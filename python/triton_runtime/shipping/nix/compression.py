@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
@@ -19,9 +18,14 @@ else:
     from backports import zstd
 
 QUICK, SMALL = 3, 9
-# Of 32 MiB, which finds the code that a package's programs share.
-WINDOW_LOG = 25
-MAX_THREADS = 8
+THREADS = 2  # More would take more memory, and give the same bytes.
+# A window of 32 MiB finds the code that a package's programs share. Small jobs save memory.
+FAR_MATCHES: dict[int, int] = {
+    zstd.CompressionParameter.enable_long_distance_matching: True,
+    zstd.CompressionParameter.window_log: 25,
+    zstd.CompressionParameter.job_size: 2**24,
+    zstd.CompressionParameter.overlap_log: 5,
+}
 
 
 class _Blocks(io.RawIOBase):
@@ -43,13 +47,12 @@ def squeeze(content: bytes) -> bytes:
 
 
 def compress(info: PathInfo, tree: nar.Node, cache: Path, level: int) -> CacheEntry:
-    """Write it in `cache`. The bytes don't depend on the number of threads."""
+    """Write it in `cache`."""
     url, digest = f"nar/{hash_part(info.path)}.nar.zst", hashlib.sha256()
     options: dict[int, int] = {
         zstd.CompressionParameter.compression_level: level,
-        zstd.CompressionParameter.window_log: WINDOW_LOG,
-        zstd.CompressionParameter.enable_long_distance_matching: level > QUICK,
-        zstd.CompressionParameter.nb_workers: min(len(os.sched_getaffinity(0)), MAX_THREADS),
+        zstd.CompressionParameter.nb_workers: THREADS,
+        **(FAR_MATCHES if level == SMALL else {}),
     }
     archive = io.BufferedReader(_Blocks(nar.serialise(tree)), nar.BLOCK_BYTES)
     (file := cache / url).parent.mkdir(exist_ok=True)

@@ -9,13 +9,13 @@ from pathlib import Path
 from triton_runtime import __version__
 from triton_runtime.base.files import directories_in
 from triton_runtime.base.text import Json
+from triton_runtime.host.installation import OUR_CODE
 from triton_runtime.models.store.manifest import Manifest
 from triton_runtime.models.store.provenance import Provenance
 from triton_runtime.shipping.nix.paths import PathInfo, name_part
 from triton_runtime.shipping.sbom.components import UNKNOWN, Component, components_in, files_in
 
 MODEL, OUR_LICENSE = "machine-learning-model", "Apache-2.0"
-OUR_CODE = "libexec/triton-runtime"
 
 
 @dataclass(frozen=True)

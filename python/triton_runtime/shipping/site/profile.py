@@ -92,8 +92,7 @@ class ReleaseProfile:
         """A generation for it, from which a rollback leads to the current release."""
         generations, current = self.generations(), self.current
         newest = max(generations, default=0)
-        is_last = current is None or generations[newest] == current
-        added = [release] if is_last or current is None else [current, release]
+        added = [current, release] if current and generations[newest] != current else [release]
         for number, path in enumerate(added, newest + 1):
             store.keep(path, self._generation(number))
         sync_directory(self.link.parent)
