@@ -12,7 +12,16 @@ import tritonclient.http as over_http
 from tritonclient.utils import InferenceServerException
 
 from support import python_model, run, wait_for, write_tree
-from support.fronts import EVERY_WAY, Gateway, answer_on, by_director, by_serve, tensors, wire
+from support.fronts import (
+    EVERY_WAY,
+    Gateway,
+    answer_on,
+    by_director,
+    by_run,
+    by_serve,
+    tensors,
+    wire,
+)
 from support.hosts import ISOLATED, alive
 from triton_runtime.base.errors import Error
 from triton_runtime.host import processes
@@ -59,6 +68,8 @@ def test_keys_and_the_certificate_change_with_no_restart(host, start):
     assert status(ADMIN, "/v2/repository/index", "admin-key:") == 200
     said = host.run("triton-infer", "-m", "m", "[[7]]", **own_tls(start, certificate)).stdout
     assert "[7.0]" in said
+    if start is by_run:
+        assert host.status()["server"]["url"] == f"https://127.0.0.1:{gateway.port}"
 
     for pasted in re.findall("curl .*", gateway.started.log):
         assert "outputs" in run("bash", "-c", pasted, env=host.environment()).stdout

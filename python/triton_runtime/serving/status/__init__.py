@@ -21,7 +21,7 @@ from triton_runtime.serving.live.bulletin import Bulletin
 from triton_runtime.serving.live.health import Health
 from triton_runtime.serving.status.content import Contents
 from triton_runtime.serving.status.report import ModelStatus, ServerStatus, Status
-from triton_runtime.settings import Access, Listening, Server
+from triton_runtime.settings import Access, Listening, Server, load
 
 
 def _expected(models: Sequence[Health], flags: Invocation, chosen: str | None) -> set[str]:
@@ -94,12 +94,16 @@ class Inquiry:
         endpoint = client.control_endpoint(endpoints_of(self.listening))
         process = launch.find_server(endpoint)
         flags, supervisor = self._flags(process), process and launch.supervisor_of(process)
-        # Anyone can read a key in a command line, but only its owner has the right to it.
-        is_own = process and launch.environment_of(process)
+        # Anyone can read a key in a command line. Only its owner can read its variables, or use it.
+        variables = launch.environment_of(process) if process else {}
         keys = admin_key.headers(self.access, self.store.root)
-        control = client.connect(endpoint, flags if is_own else Invocation([]), keys)
+        control = client.connect(endpoint, flags if variables else Invocation([]), keys)
         url, bulletin = control.url(), Bulletin.of(process)
-        if is_own and flags.endpoints and endpoint not in flags.endpoints:  # It is the gateway's.
+        if (
+            variables and flags.endpoints and endpoint not in flags.endpoints
+        ):  # It is the gateway's.
+            if (own := load(Listening, variables)).openai_port == endpoint.port:
+                url = client.gateway_url(own, endpoint.host, endpoint.port)
             control = client.connect(endpoint := client.control_endpoint(flags.endpoints), flags)
         started = StartedFrom.of(process) if process else None
         server = ServerStatus(
