@@ -49,7 +49,7 @@ def test_only_the_commands_read_the_environment():
 def test_every_imported_package_is_declared():
     graph = grimp.build_graph("triton_runtime", include_external_packages=True, cache_dir=None)
     imported = {module.partition(".")[0] for module in graph.modules}
-    others = imported - sys.stdlib_module_names - {"triton_runtime"}
+    others = imported - sys.stdlib_module_names - {"triton_runtime", "compression"}  # From 3.14.
     poetry = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["tool"]["poetry"]
     declared, providers = set(poetry["dependencies"]), packages_distributions()
     assert "pydantic" in others

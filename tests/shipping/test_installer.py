@@ -64,7 +64,8 @@ def host(maker, scratch):
 def installed(maker):
     """No test changes its release."""
     host = bare(maker.root / "installed", maker)
-    host.run("sh app.run --prefix ~/triton")
+    host.run("umask 077; sh app.run --prefix ~/triton")
+    assert (host.home / "triton").stat().st_mode & 0o777 == 0o700
     return host
 
 
@@ -153,6 +154,14 @@ def inside(host, code, *options, before="", after="", status=0):
     entering += " -c 'from triton_runtime.shipping.site.enter import main; main()' ~/triton"
     script = f"{IN_PREFIX}{before}\n{entering} {python} /media/code.py 'a  b' '' {after}"
     return host.run(script, *options, status=status)
+
+
+def test_the_bare_host_can_make_a_bundle_too(installed):
+    script = """
+        cd ~; triton-runtime bundle keygen own >&2
+        triton-runtime bundle create own.bundle scale --key own.secret
+    """
+    assert "1 of 1 answered" in installed.run(IN_PREFIX + script).stderr
 
 
 def test_inside_is_as_outside(installed):

@@ -22,7 +22,7 @@ from triton_runtime.host.prefix import Prefix
 from triton_runtime.shipping.bundle.reading import Bundle
 from triton_runtime.shipping.nix.keys import Key
 from triton_runtime.shipping.nix.paths import STORE
-from triton_runtime.shipping.site import enter, install  # noqa: F401
+from triton_runtime.shipping.site import enter, install  # noqa: F401 `site_at` imports it late.
 from triton_runtime.shipping.site.commands import Commands
 
 PYTHON = Path(sys.prefix)

@@ -23,6 +23,7 @@ fi
 
 # Every file is now known to be the signer's, so the host's own keys have no say.
 nix --extra-experimental-features nix-command --option min-free 0 \
+  --option sync-before-registering true \
   copy --no-check-sigs --from file:///proc/self/cwd/cache "$release"
 nix-env --profile "$profile" --set "$release"
 echo "$profile"

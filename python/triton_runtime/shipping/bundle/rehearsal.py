@@ -16,7 +16,7 @@ from triton_runtime.shipping.nix import nar
 log = logging.getLogger(__name__)
 
 KINDS = namespaces.MOUNTS | namespaces.NETWORK
-SYSTEM = ("/dev", "/proc", "/sys")
+SYSTEM = (Path("/dev"), Path("/proc"), Path("/sys"))
 CHOSEN_GPUS = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
 CHECK = 'models=$(triton-setup-models) && exec triton-runtime check --load --timeout "$0" "$models"'
 COPIED_BYTES = 2**20
@@ -81,10 +81,9 @@ def _command(release: Release, work: Path, own: Mapping[str, str], seconds: floa
             cause,
         )
         return Command(arguments, environment)
-    outside = (
-        file for file in (*linked, *libraries.values()) if set(file.parents).isdisjoint(stored)
-    )
-    shown = list(dict.fromkeys((*map(Path, SYSTEM), *stored, home, *outside)))
+    whole = dict.fromkeys((*filter(Path.exists, SYSTEM), *stored, home))
+    files = dict.fromkeys((*linked, *libraries.values()))
+    shown = [*whole, *(file for file in files if whole.keys().isdisjoint((file, *file.parents)))]
     return Command(arguments, environment, partial(_confine, root, shown, shell))
 
 

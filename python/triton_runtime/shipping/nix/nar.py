@@ -94,7 +94,7 @@ def serialise(tree: Node) -> Iterator[bytes]:
     yield from _node(tree)
 
 
-class _Parser:
+class _NarReader:
     def __init__(self, read: Callable[[int], bytes]) -> None:
         self._read = read
         self.expect(MAGIC)
@@ -163,12 +163,12 @@ class _Parser:
 
 def restore(read: Callable[[int], bytes], path: Path) -> None:
     """As Nix would leave it. It follows no link and replaces nothing, so it stays in `path`."""
-    _Parser(read).restore(bytes(path))
+    _NarReader(read).restore(bytes(path))
 
 
 def files_in(read: Callable[[int], bytes], limit: int) -> dict[str, bytes]:
     """Of a directory that has only plain files, each of up to `limit` bytes."""
-    parser, files = _Parser(read), {}
+    parser, files = _NarReader(read), {}
     parser.require(parser.kind() == b"directory")
     for name in parser.names():
         parser.expect(b"(", b"type", b"regular", b"contents")

@@ -52,7 +52,8 @@ class Site:
     @contextmanager
     def changing(self) -> Iterator[None]:
         self.profile.require_writable()
-        os.umask(0o022)  # A service runs as another user.
+        if os.geteuid() == 0:
+            os.umask(0o022)  # Its service runs as another user.
         try:
             self.profile.link.parent.mkdir(parents=True, exist_ok=True)
             with self.store.changing():
