@@ -77,9 +77,10 @@ def test_the_ensemble_is_sound_and_answers(shell, tmp_path):
 
 
 def test_keys_and_a_bundle(shell):
-    verifying = "triton-runtime bundle verify triton.bundle --trust release.public"
-    assert "signed by release-1" in shell(
-        documented("docs/air-gap.md", "Across an air gap") + verifying
+    """With a packaged model, since there is no network."""
+    making = re.sub(r"hf://\S+", "minilm", documented("docs/air-gap.md", "Making a bundle"))
+    assert "is whole" in shell(
+        f"{making}triton-runtime bundle verify app.run --trust release.public"
     )
 
 

@@ -39,6 +39,8 @@ def test_a_dead_stub_is_seen_though_triton_says_ready(host, allow_http):
         "control_mode": "none",
         "problem": None,
         "restarts": None,
+        "release": str(host.prefix),
+        "installed_release": str(host.prefix),
     }
     provenance = json.loads(next(host.root.rglob("*.provenance.json")).read_text())
     assert status["models"][0] == {

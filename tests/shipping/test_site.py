@@ -16,7 +16,7 @@ from support.bundles import WEIGHTS, Operator, add_to_store, make_keys
 from support.interruptions import call, interrupted
 from support.nix import nix
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*use of fork")]
 
 
 @pytest.fixture

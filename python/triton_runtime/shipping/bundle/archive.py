@@ -65,7 +65,6 @@ class Reader:
 
     def __init__(self, file: Path) -> None:
         self.file, self.joined = file, Joined(file)
-        self._hasher = ThreadPoolExecutor(1)  # Hashing takes as long as reading and writing.
 
     def damage(self, cause: str, start: int, size: int = 0) -> Error:
         places = dict.fromkeys(str(self.joined.part_at(at)) for at in (start, start + size))
@@ -96,13 +95,13 @@ class Reader:
     def hashed(self, offset: int, wanted: TarMember) -> Iterator[bytes]:
         """Bytes with no frame. It raises after the last of them if they are not the signed ones."""
         digest = hashlib.sha256()
-        hashing = self._hasher.submit(digest.update, b"")
-        for start in range(0, wanted.size, BLOCK_BYTES):
-            block = self.joined.read(offset + start, min(BLOCK_BYTES, wanted.size - start))
-            hashing.result()
-            hashing = self._hasher.submit(digest.update, block)
-            yield block
-        hashing.result()
+        with ThreadPoolExecutor(1) as hasher:  # Hashing takes as long as reading and writing.
+            hashing = hasher.submit(digest.update, b"")
+            for start in range(0, wanted.size, BLOCK_BYTES):
+                block = self.joined.read(offset + start, min(BLOCK_BYTES, wanted.size - start))
+                hashing.result()
+                hashing = hasher.submit(digest.update, block)
+                yield block
         if digest.hexdigest() != wanted.sha256:
             raise self.damage(f"{wanted.name} does not match its signed hash", offset, wanted.size)
 

@@ -93,8 +93,8 @@ def _add_system(root: Path, shell: Path, layer: tarfile.TarFile) -> None:
     for directory in ("bin", "etc", "opt", "var", "var/lib"):
         layer.addfile(_info(directory, tarfile.DIRTYPE, 0o755))
     layer.addfile(_info("tmp", tarfile.DIRTYPE, 0o1777))
-    # OpenShift runs it as any user of group 0.
-    layer.addfile(_info(HOME, tarfile.DIRTYPE, 0o775, uid=USER))
+    # OpenShift runs it as any user, and runc gives a volume this mode but not this owner.
+    layer.addfile(_info(HOME, tarfile.DIRTYPE, 0o1777, uid=USER))
     for name, target in (("bin/sh", shell), (PREFIX, root)):
         layer.addfile(_info(name, tarfile.SYMTYPE, 0o777, linkname=str(target)))
     accounts = {
