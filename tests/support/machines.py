@@ -63,7 +63,11 @@ class Machine(ExitStack):
         run("cp", "-a", debian(), self.tree)
         self.callback(shutil.rmtree, self.tree)
         self.callback(self._cut_power)
-        self.boot()
+        try:
+            self.boot()
+        except BaseException:
+            self.close()
+            raise
         self.callback(self._print_journal)
 
     def boot(self):
