@@ -9,6 +9,7 @@ from pathlib import Path
 from triton_dev import CHECKOUT
 from triton_dev.bench.measure import MIB, Cost, Result, cost_of
 from triton_dev.nix import Store
+from triton_runtime.base.files import remove_tree
 from triton_runtime.base.process import Command
 
 MB, ROUNDS = 10**6, 9
@@ -40,9 +41,8 @@ class Bench:
         return cost_of(Store().command("nix", "copy", *flags, self.prefix))
 
     def remove(self, *names: str) -> None:
-        paths = [self.scratch / name for name in names]
-        Command(["chmod", "-R", "u+w", *paths]).output()
-        Command(["rm", "-r", *paths]).output()
+        for name in names:
+            remove_tree(self.scratch / name)
 
     def add_model(self, size: int) -> None:
         """Its weights are new each time, and no compressor can shrink them."""

@@ -52,8 +52,10 @@ def _as_bundled(text: str, environment: Mapping[str, str]) -> str:
     from triton_runtime.models.store.provenance import bundled_hub_names
 
     given, scheme, hub_id = text.partition("hf://")
+    if not scheme:
+        return text
     wants_another = find_choices(environment).given or load(settings.Running, environment).update
-    if not scheme or wants_another or load(settings.ModelChoice, environment).repository:
+    if wants_another or load(settings.ModelChoice, environment).repository:
         return text
     name = bundled_hub_names(find_installation(environment).packages).get(hub_id)
     return f"{given}{name}" if name and not os.path.lexists(name) else text

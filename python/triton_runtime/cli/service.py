@@ -15,7 +15,7 @@ from triton_runtime.cli.options import with_options
 from triton_runtime.cli.run import GROUPS, find_sources, hush, run_parameters
 from triton_runtime.settings import kinds
 
-SYSTEM_UNITS, FIRST_FREE_PORT = Path("/etc/systemd/system"), 1024
+SYSTEM_UNITS = Path("/etc/systemd/system")
 
 
 def _carried(environment: Mapping[str, str]) -> dict[str, str]:
@@ -34,12 +34,12 @@ def _carried(environment: Mapping[str, str]) -> dict[str, str]:
 
 
 def _require_startable(variables: Mapping[str, str]) -> None:
+    from triton_runtime.host.units import require_unprivileged
     from triton_runtime.running.service import ONE_PORT, require_guarded
 
     listening = load(settings.Listening, {**variables, **ONE_PORT})
     require_guarded(listening, own := load(settings.Running, variables))
-    if (port := min(listening.http_port, own.grpc_port or FIRST_FREE_PORT)) < FIRST_FREE_PORT:
-        raise Error(f"the service has no privileges for port {port}. Use one above 1023.")
+    require_unprivileged(listening.http_port, own.grpc_port or listening.http_port)
 
 
 @click.command("service", cls=CliCommand, reads=GROUPS)

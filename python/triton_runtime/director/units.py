@@ -63,8 +63,9 @@ class Units:
 
     def texts(self) -> dict[str, str]:
         instances = self.config.instances
-        if (port := min(self.config.listen.port, *(one.port for one in instances.values()))) < 1024:
-            raise Error(f"the services have no privileges for port {port}. Use one above 1023.")
+        units.require_unprivileged(
+            self.config.listen.port, *(one.port for one in instances.values())
+        )
         names = " ".join(f"triton@{name}.service" for name in instances)
         needs = (f"Wants={names}", f"After=network.target {names}")
         texts = {

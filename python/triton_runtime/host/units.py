@@ -63,6 +63,11 @@ def quoted(text: object) -> str:
     return f'"{escaped}"'
 
 
+def require_unprivileged(*ports: int) -> None:
+    if (port := min(ports)) < 1024:
+        raise Error(f"a service has no privileges for port {port}. Use one above 1023.")
+
+
 def require_user_name(name: str, option: str) -> None:
     if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]*", name):
         raise Error(f"{name!r} is not a user's name. Choose one with {option}.")

@@ -16,6 +16,7 @@ from triton_runtime.base.files import (
     sync_directory,
     sync_filesystem,
 )
+from triton_runtime.base.walk import with_steps
 from triton_runtime.shipping.nix import compression
 from triton_runtime.shipping.nix.database import Database
 from triton_runtime.shipping.nix.paths import STORE, PathInfo, base32, hash_part
@@ -75,14 +76,14 @@ class DirectStore(PackageStore):
         return self._database.read().keys() & paths
 
     def closure(self, roots: Collection[str | Path]) -> dict[str, PathInfo]:
-        valid, found, pending = self._database.read(), {}, list(map(str, roots))
-        for path in pending:
+        valid = self._database.read()
+
+        def references(path: str) -> Sequence[str]:
             if path not in valid:
                 raise Error(f"{path} is not a valid path of {self.directory}. Put Nix on PATH.")
-            if path not in found:
-                found[path] = valid[path]
-                pending += valid[path].references
-        return dict(sorted(found.items()))
+            return valid[path].references
+
+        return {path: valid[path] for path in sorted(with_steps(map(str, roots), references))}
 
     def referrers(self, paths: Collection[str]) -> set[str]:
         infos = self._database.read().values()
@@ -90,7 +91,7 @@ class DirectStore(PackageStore):
 
     def roots(self) -> set[str]:
         links = (link for top in ("profiles", "gcroots") for link in (self._state / top).rglob("*"))
-        return self.registered(set(filter(None, map(_leads_to, links))))
+        return set(filter(None, map(_leads_to, links)))
 
     def require_room(self, packed: int, unpacked: int) -> None:
         require_space(self.directory, unpacked, "Free some.")

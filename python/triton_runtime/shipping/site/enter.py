@@ -46,9 +46,9 @@ def _show_store(prefix: Prefix) -> None:
         except OSError:  # Before Linux 5.11, the host's own store has to be hidden.
             namespaces.mount(prefix.store, STORE, MS_BIND)
         return
-    for path in ROOT.iterdir():
+    for path in sorted(set(ROOT.iterdir()) - {STORE.parent}):
         with suppress(OSError):  # Such as a network's share that has gone.
-            namespaces.show_in_place([] if path == STORE.parent else [path], prefix.mount_point)
+            namespaces.show_in_place([path], prefix.mount_point)
     namespaces.show(prefix.store, prefix.mount_point / STORE.relative_to(ROOT))
     namespaces.switch_root(prefix.mount_point, is_writable=False)
 
