@@ -36,4 +36,5 @@ class TritonPythonModel(EngineModel):
             session.graph.defaults.keys(),
             client_faults=(InvalidArgument,),
             checks_joined_runs=session.checks_joined_runs,
+            run_resident=session.run_resident,
         )

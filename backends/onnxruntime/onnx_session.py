@@ -2,16 +2,19 @@
 
 import re
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import onnx_bfloat16
 import onnxruntime
 from onnx_locale import with_any_locale
+from onnx_resident import run_bound
 from onnx_signature import Signature, bfloat16_names
 
 from triton_backend.config import BOOLEANS, ConfigError, Parameters
 from triton_backend.host import server_options
 from triton_backend.instance import Instance
+from triton_backend.resident import RunResident
 
 FILE = "model.onnx"
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -35,6 +38,7 @@ class Session:
     run_options: Any
     graph: Signature
     checks_joined_runs: bool
+    run_resident: RunResident | None
 
 
 def _base_options(instance: Instance) -> Any:
@@ -129,7 +133,8 @@ def open_session(instance: Instance) -> Session:
     # When a provider cannot be loaded, ONNX Runtime only logs it.
     if runtime.get_providers()[0] != providers[0][0]:
         raise ConfigError(f"{problem}. The reason is above. Check the driver, or use KIND_CPU.")
-    graph = Signature.of(runtime)
+    graph, gpu = Signature.of(runtime), instance.device if len(providers) > 1 else None
+    resident = None if gpu is None else partial(run_bound, runtime, run_options, gpu)
     if (inputs := bfloat16_names(graph.inputs | graph.defaults)) or bfloat16_names(graph.outputs):
         runtime = onnx_bfloat16.Runtime(runtime, inputs)
-    return Session(runtime, run_options, graph, checks_joined_runs)
+    return Session(runtime, run_options, graph, checks_joined_runs, resident)

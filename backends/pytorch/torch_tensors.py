@@ -26,13 +26,16 @@ def _type_of(value: Any) -> str:
     return f"TYPE_{RENAMED.get(name, name.upper())}"
 
 
-def from_torch(value: Any, declared: Config, config: Config) -> NDArray[Any]:
+def require_type(value: Any, declared: Config) -> None:
     if (found := _type_of(value)) != declared["data_type"]:
         raise ValueError(
             f"the output {declared['name']!r} is {declared['data_type']} in the config, and the "
             f"model gave {found}. Change one of them."
         )
-    if found == "TYPE_STRING":
+
+
+def from_torch(value: Any, declared: Config, config: Config) -> NDArray[Any]:
+    if (found := declared["data_type"]) == "TYPE_STRING":
         _, *rest = full_shape(declared, config)
         return np.array(value, object).reshape(-1, *map(abs, rest))
     tensor = value.detach().cpu().contiguous()

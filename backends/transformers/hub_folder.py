@@ -23,10 +23,15 @@ OFFSET_POSITIONS = ("camembert", "mpnet", "roberta", "xlm-roberta")
 NO_LIMIT = 2**20
 
 
+class Overflow(Exception):
+    """A half precision that we chose has too little range for this model."""
+
+
 @dataclass(frozen=True)
 class Placement:
     threads: int
     precision: str = "fp32"
+    """`auto` is half precision for PyTorch on a GPU that gains from it, and otherwise full."""
     gpu: int | None = None
     give_up_gpu: Callable[[str, str], None] = print
     """Takes the reason and the fix. It raises if the config insists on a GPU."""

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import av
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -67,6 +66,8 @@ def read_image(raw: bytes) -> Any:
 
 @contextmanager
 def _frames(raw: bytes, kind: str, formats: str) -> Iterator[Iterator[Any]]:
+    import av
+
     try:
         container = av.open(_opened(raw), "r", options=CONTAINERS)
     except (av.FFmpegError, EOFError, ValueError):
@@ -85,6 +86,8 @@ def _frames(raw: bytes, kind: str, formats: str) -> Iterator[Iterator[Any]]:
 
 def read_sound(raw: bytes, rate: int) -> NDArray[np.float32]:
     """One channel, at this rate."""
+    import av
+
     resampler, pieces, count = av.AudioResampler("fltp", rate=rate), [], 0
     with _frames(raw, "audio", "WAV, FLAC, MP3, Ogg, MP4 or WebM") as frames:
         for frame in itertools.chain(frames, [None]):  # None gets what it has held back.

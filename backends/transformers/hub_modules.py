@@ -15,14 +15,28 @@ Array = NDArray[Any]
 Step = Callable[[Array], Array]
 
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")
-# Each takes the tokens that count, and the position of the first of them.
-POOLINGS: dict[str, Callable[[Array, int], Array]] = {
-    "cls": lambda tokens, _: tokens[0],
-    "max": lambda tokens, _: tokens.max(0),
-    "mean": lambda tokens, _: tokens.sum(0) / np.float32(len(tokens)),
-    "mean_sqrt_len_tokens": lambda tokens, _: tokens.sum(0) / np.float32(len(tokens) ** 0.5),
-    "weightedmean": lambda tokens, first: np.average(tokens, 0, first + 1 + np.arange(len(tokens))),
-    "lasttoken": lambda tokens, _: tokens[-1],
+
+
+def _weighed(arrays: Any, tokens: Any, weights: Any) -> Any:
+    return arrays.einsum("bt,btd->bd", weights, tokens) / weights.sum(1)[:, None]
+
+
+# Each takes numpy or torch, a bucket's tokens, and a 1 for each that counts. So a GPU can pool.
+POOLINGS: dict[str, Callable[[Any, Any, Any], Any]] = {
+    "cls": lambda arrays, tokens, on: _weighed(arrays, tokens, on * (on.cumsum(1) == 1)),
+    "max": lambda arrays, tokens, on: arrays.amax(
+        arrays.where(on[..., None] > 0, tokens, -math.inf), 1
+    ),
+    "mean": _weighed,
+    "mean_sqrt_len_tokens": lambda arrays, tokens, on: (
+        _weighed(arrays, tokens, on) * on.sum(1)[:, None] ** 0.5
+    ),
+    "weightedmean": lambda arrays, tokens, on: _weighed(
+        arrays, tokens, on * arrays.ones_like(on).cumsum(1)
+    ),
+    "lasttoken": lambda arrays, tokens, on: _weighed(
+        arrays, tokens, on * (on.cumsum(1) == on.sum(1)[:, None])
+    ),
 }
 # The switches of older files, in the order in which their results are joined.
 SWITCHES = (
@@ -125,9 +139,10 @@ class Modules:
         self.pools_prompt = config.get("include_prompt", True)
         self._steps = [STEPS[kind](folder, directory) for kind, directory in rest[1:]]
 
-    def pool(self, tokens: Array, first: int) -> Array:
-        first = min(first, len(tokens) - 1)
-        return np.concatenate([pooling(tokens[first:], first) for pooling in self._poolings])
+    def pool(self, arrays: Any, tokens: Any, counted: Any) -> Any:
+        if tokens.ndim == 2:  # Some graphs pool by themselves.
+            return tokens
+        return arrays.concatenate([one(arrays, tokens, counted) for one in self._poolings], 1)
 
     def finish(self, rows: Array) -> Array:
         for step in self._steps:

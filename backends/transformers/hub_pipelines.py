@@ -1,9 +1,12 @@
 """Every other task, on transformers' own pipeline, in batches that change no answer."""
 
+import importlib.util
 import itertools
 import json
+import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -27,6 +30,8 @@ BATCHED = (
     *("image-feature-extraction", "object-detection", "token-classification", SPEECH),
     *("zero-shot-classification", "zero-shot-image-classification"),
 )
+# These are known to work in half precision.
+HALVED = ("fill-mask", "image-classification", "token-classification", "zero-shot-classification")
 RESIZING = ("image-classification", "image-feature-extraction", "zero-shot-image-classification")
 BATCH_PIXELS = 50_000_000
 CLIENT_FAULTS = (TypeError, ValueError, KeyError, transformers.pipelines.PipelineException)
@@ -59,7 +64,9 @@ def _batches(items: Sequence[Item], most: int) -> Iterator[list[int]]:
 
 class Pipeline:
     def __init__(self, task: str, folder: Folder, placement: Placement) -> None:
-        device, dtype = hub_torch.place(placement)
+        if task not in HALVED and placement.precision == "auto":
+            placement = replace(placement, precision="fp32")
+        device, dtype = hub_torch.place(placement, folder)
         try:
             self.own = transformers.pipeline(
                 task, str(folder.path), device=device, dtype=dtype, **hub_torch.SAFELY
@@ -68,6 +75,9 @@ class Pipeline:
             reason = " ".join(str(error).split())[:500]
             raise ConfigError(f"transformers cannot open it for {task}: {reason}") from None
         self._task = task
+        hub_torch.watch_for_overflow(self.own.model, placement)
+        if re.search("audio|speech|video", task) and not importlib.util.find_spec("av"):
+            raise hub_torch.missing("av")
         if tokenizer := self.own.tokenizer:
             tokenizer.model_max_length = min(tokenizer.model_max_length, folder.max_tokens)
 
@@ -111,10 +121,10 @@ class Pipeline:
             inputs = [one | {"word_boxes": boxes} for one in inputs]
         if len(inputs) == 1:
             return [self.own(inputs[0], **fresh)]
-        try:
+        # Memory may run out, and a processor that keeps proportions gives tensors that don't stack.
+        with suppress(RuntimeError):
             return list(self.own(list(inputs), batch_size=len(inputs), **fresh))
-        except RuntimeError:  # A processor that keeps proportions gives tensors that don't stack.
-            return [self._call([one], parameters)[0] for one in inputs]
+        return [self._call([one], parameters)[0] for one in inputs]
 
     def run(self, items: Sequence[Item]) -> Sequence[Any]:
         results: dict[int, Any] = {}

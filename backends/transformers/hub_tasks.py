@@ -81,7 +81,9 @@ def _answer(task: Task, read: Sequence[tuple[Ask, list[Any]]]) -> Sequence[Tenso
     try:
         return _answer_together(task, read)
     except Exception as error:
-        return [error] if len(read) == 1 else [_answer(task, [one])[0] for one in read]
+        if len(read) == 1:
+            return [error]
+    return [_answer(task, [one])[0] for one in read]
 
 
 def answer_all(task: Task, asks: Sequence[Ask | Exception]) -> list[Tensors | Exception]:

@@ -1,7 +1,6 @@
 """The tasks that we run ourselves, for speed: embedding, reranking and classifying text."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 from hub_encoders import Array, Encoder
@@ -13,12 +12,6 @@ from hub_tokens import Tokens
 from triton_backend.batches import BadRequest, Tensors
 
 FUNCTIONS = {"none": ACTIVATIONS["Identity"], "sigmoid": sigmoid, "softmax": softmax}
-
-
-class Text(NamedTuple):
-    tokens: Tokens
-    unpooled: int = 0
-    """How many at its start are a prompt that pooling leaves out."""
 
 
 class EncoderTask:
@@ -39,43 +32,36 @@ class EncoderTask:
             raise BadRequest(f"there is no prompt {name[:100]!r}. Use {' or '.join(prompts)}.")
         return str(ask.option("prompt", str, prompts.get(name) or ""))
 
-    def _texts(self, ask: Ask, first: str, *others: str) -> list[Text]:
+    def _texts(self, ask: Ask, first: str, *others: str) -> list[Tokens]:
         prompt = self._prompt(ask)
         columns = [prompt + text for text in ask.texts(first)], *map(ask.texts, others)
         is_left_out = prompt and self._modules and not self._modules.pools_prompt
         unpooled = self._tokenizer.prefix_length(prompt) if is_left_out else 0
-        texts = [Text(tokens, unpooled) for tokens in self._tokenizer.encode(*columns)]
-        if empty := [index for index, text in enumerate(texts) if not text.tokens.ids]:
+        texts = self._tokenizer.encode(*columns, unpooled=unpooled)
+        if empty := [index for index, text in enumerate(texts) if not text.ids]:
             raise BadRequest(f"{first} {empty[0]} has no tokens.")
         return texts
 
-    def run(self, items: Sequence[Text]) -> Sequence[Array]:
-        modules = self._modules
-
-        def reduce(index: int, output: Array) -> Array:
-            text = items[index]
-            if modules is None or output.ndim == 1:
-                return output
-            return modules.pool(output[: len(text.tokens.ids)], text.unpooled)
-
-        rows = self._encoder.run([text.tokens for text in items], reduce)
-        return list(modules.finish(rows) if modules else rows)
+    def run(self, items: Sequence[Tokens]) -> Sequence[Array]:
+        if self._modules is None:
+            return list(self._encoder.run(items, lambda _arrays, logits, _counted: logits))
+        return list(self._modules.finish(self._encoder.run(items, self._modules.pool)))
 
 
-def _counts(items: Sequence[Text]) -> Tensors:
-    return {"tokens": np.array([[len(text.tokens.ids)] for text in items], np.int32)}
+def _counts(items: Sequence[Tokens]) -> Tensors:
+    return {"tokens": np.array([[len(text.ids)] for text in items], np.int32)}
 
 
 class Embedding(EncoderTask):
     always_pools = True
 
-    def read(self, ask: Ask) -> list[Text]:
+    def read(self, ask: Ask) -> list[Tokens]:
         ask.require_among(("dimensions", "normalize", "prompt", "prompt_name", "token_arrays"))
         if ask.option("token_arrays", bool):
-            return [Text(self._tokenizer.framed(text)) for text in ask.texts("text")]
+            return [self._tokenizer.framed(text) for text in ask.texts("text")]
         return self._texts(ask, "text")
 
-    def write(self, ask: Ask, items: Sequence[Text], results: Sequence[Array]) -> Tensors:
+    def write(self, ask: Ask, items: Sequence[Tokens], results: Sequence[Array]) -> Tensors:
         rows = np.stack(results)[:, : self._folder.sentence_config.get("truncate_dim")]
         width = rows.shape[1]
         if (wanted := ask.option("dimensions", int, width)) > width:
@@ -97,11 +83,11 @@ class Reranking(EncoderTask):
             or "Sigmoid"
         )
 
-    def read(self, ask: Ask) -> list[Text]:
+    def read(self, ask: Ask) -> list[Tokens]:
         ask.require_among(("prompt", "prompt_name"))
         return self._texts(ask, "query", "document")
 
-    def write(self, ask: Ask, items: Sequence[Text], results: Sequence[Array]) -> Tensors:
+    def write(self, ask: Ask, items: Sequence[Tokens], results: Sequence[Array]) -> Tensors:
         return {"score": self._activate(np.stack(results)).astype(np.float32)} | _counts(items)
 
 
@@ -121,11 +107,11 @@ class Classification(EncoderTask):
             for index in np.argsort(-scores, kind="stable")[:most]
         ]
 
-    def read(self, ask: Ask) -> list[Text]:
+    def read(self, ask: Ask) -> list[Tokens]:
         ask.require_among(("function_to_apply", "top_k"))
         return self._texts(ask, "text", *ask.inputs.keys() & {"text_pair"})
 
-    def write(self, ask: Ask, items: Sequence[Text], results: Sequence[Array]) -> Tensors:
+    def write(self, ask: Ask, items: Sequence[Tokens], results: Sequence[Array]) -> Tensors:
         scores = self._function(ask, len(results[0]))(np.stack(results)).astype(np.float32)
         ranked = [self._ranked(row, ask.option("top_k", int)) for row in scores]
         return {"scores": scores, "result": json_column(ranked)} | _counts(items)

@@ -18,6 +18,8 @@ BERTS_TOKENS = {"unk": "[UNK]", "sep": "[SEP]", "pad": "[PAD]", "cls": "[CLS]", 
 class Tokens(NamedTuple):
     ids: Sequence[int]
     type_ids: Sequence[int]
+    unpooled: int = 0
+    """How many at its start are a prompt that pooling leaves out."""
 
 
 def _from_vocabulary(folder: Folder) -> Json:
@@ -101,11 +103,11 @@ class Tokenizer:
             size *= 2
         return part(2 * size)
 
-    def encode(self, *columns: Sequence[str]) -> list[Tokens]:
+    def encode(self, *columns: Sequence[str], unpooled: int = 0) -> list[Tokens]:
         """Single texts, or pairs from two columns."""
         texts = [list(map(self._shortened, column)) for column in columns]
         inputs = texts[0] if len(texts) == 1 else list(zip(*texts, strict=True))
-        return [Tokens(one.ids, one.type_ids) for one in self._own.encode_batch(inputs)]
+        return [Tokens(one.ids, one.type_ids, unpooled) for one in self._own.encode_batch(inputs)]
 
     def framed(self, text: str) -> Tokens:
         """From a JSON array of ids, which may have the special tokens or lack them."""

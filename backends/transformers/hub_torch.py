@@ -2,21 +2,25 @@
 
 from typing import Any
 
-from hub_folder import Folder, Json, Placement
-from numpy.typing import NDArray
+from hub_folder import Folder, Json, Overflow, Placement
 
 from triton_backend.batches import Tensors
 from triton_backend.config import ConfigError
 from triton_backend.host import remove_openmp_mark
 
+
+def missing(module: str | None) -> ConfigError:
+    return ConfigError(
+        f"this model needs {module}. Install triton-transformers-backend-torch, "
+        "or run pip install '.[transformers]' in the checkout."
+    )
+
+
 try:
     import torch
     import transformers
 except ImportError as error:
-    raise ConfigError(
-        f"this model needs {error.name}. Install triton-transformers-backend-torch, "
-        "or run pip install '.[transformers]' in the checkout."
-    ) from None
+    raise missing(error.name) from None
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 SAFELY: Json = {"trust_remote_code": False}
@@ -25,9 +29,17 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 
-def place(placement: Placement) -> tuple[Any, Any]:
+def _half_of(gpu: int, folder: Folder) -> Any:
+    """fp16 is the more exact, but a model that was trained in bf16 may need its range."""
+    major, _ = torch.cuda.get_device_capability(gpu)
+    if (folder.config.get("dtype") or folder.config.get("torch_dtype")) == "bfloat16":
+        return torch.bfloat16 if major >= 8 else torch.float32
+    return torch.float16 if major >= 7 else torch.float32
+
+
+def place(placement: Placement, folder: Folder) -> tuple[Any, Any]:
     """The device and the dtype."""
-    if placement.precision not in DTYPES:
+    if placement.precision not in (*DTYPES, "auto"):
         raise ConfigError(f"PyTorch cannot run it in {placement.precision}. Add it again.")
     torch.set_num_threads(placement.threads)
     remove_openmp_mark()
@@ -35,8 +47,20 @@ def place(placement: Placement) -> tuple[Any, Any]:
     if placement.gpu is not None and not is_on_gpu:
         fix = "Install triton-transformers-backend-torch-cuda, or use KIND_CPU."
         placement.give_up_gpu("this PyTorch cannot use CUDA", fix)
-    device = torch.device(f"cuda:{placement.gpu}" if is_on_gpu else "cpu")
-    return device, DTYPES[placement.precision]
+    if placement.gpu is None or not is_on_gpu:
+        return torch.device("cpu"), DTYPES.get(placement.precision, torch.float32)
+    torch.cuda.set_device(placement.gpu)
+    dtype = DTYPES.get(placement.precision) or _half_of(placement.gpu, folder)
+    return torch.device("cuda", placement.gpu), dtype
+
+
+def watch_for_overflow(model: Any, placement: Placement) -> None:
+    def watch(_model: Any, _inputs: Any, outputs: Any) -> None:
+        if isinstance(first := outputs[0], torch.Tensor) and first.isnan().any():
+            raise Overflow
+
+    if placement.precision == "auto" and model.dtype == torch.float16:
+        model.register_forward_hook(watch)
 
 
 def tokenizer_text(folder: Folder) -> str:
@@ -65,19 +89,6 @@ class Transformer(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, *tensors: Any) -> Any:
         return self.model(**dict(zip(self.inputs, tensors, strict=True)))[0]
-
-
-def open_forward(folder: Folder, placement: Placement, gives_logits: bool) -> tuple[Any, bool]:
-    device, dtype = place(placement)
-    model = Transformer(folder, gives_logits, dtype=dtype).to(device)
-
-    def forward(batch: Tensors) -> NDArray[Any]:
-        with torch.inference_mode():
-            output = model(*(torch.from_numpy(batch[name]).to(device) for name in model.inputs))
-        array: NDArray[Any] = output.float().cpu().numpy()
-        return array
-
-    return forward, device.type == "cuda"
 
 
 def read_weights(file: Any) -> Tensors:

@@ -1,16 +1,19 @@
 """A Python-based Triton backend for models in Hugging Face's layout, with text or bytes in."""
 
 import json
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from hub_folder import Folder, Placement
+from hub_folder import Folder, Overflow, Placement
 from hub_tasks import Ask, answer_all, open_task
 
 from triton_backend.batches import BadRequest
 from triton_backend.config import ConfigError, Parameters
+from triton_backend.gpu_faults import end_if_broken
 from triton_backend.model import instance_of, response_of
 
-PRECISIONS = {name: name for name in ("fp32", "int8", "bf16", "fp16")}
+PRECISIONS = {name: name for name in ("auto", "fp32", "int8", "bf16", "fp16")}
 
 
 def _options(request: Any) -> dict[str, Any]:
@@ -44,7 +47,16 @@ class TritonPythonModel:
             instance.device,
             instance.give_up_gpu,
         )
-        self._task = open_task(task, Folder(instance.version_directory), placement)
+        self._open = partial(open_task, task, Folder(instance.version_directory))
+        self._placement, self._warn = placement, instance.warn
+        self._task = self._open(placement)
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        return list(map(response_of, answer_all(self._task, list(map(_ask, requests)))))
+        asks = list(map(_ask, requests))
+        answers = answer_all(self._task, asks)
+        if any(isinstance(answer, Overflow) for answer in answers):
+            self._warn("it overflows in half precision, so it runs in fp32 from now on.")
+            self._task = self._open(replace(self._placement, precision="fp32"))
+            answers = answer_all(self._task, asks)
+        end_if_broken(answers, self._warn)
+        return list(map(response_of, answers))

@@ -2,7 +2,9 @@
 
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +12,8 @@ from numpy.typing import NDArray
 
 from triton_backend import ragged
 from triton_backend.config import Config, full_shape, tensors_of
+from triton_backend.gpu_faults import in_halves
+from triton_backend.resident import RunResident
 
 Tensors = dict[str, NDArray[Any]]
 
@@ -39,6 +43,12 @@ class Engine:
     """The inputs that replace a value of the model's own."""
     client_faults: tuple[type[Exception], ...] = ()
     checks_joined_runs: bool = False
+    run_resident: RunResident | None = None
+    """If it is on a GPU."""
+
+    def blame(self, error: Exception) -> Exception:
+        is_clients = isinstance(error, (UnicodeDecodeError, *self.client_faults))
+        return BadRequest(str(error)) if is_clients else error
 
 
 def _map_strings(array: NDArray[Any], method: Any) -> NDArray[Any]:
@@ -102,23 +112,39 @@ class Runner:
 
     def _alone(self, request: Request) -> Tensors | Exception:
         try:
-            return self._run([request])[0]
+            whole, *more = in_halves(partial(self._run_rows, request), self._rows(request))
+            return (
+                {n: np.concatenate([one[n] for one in (whole, *more)]) for n in whole}
+                if more
+                else whole
+            )
         # An exception that left `execute` would fail every request in the batch.
         except Exception as error:
-            is_clients = isinstance(error, (UnicodeDecodeError, *self._engine.client_faults))
-            return BadRequest(str(error)) if is_clients else error
+            return self._engine.blame(error)
+
+    def _rows(self, request: Request) -> range:
+        """Empty unless they are known to be independent, and so may run apart."""
+        is_plain = not (self._checks_left or self._ragged or self._defaults & request.inputs.keys())
+        return range(
+            max(map(len, request.inputs.values()), default=0) if self._joins and is_plain else 0
+        )
+
+    def _run_rows(self, request: Request, rows: Sequence[int]) -> list[Tensors]:
+        if rows:
+            inputs = {name: array[rows[0] : rows[-1] + 1] for name, array in request.inputs.items()}
+            request = Request(inputs, request.wanted)
+        return self._run([request])
 
     def _together(self, requests: Sequence[Request]) -> Sequence[Tensors | Exception]:
         # A check may have failed earlier in this batch.
         if len(requests) == 1 or not self._joins:
             return list(map(self._alone, requests))
-        try:
+        with suppress(Exception):
             answers = self._run(requests)
-        except Exception:
-            # Halving finds a bad request, and keeps most of the others together.
-            half = len(requests) // 2
-            return [*self._together(requests[:half]), *self._together(requests[half:])]
-        return self._checked(requests, answers) if self._checks_left else answers
+            return self._checked(requests, answers) if self._checks_left else answers
+        # Halving finds a bad request or fits the memory, and keeps most of them together.
+        half = len(requests) // 2
+        return [*self._together(requests[:half]), *self._together(requests[half:])]
 
     def _checked(
         self, requests: Sequence[Request], joined: Sequence[Tensors]
@@ -180,7 +206,8 @@ class Runner:
         names = [n for n in self._outputs if any(n in r.wanted or not r.wanted for r in requests)]
         feed, start = self._feed(requests), time.perf_counter()
         results = self._engine.run(names, feed)
-        self._seconds_an_element = (time.perf_counter() - start) / max(_elements(requests), 1)
+        if not self._engine.run_resident:  # A GPU gains from a run of any length.
+            self._seconds_an_element = (time.perf_counter() - start) / max(_elements(requests), 1)
         answers: list[Tensors] = [{} for _ in requests]
         for name, array in zip(names, results, strict=True):
             if array is None:

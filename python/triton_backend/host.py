@@ -1,5 +1,6 @@
 """What the stub can find out about where it runs, which Triton's API does not say."""
 
+import ctypes
 import math
 import os
 import re
@@ -48,6 +49,13 @@ def server_options(backend: str) -> dict[str, str]:
         return {}
     found = re.findall(rf"\0--backend-config[=\0]({backend},)?([\w.-]+)=([^\0]*)", line)
     return {name: value for _, name, value in sorted(found, key=lambda match: match[0])}
+
+
+def card_bytes(gpu: int) -> int:
+    """Once an engine has started CUDA. ONNX Runtime cannot tell, so this asks the driver."""
+    size = ctypes.c_size_t()
+    ctypes.CDLL("libcuda.so.1").cuDeviceTotalMem_v2(ctypes.byref(size), gpu)
+    return size.value
 
 
 def remove_openmp_mark() -> None:

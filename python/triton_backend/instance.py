@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from triton_backend import resident
 from triton_backend.config import Config, ConfigError, Parameters
 from triton_backend.host import usable_cores
 
@@ -71,5 +72,5 @@ class Instance:
         self.warn(f"it runs on the CPU, as {reason}. {fix}")
 
     def warn_of_unused(self, parameters: Parameters) -> None:
-        for name in parameters:
+        for name in (name for name in parameters if name != resident.PARAMETER):
             self.warn(f"the parameter {name} has no effect, here or in NVIDIA's backend.")

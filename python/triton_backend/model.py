@@ -7,9 +7,11 @@ from typing import Any
 
 import triton_python_backend_utils as triton
 
+from triton_backend import resident
 from triton_backend.batches import BadRequest, Engine, Request, Runner, Tensors
 from triton_backend.bfloat16 import bits_of, capsule_of
 from triton_backend.config import data_types, states
+from triton_backend.gpu_faults import end_if_broken
 from triton_backend.instance import Instance
 from triton_backend.state import States, Step
 
@@ -47,6 +49,13 @@ class EngineModel(ABC):
         self._runner = Runner(engine, config, instance.warn)
         self._states = States(self._runner, config) if states(config) else None
         self._is_decoupled = triton.using_decoupled_model_transaction_policy(config)
+        self._instance, self._engine = instance, engine
+        self._is_resident = resident.is_wanted(config)
+        cause = resident.obstacle(config, bool(engine.scalars)) if engine.run_resident else "no GPU"
+        if self._is_resident and cause:
+            self._is_resident = False
+            effect = "it refuses an input that is on a GPU"
+            instance.warn(f"with {cause}, {effect}. Remove the parameter {resident.PARAMETER}.")
 
     def _array(self, tensor: Any) -> Any:
         return bits_of(tensor) if tensor.name() in self._bfloat16 else tensor.as_numpy()
@@ -56,11 +65,26 @@ class EngineModel(ABC):
         return Request(inputs, request.requested_output_names())
 
     def _tensor(self, name: str, array: Any) -> Any:
+        if self._is_resident:
+            return triton.Tensor.from_dlpack(name, array)
         if name in self._bfloat16:
             return triton.Tensor.from_dlpack(name, capsule_of(array))
         return triton.Tensor(name, array)
 
+    def _answer_resident(self, request: Any) -> Tensors | Exception:
+        """Alone, since joining would copy what is kept on the GPU to save a copy."""
+        assert self._engine.run_resident
+        outputs = self._instance.config["output"]
+        names = request.requested_output_names() or [declared["name"] for declared in outputs]
+        try:
+            feed = {tensor.name(): tensor for tensor in request.inputs()}
+            return dict(zip(names, self._engine.run_resident(list(names), feed), strict=True))
+        except Exception as error:
+            return self._engine.blame(error)
+
     def _answers(self, requests: list[Any]) -> Sequence[Tensors | Exception]:
+        if self._is_resident:
+            return list(map(self._answer_resident, requests))
         asked = list(map(self._request, requests))
         if self._states is None:
             return self._runner.answer(asked)
@@ -69,6 +93,7 @@ class EngineModel(ABC):
 
     def execute(self, requests: list[Any]) -> list[Any] | None:
         answers = self._answers(requests)
+        end_if_broken(answers, self._instance.warn)
         responses = [response_of(answer, self._tensor) for answer in answers]
         if not self._is_decoupled:
             return responses

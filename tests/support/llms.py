@@ -3,8 +3,6 @@
 import json
 import sys
 
-import openai
-
 from support import CHECKOUT, write_tree
 from support.hosts import Host
 from support.ports import own_ports
@@ -48,6 +46,8 @@ class LlmHost(Host):
         return started
 
     def openai(self, key="unused"):
+        import openai  # The checks for a borrowed GPU have none.
+
         url = f"http://127.0.0.1:{self.openai_port}/v1"
         return self.enter_context(
             openai.OpenAI(base_url=url, api_key=key, max_retries=0, timeout=120)

@@ -45,7 +45,9 @@ def option_for(
 
 
 def hub_options(command: Function) -> Function:
-    command = option_for(settings.HubModels, "precision", "--precision", "int8|bf16|fp16")(command)
+    command = option_for(settings.HubModels, "precision", "--precision", "fp32|int8|bf16|fp16")(
+        command
+    )
     command = option_for(settings.HubModels, "engine", "--engine", "onnx|torch")(command)
     return option_for(settings.HubModels, "task", "--task", "TASK")(command)
 

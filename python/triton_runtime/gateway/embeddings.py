@@ -1,9 +1,9 @@
 """Embeddings from a Hub model, an LLM's engine, or any model that takes text and gives a vector."""
 
+import array
 import asyncio
 import base64
 import json
-import struct
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -57,7 +57,7 @@ def _decoded(directory: Path | None, arrays: Sequence[Any]) -> list[str]:
     if (tokenizer := _tokenizer_in(directory)) is None:
         raise refuse("input", "this model has no tokenizer.json, so it takes only text.")
     size = tokenizer.get_vocab_size()
-    if not all(type(one) is int and 0 <= one < size for array in arrays for one in array):
+    if not all(type(one) is int and 0 <= one < size for ids in arrays for one in ids):
         raise refuse("input", f"a token array must hold numbers from 0 to {size - 1}.")
     return list(map(tokenizer.decode, arrays))
 
@@ -101,8 +101,8 @@ async def _from_engine(
 
 def _encoded(vector: Vector, form: str) -> Vector | str:
     if form == "float":
-        return vector
-    return base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()
+        return list(vector)
+    return base64.b64encode(array.array("f", vector)).decode()
 
 
 async def _by_engine(

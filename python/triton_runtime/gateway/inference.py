@@ -78,7 +78,9 @@ async def _embed(catalog: Catalog, model: Served, payload: Payload) -> Any:
     compared = payload.compared()
     texts = [compared[0], *compared[1]] if compared else items_of("inputs", payload.inputs, str)
     vectors, _ = await vectors_of(catalog, model, texts, payload.parameters)
-    return [cosine(vectors[0], one) for one in vectors[1:]] if compared else payload.shaped(vectors)
+    if compared:
+        return [cosine(vectors[0], one) for one in vectors[1:]]
+    return payload.shaped(list(map(list, vectors)))
 
 
 async def _rerank(catalog: Catalog, model: Served, payload: Payload) -> Any:

@@ -1,5 +1,6 @@
 """Calls to Triton over gRPC."""
 
+import array
 import asyncio
 import json
 import struct
@@ -16,7 +17,7 @@ from triton_runtime.gateway.lanes import unattended
 from triton_runtime.gateway.upstream import Call, Outputs
 from triton_runtime.host.ports import Endpoint
 
-FORMATS = {"FP16": "e", "FP32": "f", "FP64": "d", "UINT32": "I", "INT32": "i", "INT64": "q"}
+FORMATS = {"FP16": "e", "FP64": "d", "UINT32": "I", "INT32": "i", "INT64": "q"}
 CHANNEL = [
     *OPTIONS,
     ("grpc.max_receive_message_length", -1),
@@ -45,6 +46,8 @@ def _request(call: Call) -> Any:
 
 
 def _elements(datatype: str, raw: bytes) -> Sequence[Any]:
+    if datatype == "FP32":
+        return array.array("f", raw)  # A vector that goes out as base64 is then never unpacked.
     if code := FORMATS.get(datatype):
         return struct.unpack(f"<{len(raw) // struct.calcsize(code)}{code}", raw)
     texts, position = [], 0

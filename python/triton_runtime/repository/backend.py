@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from triton_runtime.base.errors import Error
+from triton_runtime.repository.engines import GpuEngine
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.needs import Needs, needs_of_instances
 from triton_runtime.repository.target import Target
@@ -79,6 +80,9 @@ class Backend:
     """Those whose values our own copy would refuse."""
     runs_model_code: bool = False
     """Whether a model may be Python, and so have requirements."""
+    engines: Sequence[GpuEngine] = ()
+    """Those with which our own copy can use a GPU."""
+    cuda_package: str = ""
 
     @property
     def label(self) -> str:

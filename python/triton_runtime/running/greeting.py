@@ -3,6 +3,7 @@
 import base64
 import json
 import logging
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
@@ -44,7 +45,7 @@ def _engine(model: Model) -> str:
     if name == transformers.NAME:
         has_graph = (model.path / str(model.served[-1]) / transformers.GRAPH).exists()
         name = "onnxruntime" if has_graph else "pytorch"
-    precision = (model.parameter("precision") or "").removeprefix("fp32")
+    precision = re.sub("auto|fp32", "", model.parameter("precision") or "")
     return ", ".join(filter(None, (ENGINES.get(name, name), precision)))
 
 

@@ -161,5 +161,5 @@ class HubModels:
     precision: str | None = setting(
         "TRITON_MODEL_PRECISION",
         choice("fp32", "int8", "bf16", "fp16"),
-        "Less is faster, where the hardware has it. Without it, `fp32`",
+        "Less is faster, where the hardware has it. Without it, half for PyTorch on a GPU",
     )

@@ -32,6 +32,7 @@ class Gpu:
     slices: Sequence[Slice] = ()
     fault: str | None = None
     """Why it cannot be reached, if it cannot."""
+    capability: tuple[int, int] | None = None
 
 
 def _matches(entry: str, gpus: Sequence[Gpu]) -> Iterator[Gpu]:

@@ -60,6 +60,7 @@ def _gpu(index: int) -> Gpu:
             None if pstate in (None, UNKNOWN_PSTATE) else f"P{pstate}",
             _clock_reasons(card),
             list(_slices(card, uuid)),
+            capability=_field(pynvml.nvmlDeviceGetCudaComputeCapability, card),
         )
     except pynvml.NVMLError as error:
         return Gpu(index, fault=str(error))

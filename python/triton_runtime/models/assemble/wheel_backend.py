@@ -1,5 +1,6 @@
 """The Python backend of a pip install, laid out as triton_build.python_backend lays out Nix's."""
 
+import itertools
 import os
 import site
 import sys
@@ -58,6 +59,8 @@ def python_backend_from_wheel(root: Path) -> Tree:
     libpython = pytriton.find_libpython()
     interpreter = Path(sys.executable).resolve()
     installed = {*site.getsitepackages(), site.getusersitepackages()}
+    # The rest come from .pth files, and one may hold the numpy that the stub must suit.
+    packages = itertools.dropwhile(lambda path: path not in installed, sys.path)
     site_packages = f"stub-env/lib/python{pytriton.PYTHON}/site-packages"
     utilities = "triton_python_backend_utils.py"
     is_conda = Path(sys.base_prefix, "conda-meta").is_dir()
@@ -77,6 +80,6 @@ def python_backend_from_wheel(root: Path) -> Tree:
         ),
         # Conda's libraries find each other by a path in its python3, which the stub lacks.
         "stub-env/library-path.txt": _lines(*([f"{sys.base_prefix}/lib"] if is_conda else ())),
-        "stub-env/python-path.txt": _lines(*(path for path in sys.path if path in installed)),
+        "stub-env/python-path.txt": _lines(*packages),
         site_packages: Link(BUNDLED / "stub/site-packages"),
     }

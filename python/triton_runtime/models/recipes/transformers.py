@@ -23,7 +23,7 @@ from triton_runtime.models.sources.listing import Listing, SourceFile
 from triton_runtime.models.store.records import RecipeId
 from triton_runtime.repository.backends.transformers import CONFIG, GRAPH, NAME, tensors_of
 
-ID = RecipeId(NAME, 1)
+ID = RecipeId(NAME, 2)
 MORE_FILES = re.compile(
     r"(modules|normalizer|config_sentence_transformers|sentence_[\w-]+_config)\.json"
     r"|bpe\.codes|[^/]+\.spm"
@@ -106,14 +106,14 @@ def _preparation(
     return Preparation(task, engine or "auto", precision, uses_graph)
 
 
-def _config(listing: Listing, plan: Preparation) -> bytes:
+def _config(listing: Listing, plan: Preparation, precision: str | None) -> bytes:
     most = MOST_TEXTS if TASKS[plan.task].takes in ("text", "query") else MOST_FILES
     lines = [f'backend: "{NAME}"', f"max_batch_size: {most}"]
     for side, tensors in tensors_of(plan.task).items():
         lines += (f'{side} {{ name: "{name}" data_type: {tensors[name]} }}' for name in tensors)
     kind = " kind: KIND_CPU" * (plan.precision == "int8")
     lines += [f"instance_group {{ count: 1{kind} }}", "dynamic_batching { }"]
-    parameters = {"task": plan.task, "precision": plan.precision}
+    parameters = {"task": plan.task, "precision": precision or "auto"}
     if listing.origin.is_on_hub:
         parameters["model_id"] = listing.origin.root
     for key, value in parameters.items():
@@ -164,7 +164,8 @@ def _lay_out(_name: str, source: Listing, tools: Tools) -> Layout | None:
     chosen = [*small, *others, *(() if plan.has_graph else weights)]
     fetched = {path: listing.files[path] for path in chosen} | (graph if plan.has_graph else {})
     files: dict[str, SourceFile | bytes] = {f"1/{path}": file for path, file in fetched.items()}
-    files |= {"config.pbtxt": _config(listing, plan), **example_files(task, _mask(listing, tools))}
+    files |= {"config.pbtxt": _config(listing, plan, tools.choices.precision)}
+    files |= example_files(task, _mask(listing, tools))
     # With its task settled, so that no update of the source changes the model's tensors.
     recipe = replace(ID, choices=replace(tools.choices, task=task))
     return Layout(source, files, recipe=recipe, backend=NAME, preparation=plan)

@@ -15,6 +15,7 @@ from triton_runtime.repository.backend import (
     Uninspectable,
     check_not_placeholder,
 )
+from triton_runtime.repository.engines import ONNX_RUNTIME
 from triton_runtime.repository.findings import FieldPath, names_text, shape_text
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.onnx import WHOLE_SHAPE, Damaged, Signature, Tensor, runtime
@@ -228,6 +229,8 @@ BACKEND = OnnxRuntime(
     needs_regular_file=True,
     uses_stub="ours",
     package="triton-onnxruntime-backend",
+    engines=[ONNX_RUNTIME],
+    cuda_package="triton-onnxruntime-backend-cuda",
     extra="server",
     parameters={
         **dict.fromkeys(("check_joined_runs", "enable_mem_arena", "enable_mem_pattern"), BOOLEAN),

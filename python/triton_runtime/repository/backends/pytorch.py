@@ -4,6 +4,7 @@ import zipfile
 from pathlib import Path
 
 from triton_runtime.repository.backend import BOOLEAN, THREADS, Artifact, Backend
+from triton_runtime.repository.engines import TORCH
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.requirements import ENVIRONMENT
 
@@ -72,6 +73,8 @@ BACKEND = PyTorch(
     needs_regular_file=True,
     uses_stub="ours",
     package="triton-torch-backend",
+    engines=[TORCH],
+    cuda_package="triton-torch-backend-cuda",
     extra="torch",
     parameters=dict.fromkeys(SWITCHES, BOOLEAN) | dict.fromkeys(COUNTS, THREADS),
     runs_model_code=True,

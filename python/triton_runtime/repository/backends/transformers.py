@@ -1,14 +1,13 @@
 """Our backend for models in Hugging Face's layout, and the engines that its copy here has."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from triton_runtime.base.errors import did_you_mean
 from triton_runtime.base.tasks import CLASSIFICATION, EMBEDDING, ENCODER_TASKS, RERANKING, TASKS
-from triton_runtime.base.text import read_text
 from triton_runtime.repository.backend import THREADS, Allowed, Backend
+from triton_runtime.repository.engines import ONNX_RUNTIME, TORCH, search_path
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.target import Target
 
@@ -45,26 +44,23 @@ class Engines:
     def of(cls, target: Target) -> "Engines":
         if (home := target.homes.get(NAME)) is None:
             return cls(is_from_pip=target.is_from_pip)
-        listing = home / "python-path.txt"
-        lines = read_text(listing).splitlines() if listing.exists() else sys.path
-        return cls(home, list(map(Path, lines)), target.is_from_pip, bool(target.has_gpu))
+        return cls(home, search_path(home), target.is_from_pip, bool(target.has_gpu))
 
     def has(self, path: str) -> bool:
         return any((directory / path).exists() for directory in self.search_path)
 
     @property
     def has_torch(self) -> bool:
-        return all(map(self.has, ("torch", "transformers", "av")))
+        return all(map(self.has, ("torch", "transformers")))
 
     @property
     def has_torch_on_gpu(self) -> bool:
-        return self.has_gpu and self.has_torch and self.has("torch/lib/libtorch_cuda.so")
+        return self.has_gpu and self.has_torch and self.has(TORCH.sign)
 
     @property
     def prefers_torch(self) -> bool:
         """Whether only that can use the GPU."""
-        has_cuda_onnx = self.has("onnxruntime/capi/libonnxruntime_providers_cuda.so")
-        return self.has_torch_on_gpu and not has_cuda_onnx
+        return self.has_torch_on_gpu and not self.has(ONNX_RUNTIME.sign)
 
     def knows(self, model_type: str) -> bool:
         """Whether transformers has the code of this architecture."""
@@ -124,9 +120,11 @@ BACKEND = Transformers(
     needs_regular_file=True,
     uses_stub="always",
     package="triton-transformers-backend",
+    engines=[ONNX_RUNTIME, TORCH],
+    cuda_package="triton-transformers-backend-torch-cuda",
     extra="server",
     parameters={
         "intra_op_thread_count": THREADS,
-        "precision": Allowed("fp32|int8|bf16|fp16", "Use fp32, int8, bf16 or fp16."),
+        "precision": Allowed("auto|fp32|int8|bf16|fp16", "Use auto, fp32, int8, bf16 or fp16."),
     },
 )

@@ -11,6 +11,7 @@ from pathlib import Path
 from triton_runtime.base.errors import Error
 from triton_runtime.base.text import BadFile, Json, read_object
 from triton_runtime.repository.backend import Artifact, Backend, HubModel
+from triton_runtime.repository.engines import TORCH
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.needs import Needs, size_of_weights
 from triton_runtime.repository.schema import enum_name
@@ -117,4 +118,6 @@ BACKEND = Vllm(
     needs_regular_file=True,
     uses_stub="always",
     package="triton-vllm-backend",
+    engines=[TORCH],
+    cuda_package="triton-vllm-backend",
 )

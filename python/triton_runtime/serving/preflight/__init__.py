@@ -29,6 +29,7 @@ class Checks:
     gpus: Gpus
     endpoints: Sequence[Endpoint]
     driver: Mapping[str, Path]
+    backends: Mapping[str, Path]
     stub_needs: StubNeeds | None
     """None if no model will run in the stub."""
     environment: Mapping[str, str]
@@ -47,9 +48,10 @@ class Checks:
         # Only a pip install has no Python backend until it is assembled.
         if installation.wheel or installation.settings.backend_directory:
             backends = backends_to_serve(installation) or backends
-        trial = stub.begin_trial(backends, find_target(installation).version, settings, environment)
+        target, driver = find_target(installation), find_libraries(gpus.library_path)
+        trial = stub.begin_trial(backends, target.version, settings, environment)
         needs = StubNeeds(trial) if stub.is_installed(backends) else None
-        return cls(settings, gpus, endpoints, find_libraries(gpus.library_path), needs, environment)
+        return cls(settings, gpus, endpoints, driver, target.homes, needs, environment)
 
     @property
     def _may_signal(self) -> bool:
@@ -66,9 +68,9 @@ class Checks:
                 stopped = sorted({*stopped, *self._reclaim(occupants)})
             stubs.sweep(self.settings.grace)
         # Only now, since the old server may have filled both.
-        if self.stub_needs:
-            stub.check_shared_memory(self.stub_needs)
-        gpus = gpu.check(self.gpus, self.driver, self.environment)
+        if self.stub_needs and (warning := stub.shared_memory_warning(self.stub_needs)):
+            log.warning("%s", warning)
+        gpus = gpu.check(self.gpus, self.driver, self.backends, self.environment)
 
         ports = [endpoint.port for endpoint in self.endpoints]
         log.info("ports %s are free", ", ".join(map(str, ports)) or "(none)")

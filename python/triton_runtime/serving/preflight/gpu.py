@@ -7,6 +7,7 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error, Problems
 from triton_runtime.base.text import Json
+from triton_runtime.host.cuda import Driver, judge
 from triton_runtime.host.driver import CUDA
 from triton_runtime.host.gpus import Gpu, hides_all, select_visible
 from triton_runtime.host.gpus.read import NoAnswer, read_gpus
@@ -15,7 +16,7 @@ from triton_runtime.settings import Gpus
 log = logging.getLogger(__name__)
 
 SKIP = "TRITON_SKIP_GPU_CHECK=1"
-NOT_IN_JSON = ("uuid", "slices", "fault")
+NOT_IN_JSON = ("uuid", "slices", "fault", "capability")
 
 
 def _read(
@@ -83,13 +84,26 @@ def _judge(gpu: Gpu, settings: Gpus, problems: Problems) -> Json:
     return shown | {"warnings": warnings}
 
 
-def check(settings: Gpus, driver: Mapping[str, Path], environment: Mapping[str, str]) -> Json:
-    """The GPUs' part of the report."""
+def _warn_of_misfits(homes: Mapping[str, Path], driver: Driver | None, cards: list[Gpu]) -> None:
+    """The server may still start, since its models may all be for the CPU."""
+    for verdict in (judge(name, home, driver, cards) for name, home in homes.items()):
+        if verdict.is_fault:
+            log.warning("the %s backend cannot use the GPU: %s", verdict.backend, verdict.remark)
+
+
+def check(
+    settings: Gpus,
+    driver: Mapping[str, Path],
+    homes: Mapping[str, Path],
+    environment: Mapping[str, str],
+) -> Json:
+    """The GPUs' part of the report. `homes` are the backends' directories."""
     is_wanted = not (settings.skip or hides_all(settings.visible))
     if not (is_wanted and (found := _read(driver, environment))):
         return {"gpu_check_source": "skipped", "gpus": []}
     source, gpus = found
-    problems = Problems()
-    judged = [_judge(gpu, settings, problems) for gpu in _choose(gpus, settings)]
+    problems, chosen = Problems(), _choose(gpus, settings)
+    judged = [_judge(gpu, settings, problems) for gpu in chosen]
     problems.raise_any()
+    _warn_of_misfits(homes, Driver.among(driver), chosen)
     return {"gpu_check_source": source, "gpus": judged}

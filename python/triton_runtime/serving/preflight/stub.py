@@ -77,15 +77,17 @@ def begin_trial(
     return in_background(partial(_try_stub, backends / "python", version, environment))
 
 
-def check_shared_memory(needs: StubNeeds) -> None:
+def shared_memory_warning(needs: StubNeeds) -> str | None:
+    """Raises Error if no stub could start."""
     if not (SHARED_MEMORY.is_dir() and os.access(SHARED_MEMORY, os.W_OK)):
         raise Error(f"{SHARED_MEMORY} is missing or read-only. Mount a tmpfs there.")
     usage = shutil.disk_usage(SHARED_MEMORY)
     if not usage.total:
-        return  # It has no limit.
+        return None  # It has no limit.
     state = f"{SHARED_MEMORY} has {size_text(usage.free)} free"
     if usage.free < needs.shared_bytes:
         raise Error(f"{state}, and the stubs need {size_text(needs.shared_bytes)}. {ENLARGE}.")
     if usage.free < needs.shared_bytes + COMFORTABLE_BYTES:
         effect = "Requests and answers pass through it, so large ones fail"
-        log.warning("%s. %s. %s.", state, effect, ENLARGE)
+        return f"{state}. {effect}. {ENLARGE}."
+    return None

@@ -71,6 +71,8 @@ class Plan:
     endpoints: Sequence[Endpoint]
     """Those that the server must have to itself."""
     driver: Mapping[str, Path]
+    backends: Mapping[str, Path]
+    """Empty with no driver, since they are only to be held against it."""
     stub_needs: stub.StubNeeds | None
 
 
@@ -201,4 +203,5 @@ def make_plan(request: Request) -> Plan:
     exposed = driver.expose(libraries, request.installation.cache()) if libraries else None
     environment = server_environment(request.environment, request.backends, exposed)
     environment = releases.mark(environment, request.installation.packages)
-    return Plan(Command(arguments, sockets.mark(environment)), endpoints, libraries, needs)
+    homes = find_target(request.installation).homes if libraries else {}
+    return Plan(Command(arguments, sockets.mark(environment)), endpoints, libraries, homes, needs)

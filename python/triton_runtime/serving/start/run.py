@@ -72,7 +72,7 @@ def start(
         program = find_program(settings.preflight_program, environment, role)
         arguments = [program, "--", *arguments]
     elif settings.preflight:
-        needs = plan.endpoints, plan.driver, plan.stub_needs
+        needs = plan.endpoints, plan.driver, plan.backends, plan.stub_needs
         checks = Checks(request.preflight, request.gpus, *needs, environment)
         if not checks.lets_command_run(checks.run()):
             return
