@@ -1,11 +1,19 @@
-# Every package, and the functions that make them.
-#
-#   import ./. { }                 the offline base
-#   import ./. { inherit pkgs; }   the nixpkgs base
+/**
+  Every package, and the functions that make them.
+
+  # Arguments
+
+  - `pkgs`: a nixpkgs to build on. Without one, the base is the offline one
+
+  # Example
+
+  ```nix
+  (import ./. { pkgs = import <nixpkgs> { }; }).triton-env
+  ```
+*/
 {
   pkgs ? null,
 }:
 import ./nix/scope.nix {
-  base =
-    if pkgs == null then import ./nix/bases/offline.nix else import ./nix/bases/nixpkgs.nix pkgs;
+  base = if pkgs == null then import ./nix/bases/offline.nix else import ./nix/bases/nixpkgs.nix pkgs;
 }

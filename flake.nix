@@ -18,9 +18,28 @@
     inputs:
     let
       system = "x86_64-linux";
-      pkgs = inputs.nixpkgs.legacyPackages.${system};
+      pkgs = supported inputs.nixpkgs;
       connected = import ./. { inherit pkgs; };
       offline = import ./. { };
+
+      # Releases of nixpkgs that have this file stop an older Nix with an error far from the cause.
+      supported =
+        nixpkgs:
+        if
+          builtins.compareVersions builtins.nixVersion "2.18" < 0
+          && builtins.pathExists "${nixpkgs}/lib/minfeatures.nix"
+        then
+          throw "triton-runtime's nixpkgs needs Nix 2.18 or later, and this is ${builtins.nixVersion}. Upgrade Nix, or use the offline base: scripts/build."
+        else
+          nixpkgs.legacyPackages.${system};
+
+      # The others hold gigabytes of CUDA's wheels, or need a pinned image.
+      checked = [
+        "triton-env"
+        "triton-env-torch"
+        "triton-forest-backend"
+        "triton-model-smollm2"
+      ];
     in
     {
       packages.${system} = connected.packages // {
@@ -37,10 +56,35 @@
         offline = offline.lib;
       };
 
+      overlays.default = import ./nix/overlay.nix;
+
+      nixosModules.default = {
+        imports = [ ./nix/nixos ];
+      };
+
+      templates.default = {
+        path = ./template;
+        description = "A Python model and a model from the Hub, served by Triton";
+        welcomeText = builtins.readFile ./template/README.md;
+      };
+
+      formatter.${system} = pkgs.nixfmt-tree;
+
+      checks.${system} =
+        connected.checks
+        // pkgs.lib.getAttrs checked connected
+        // {
+          formatting = pkgs.runCommand "formatting" { } ''
+            find ${inputs.self} -name '*.nix' -exec ${pkgs.nixfmt}/bin/nixfmt --check {} +
+            touch $out
+          '';
+        };
+
       devShells.${system}.default = pkgs.mkShell {
         packages = [
           pkgs.bats
           pkgs.bubblewrap
+          pkgs.nixfmt
           pkgs.python312
           pkgs.ruff
           pkgs.shellcheck

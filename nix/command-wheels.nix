@@ -1,6 +1,5 @@
 # What the commands import, beside what a check needs.
-pinnedWheels:
-with pinnedWheels; [
+pinnedWheels: with pinnedWheels; [
   aiohttp
   backports-zstd
   click
@@ -21,9 +20,23 @@ with pinnedWheels; [
   uvloop
   yarl
   # Of Amazon's services we need S3 and those that sign in: signin, sso, sso-oidc and sts.
-  (botocore.override { exclude = [ "botocore/data/[!s]*/" "botocore/data/s[!3ist]*/" ]; })
+  (botocore.override {
+    exclude = [
+      "botocore/data/[!s]*/"
+      "botocore/data/s[!3ist]*/"
+    ];
+  })
   # The rest of what these require is for downloaders and markup that we don't use.
-  (huggingface-hub.override { requires = [ filelock httpx2 packaging pyyaml tqdm typing-extensions ]; })
+  (huggingface-hub.override {
+    requires = [
+      filelock
+      httpx2
+      packaging
+      pyyaml
+      tqdm
+      typing-extensions
+    ];
+  })
   (rich.override { requires = [ ]; })
   (tokenizers.override { requires = [ ]; })
 ]

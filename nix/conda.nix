@@ -1,11 +1,29 @@
-# condaPackages: pinned conda-forge packages as one store path, which can stand among wheels.
-{ base, pinnedWheels, runJob, wheelPath }:
+{
+  base,
+  pinnedWheels,
+  runJob,
+  wheelPath,
+}:
+/**
+  Pinned packages of conda-forge as one store path, which can stand among wheels.
+
+  # Arguments
+
+  - `pins`: a file that scripts/lock wrote
+  - `exclude`, `optionalLibraries`: glob patterns for files to leave out, and for libraries that
+    may be missing
+  - `pname`, `version`: those of the result
+
+  # Example
+
+  ```nix
+  condaPackages { pname = "pytorch-cpu"; version = "2.13.0"; pins = ./conda.json; }
+  ```
+*/
 {
   pname,
   version,
-  # A file that scripts/lock wrote.
   pins,
-  # Glob patterns for files to leave out, and for libraries that may be missing.
   exclude ? [ ],
   optionalLibraries ? [ ],
 }:
@@ -14,9 +32,19 @@ let
   nameOf = pin: (condaComponent pin).name;
 
   # The base has its own Python, with what that needs, and its own C++ runtime.
-  inBase = map nameOf (readPins 1 ./pins/conda.json).environments.python ++ [ "cpython" "libstdcxx" ];
+  inBase = map nameOf (readPins 1 ./pins/conda.json).environments.python ++ [
+    "cpython"
+    "libstdcxx"
+  ];
   # PyTorch's packages bring another OpenMP, and others need the same compressors as Python.
-  isShared = name: builtins.elem name [ "_openmp_mutex" "icu" "liblzma" "zstd" ];
+  isShared =
+    name:
+    builtins.elem name [
+      "_openmp_mutex"
+      "icu"
+      "liblzma"
+      "zstd"
+    ];
   packages = builtins.filter (
     pin: isShared (nameOf pin) || !builtins.elem (nameOf pin) inBase
   ) (readPins 1 pins).packages;
@@ -27,11 +55,18 @@ let
     runJob "conda_download" {
       inherit pythonPath;
       pname = pin.file;
-      arguments = { inherit (pin) file subdir; inherit (base) certificates; };
+      arguments = {
+        inherit (pin) file subdir;
+        inherit (base) certificates;
+      };
       attributes = {
         outputHash = pin.sha256;
         outputHashAlgo = "sha256";
-        impureEnvVars = [ "CONDA_CHANNEL_ALIAS" "https_proxy" "no_proxy" ];
+        impureEnvVars = [
+          "CONDA_CHANNEL_ALIAS"
+          "https_proxy"
+          "no_proxy"
+        ];
       };
     };
 
@@ -51,5 +86,6 @@ in
   inherit pname version;
   outPath = "${environment}/lib/python3.12/site-packages";
   file = environment.name;
+  isCompiled = true;
   requires = [ ];
 }

@@ -1,11 +1,21 @@
 # NVIDIA's binaries, taken from the image that `triton-runtime pin server` pinned.
 # It has the attributes of nvidia-wheel.nix, and a package for each compiled backend.
-{ base, licenses, runJob }:
+{
+  base,
+  licenses,
+  runJob,
+  sourceTypes,
+}:
 let
   inherit (import ./lib.nix) readPins;
   pin = readPins 1 ./pins/server.json;
   inherit (pin) home version;
-  license = with licenses; [ asl20 bsd3 nvidiaContainer nvidiaCudaRedist ];
+  license = with licenses; [
+    asl20
+    bsd3
+    nvidiaContainer
+    nvidiaCudaRedist
+  ];
 
   input =
     path: file:
@@ -42,9 +52,18 @@ let
         inherit (base) python toolchain;
         files = builtins.mapAttrs (path: file: file // { source = input path file; }) files;
         others = builtins.listToAttrs (
-          map ({ group, ... }: { name = group; value = groups.${group}; }) places
+          map (
+            { group, ... }:
+            {
+              name = group;
+              value = groups.${group};
+            }
+          ) places
         );
-        components = map (path: { name = path; description = "From ${pin.config_digest}"; }) binaries;
+        components = map (path: {
+          name = path;
+          description = "From ${pin.config_digest}";
+        }) binaries;
       };
     }
   ) pin.groups;
@@ -60,13 +79,20 @@ let
       inherit pname version;
       arguments.links = {
         "backends/${variant}" = "${groups.${name}}${home}/backends/${name}";
-      } // (if tools == { } then { } else { "bin/trtexec" = "${groups.${name}}/bin/trtexec"; });
+      }
+      // (if tools == { } then { } else { "bin/trtexec" = "${groups.${name}}/bin/trtexec"; });
       meta = {
         description = "NVIDIA's ${name} backend for Triton, with the libraries that it needs";
-        license = license ++ [ licenses.nvidiaCudnn licenses.nvidiaTensorrt ];
+        license = license ++ [
+          licenses.nvidiaCudnn
+          licenses.nvidiaTensorrt
+        ];
+        sourceProvenance = [ sourceTypes.binaryNativeCode ];
       };
     }
-    // { fromImage = true; };
+    // {
+      fromImage = true;
+    };
 in
 {
   inherit license version;

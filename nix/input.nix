@@ -1,4 +1,17 @@
-# input NAME PIN: a file that Nix cannot fetch. scripts/build finds it by `tritonPin`.
+/**
+  A file that Nix cannot fetch by itself. scripts/build finds it by its `tritonPin`, and adds it.
+
+  # Arguments
+
+  - `name`: its name in the store
+  - `pin`: its `kind`, its `sha256`, and what else its download needs
+
+  # Example
+
+  ```nix
+  input "six.whl" { kind = "wheel"; file = "six.whl"; sha256 = "..."; }
+  ```
+*/
 name: pin:
 let
   inherit (import ./lib.nix) storeName system;

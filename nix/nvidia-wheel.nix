@@ -1,5 +1,10 @@
 # NVIDIA's binaries, taken from their nvidia-pytriton wheel and relocated into the store.
-{ base, licenses, pinnedWheels, runJob }:
+{
+  base,
+  licenses,
+  pinnedWheels,
+  runJob,
+}:
 let
   version = "2.51.0";
   wheel = pinnedWheels.nvidia-pytriton;
@@ -26,7 +31,11 @@ rec {
   fromImage = false;
   backends = { };
   # The wheel brings CUDA's runtime library.
-  license = with licenses; [ asl20 bsd3 nvidiaCudaRedist ];
+  license = with licenses; [
+    asl20
+    bsd3
+    nvidiaCudaRedist
+  ];
 
   server = fromWheel "extract" "nvidia-tritonserver" {
     texts.TRITON_VERSION = version;

@@ -7,4 +7,8 @@
   extras = [ ];
   TRITON_RUNTIME_WITHOUT_SERVER = "1";
   checkGroups = [ ];
+  meta = {
+    mainProgram = "triton-runtime";
+    platforms = [ (import ./lib.nix).system ];
+  };
 }

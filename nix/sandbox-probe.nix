@@ -4,5 +4,8 @@ derivation {
   inherit name;
   inherit (import ./lib.nix) system;
   builder = "/bin/sh";
-  args = [ "-c" "test -e /usr/bin/env && : > $out" ];
+  args = [
+    "-c"
+    "test -e /usr/bin/env && : > $out"
+  ];
 }

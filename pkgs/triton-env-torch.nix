@@ -1,5 +1,6 @@
 {
   mkEnv,
+  ownSource,
   project,
   triton-model-minilm,
   triton-onnxruntime-backend,
@@ -21,6 +22,7 @@ mkEnv {
     triton-transformers-backend
     triton-transformers-backend-torch
     triton-model-minilm
+    ownSource
   ];
   meta.description = "What triton-env has, with PyTorch and transformers for the CPU";
 }

@@ -1,5 +1,6 @@
 {
   mkEnv,
+  ownSource,
   project,
   triton-model-minilm,
   triton-onnxruntime-backend,
@@ -15,6 +16,7 @@ mkEnv {
     triton-onnxruntime-backend
     triton-transformers-backend
     triton-model-minilm
+    ownSource
   ];
   meta.description = "Triton with the Python, ONNX Runtime and transformers backends and the MiniLM model";
 }

@@ -1,4 +1,10 @@
-{ backendLibrary, licenses, mkBackend, pinnedWheels, project }:
+{
+  backendLibrary,
+  licenses,
+  mkBackend,
+  pinnedWheels,
+  project,
+}:
 mkBackend {
   name = "onnxruntime";
   inherit (project) version;
@@ -9,7 +15,10 @@ mkBackend {
     (pinnedWheels.onnxruntime.override { exclude = [ "onnxruntime/capi/libonnxruntime.so.*" ]; })
   ];
   meta = {
-    description = "A Triton backend that runs ONNX models on the CPU";
-    license = with licenses; [ asl20 mit ];
+    description = "Triton backend that runs ONNX models on the CPU";
+    license = with licenses; [
+      asl20
+      mit
+    ];
   };
 }

@@ -1,18 +1,44 @@
-{ base, checkWheels, nvidia, pinnedWheels, project, runJob, wheelPath }:
+{
+  base,
+  checkWheels,
+  nvidia,
+  pinnedWheels,
+  project,
+  runJob,
+  sourceTypes,
+  wheelPath,
+  withOurVersion,
+}:
+let
+  inherit (import ../nix/lib.nix) cleanSource isLitter;
+in
 runJob "commands" {
   pname = "triton-server";
-  inherit (nvidia) version;
+  version = withOurVersion nvidia.version;
   arguments = {
     inherit (base) python;
     inherit (project) scripts;
-    packages.triton_runtime = (import ../nix/lib.nix).cleanSource ../python/triton_runtime;
+    packages.triton_runtime = cleanSource ../python/triton_runtime;
     wheels = wheelPath (import ../nix/command-wheels.nix pinnedWheels ++ checkWheels);
-    links."bin/tritonserver" = "${nvidia.server}/bin/tritonserver";
+    links = {
+      "bin/tritonserver" = "${nvidia.server}/bin/tritonserver";
+      "libexec/triton-runtime/triton_runtime/bundled/template" = builtins.path {
+        name = "triton-template";
+        path = ../template;
+        filter = path: _type: !isLitter path;
+      };
+    };
   };
   meta = {
     description = "NVIDIA Triton Inference Server, with the triton-runtime commands";
     inherit (nvidia) license;
+    sourceProvenance = with sourceTypes; [
+      fromSource
+      binaryNativeCode
+    ];
     mainProgram = "triton-runtime";
   };
 }
-// { inherit (nvidia) fromImage; }
+// {
+  inherit (nvidia) fromImage;
+}

@@ -1,4 +1,11 @@
-{ backendLibrary, licenses, loadWheels, mkBackend, pinnedWheels, project }:
+{
+  backendLibrary,
+  licenses,
+  loadWheels,
+  mkBackend,
+  pinnedWheels,
+  project,
+}:
 mkBackend {
   name = "transformers";
   variant = "cuda";
@@ -11,7 +18,12 @@ mkBackend {
     (tokenizers.override { requires = [ ]; })
   ];
   meta = {
-    description = "A Triton backend that embeds, reranks and classifies text with ONNX Runtime on a GPU";
-    license = with licenses; [ asl20 mit nvidiaCudaRedist nvidiaCudnn ];
+    description = "Triton backend that embeds, reranks and classifies text with ONNX Runtime on a GPU";
+    license = with licenses; [
+      asl20
+      mit
+      nvidiaCudaRedist
+      nvidiaCudnn
+    ];
   };
 }

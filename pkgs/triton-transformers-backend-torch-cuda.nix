@@ -1,4 +1,11 @@
-{ backendLibrary, licenses, loadWheels, mkBackend, project, wheelsFrom }:
+{
+  backendLibrary,
+  licenses,
+  loadWheels,
+  mkBackend,
+  project,
+  wheelsFrom,
+}:
 mkBackend {
   name = "transformers";
   variant = "torch-cuda";
@@ -7,9 +14,17 @@ mkBackend {
   wheels = [
     backendLibrary
     (loadWheels ./triton-torch-backend-cuda/wheels.json).torchvision
-  ] ++ wheelsFrom ./triton-transformers-backend-torch/wheels.json;
+  ]
+  ++ wheelsFrom ./triton-transformers-backend-torch/wheels.json;
   meta = {
-    description = "A Triton backend that runs transformers' models on the CPU or a GPU, with its CUDA wheels";
-    license = with licenses; [ asl20 bsd3 gpl3Plus mit nvidiaCudaRedist nvidiaCudnn ];
+    description = "Triton backend that runs transformers' models on the CPU or a GPU, with its CUDA wheels";
+    license = with licenses; [
+      asl20
+      bsd3
+      gpl3Plus
+      mit
+      nvidiaCudaRedist
+      nvidiaCudnn
+    ];
   };
 }

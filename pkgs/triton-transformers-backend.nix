@@ -1,4 +1,10 @@
-{ backendLibrary, licenses, mkBackend, pinnedWheels, project }:
+{
+  backendLibrary,
+  licenses,
+  mkBackend,
+  pinnedWheels,
+  project,
+}:
 mkBackend {
   name = "transformers";
   inherit (project) version;
@@ -11,7 +17,10 @@ mkBackend {
     (tokenizers.override { requires = [ ]; })
   ];
   meta = {
-    description = "A Triton backend that embeds, reranks and classifies text with ONNX Runtime";
-    license = with licenses; [ asl20 mit ];
+    description = "Triton backend that embeds, reranks and classifies text with ONNX Runtime";
+    license = with licenses; [
+      asl20
+      mit
+    ];
   };
 }

@@ -47,11 +47,10 @@ in
     libraries = [ "${runtime}/lib" ];
   };
 
-  # { file, sha256 } -> derivation
+  # Each takes a pin and gives its file. A wheel's has `file` and `sha256`.
   inherit fetchWheel;
-
-  # { file, subdir, sha256 } -> derivation
+  # This one has `subdir` too.
   fetchCondaPackage = pin: input pin.file (pin // { kind = "conda"; });
-  # { name, repo, revision, path, sha256 } -> derivation
+  # This one has `name`, `repo`, `revision`, `path` and `sha256`.
   fetchHubFile = pin: input pin.name (pin // { kind = "hub"; });
 }

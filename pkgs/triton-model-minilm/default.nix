@@ -1,7 +1,13 @@
-{ fetchHub, licenses, mkModel, pinnedWheels }:
+{
+  fetchHub,
+  licenses,
+  mkModel,
+  pinnedWheels,
+  withOurVersion,
+}:
 mkModel {
   name = "minilm";
-  version = "1";
+  version = withOurVersion "1.0.0";
   src = ./models;
   files = fetchHub ./pin.json;
   # What it requires is only for downloading from the Hub.

@@ -1,7 +1,12 @@
-{ fetchHub, licenses, mkModel }:
+{
+  fetchHub,
+  licenses,
+  mkModel,
+  withOurVersion,
+}:
 mkModel {
   name = "smollm2";
-  version = "1";
+  version = withOurVersion "1.0.0";
   src = ./model;
   files = fetchHub ./pin.json;
   meta = {

@@ -1,12 +1,26 @@
-{ backendLibrary, licenses, loadWheels, mkBackend, project }:
+{
+  backendLibrary,
+  licenses,
+  loadWheels,
+  mkBackend,
+  project,
+}:
 mkBackend {
   name = "onnxruntime";
   variant = "cuda";
   inherit (project) version;
   src = ../../backends/onnxruntime;
-  wheels = [ backendLibrary (loadWheels ./wheels.json).onnxruntime-gpu ];
+  wheels = [
+    backendLibrary
+    (loadWheels ./wheels.json).onnxruntime-gpu
+  ];
   meta = {
-    description = "A Triton backend that runs ONNX models on the CPU or a GPU, with its CUDA wheels";
-    license = with licenses; [ asl20 mit nvidiaCudaRedist nvidiaCudnn ];
+    description = "Triton backend that runs ONNX models on the CPU or a GPU, with its CUDA wheels";
+    license = with licenses; [
+      asl20
+      mit
+      nvidiaCudaRedist
+      nvidiaCudnn
+    ];
   };
 }

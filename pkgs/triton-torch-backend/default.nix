@@ -1,11 +1,23 @@
-{ backendLibrary, condaPackages, licenses, mkBackend, project }:
+{
+  backendLibrary,
+  condaPackages,
+  licenses,
+  mkBackend,
+  project,
+}:
 let
   pytorch = condaPackages {
     pname = "pytorch-cpu";
     version = "2.13.0";
     pins = ./conda.json;
     # MKL's parts for clusters, and files for compilers.
-    exclude = [ "lib/libmkl_blacs*" "lib/libmkl_cdft*" "lib/libmkl_scalapack*" "include" "lib/cmake" ];
+    exclude = [
+      "lib/libmkl_blacs*"
+      "lib/libmkl_cdft*"
+      "lib/libmkl_scalapack*"
+      "include"
+      "lib/cmake"
+    ];
   };
 in
 mkBackend {
@@ -14,10 +26,19 @@ mkBackend {
   pname = "triton-torch-backend";
   inherit (project) version;
   src = ../../backends/pytorch;
-  wheels = [ backendLibrary pytorch ];
+  wheels = [
+    backendLibrary
+    pytorch
+  ];
   meta = {
-    description = "A Triton backend that runs PyTorch models on the CPU";
-    license = with licenses; [ asl20 bsd3 issl ];
+    description = "Triton backend that runs PyTorch models on the CPU";
+    license = with licenses; [
+      asl20
+      bsd3
+      issl
+    ];
   };
 }
-// { inherit pytorch; }
+// {
+  inherit pytorch;
+}

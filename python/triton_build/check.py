@@ -3,12 +3,13 @@
 from pathlib import Path
 
 from triton_build import BuildError
+from triton_build.imports import check_imports
 from triton_build.tree import link
 from triton_runtime.repository.reader import read_repository
 from triton_runtime.repository.target import Target, parse_version
 
 
-def build(out: Path, package: str, server_version: str) -> None:
+def build(out: Path, package: str, server_version: str, shared_wheels: list[str]) -> None:
     """The output is only a link, so that a change to the rules never stores a model again."""
     version = parse_version(server_version)
     assert version is not None
@@ -19,7 +20,10 @@ def build(out: Path, package: str, server_version: str) -> None:
     names = [
         path.name for path in sorted(root.iterdir()) if not (path / "model-defaults.json").exists()
     ]
-    findings = read_repository(root, target, names).findings
+    repository = read_repository(root, target, names)
+    for model in repository.models.values():
+        check_imports(model, shared_wheels)
+    findings = repository.findings
     lines = [f"{f.severity}: {str(f).replace(f'{package}/share/models/', '')}" for f in findings]
     if any(finding.is_error for finding in findings):
         raise BuildError("\n".join(["Triton could not serve this package.", *lines]))

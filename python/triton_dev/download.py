@@ -1,29 +1,20 @@
 """Downloading pinned files. A file gets its final name only after its hash has matched."""
 
-import os
 import re
 import shutil
 import tempfile
-import urllib.error
-import urllib.parse
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from http.client import HTTPException
 from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn
 
+from triton_build.download import Advance, hub_request, request_for, save
 from triton_dev import bootstrap, pins
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import hash_file, replacing
-from triton_runtime.base.waiting import Transient, busy, may_pass, retrying
-
-ATTEMPTS, PAUSE_SECONDS = 3, 2
-TIMEOUT_SECONDS = 300
-
-Advance = Callable[[int, int | None], None]
 
 
 @contextmanager
@@ -43,30 +34,10 @@ def _verified(target: Path, sha256: str) -> Iterator[tuple[Path, Advance]]:
             )
 
 
-def _stream(request: urllib.request.Request, draft: Path, report: Advance) -> None:
-    try:
-        with urllib.request.urlopen(request, timeout=TIMEOUT_SECONDS) as reply:
-            total = reply.length
-            with draft.open("wb") as file:
-                while block := reply.read(2**18):
-                    file.write(block)
-                    report(file.tell(), total)
-            if reply.length:
-                raise Transient("the reply was cut short.")
-    except urllib.error.HTTPError as error:
-        headers = {name.lower(): value for name, value in error.headers.items()}
-        raise busy(str(error), headers) if may_pass(error.code) else Error(f"{error}.") from error
-    except (urllib.error.URLError, HTTPException, ConnectionError, TimeoutError) as error:
-        raise Transient(f"{error}.") from error
-
-
-def from_url(url: str, sha256: str, target: Path, token: str | None = None) -> None:
-    request = urllib.request.Request(url, headers={"User-Agent": "triton-runtime"})
-    if token:
-        request.add_unredirected_header("Authorization", f"Bearer {token}")
+def from_request(request: urllib.request.Request, sha256: str, target: Path) -> None:
     with _verified(target, sha256) as (draft, report):
         try:
-            retrying(lambda: _stream(request, draft, report), ATTEMPTS, PAUSE_SECONDS)
+            save(request, draft, report)
         except Error as error:
             raise Error(
                 f"cannot download {target.name} from {request.host}: {error} Check the "
@@ -74,10 +45,12 @@ def from_url(url: str, sha256: str, target: Path, token: str | None = None) -> N
             ) from error
 
 
+def from_url(url: str, sha256: str, target: Path) -> None:
+    from_request(request_for(url), sha256, target)
+
+
 def hub_file(pin: pins.Pin, target: Path) -> None:
-    endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
-    path = urllib.parse.quote(f"{pin['repo']}/resolve/{pin['revision']}/{pin['path']}")
-    from_url(f"{endpoint}/{path}", pin["sha256"], target, os.environ.get("HF_TOKEN"))
+    from_request(hub_request(pin), pin["sha256"], target)
 
 
 def wheel(pin: pins.Pin, target: Path) -> None:

@@ -19,6 +19,10 @@ from triton_wheel import NVIDIAS_WHEEL
 
 # The last Poetry whose lock poetry2nix can read.
 POETRY = "poetry==1.8.5"
+# For CPython on x86-64 Linux with glibc.
+OUR_WHEELS = re.compile(
+    r"-(py2\.)?(py|cp)3\d*-(none|abi3|cp3\d+)-(any|(manylinux\w+_x86_64\.?)+)\.whl$"
+)
 
 # The last release that builds for a CPU with no download. triton_dev.cpu_vllm pins its source.
 VLLM = ["vllm==0.16.0"]
@@ -98,14 +102,19 @@ def lock_conda() -> None:
     pins.FORMAT.write(pins.CONDA, {"seed": pinned_seed, "environments": solved})
 
 
+def with_our_wheels(lock: str) -> str:
+    """poetry2nix fails on any wheel whose platform or interpreter it doesn't know."""
+    listed = re.compile(r'(?m)^ *\{file = "([^"]+\.whl)".*\n')
+    return listed.sub(lambda line: line[0] if OUR_WHEELS.search(line[1]) else "", lock)
+
+
 def _run_poetry() -> dict[str, str]:
     """Update poetry.lock and return the versions in it."""
     tool = environments.venv("poetry", list(pin_wheels.resolve([POETRY], []).values()))
     environment = {**os.environ, "POETRY_VIRTUALENVS_CREATE": "false"}
     Command([tool / "bin/poetry", "lock", f"--directory={CHECKOUT}"], environment).output()
     lock = CHECKOUT / "poetry.lock"
-    # poetry2nix fails on a wheel for an architecture that it doesn't know.
-    lock.write_text(re.sub(r"(?m)^ *\{file = .*riscv64.*\n", "", lock.read_text()))
+    lock.write_text(with_our_wheels(lock.read_text()))
     # Where Poetry keeps two versions of a package, the later wins, as it does in poetry2nix.
     locked = tomllib.loads(lock.read_text())["package"]
     return {package["name"]: package["version"] for package in locked}

@@ -11,7 +11,7 @@ from triton_runtime.base.errors import Error, Problems, did_you_mean
 from triton_runtime.base.process import Command
 
 # What a build reads. Flox sees only the files that git tracks.
-SOURCES = (".flox/pkgs", "backends", "nix", "pkgs", "python", "stub")
+SOURCES = ("backends", "nix", "pkgs", "python", "stub", "template")
 
 
 def _git(*arguments: str) -> str | None:
@@ -24,14 +24,25 @@ def _unmet_by_git() -> Iterator[str]:
         yield f"{CHECKOUT} is not a git repository with a commit. Publish from a clone."
         return
     changed = _git("diff", "--name-only", "HEAD") or ""
-    untracked = _git("ls-files", "--others", "--exclude-standard", *SOURCES) or ""
+    untracked = _git("ls-files", "--others", "--exclude-standard", ".flox", *SOURCES) or ""
     if names := (changed + "\n" + untracked).strip().splitlines():
         more = f" and {len(names) - 1} more" * (len(names) > 1)
         yield f"{names[0]}{more} is not committed. Commit it, or undo it."
     if not _git("remote"):
         yield "the repository has no remote. Add one with git remote add, and push to it."
-    elif not _git("branch", "--remotes", "--contains", "HEAD"):
-        yield "this commit is on no remote branch. Run git push."
+    elif not (branch := _git("branch", "--show-current")):
+        yield "HEAD is detached. Check out a branch that has been pushed."
+    elif (remote := _git("config", f"branch.{branch}.remote")) in (None, "."):
+        yield f"the branch {branch} has no upstream. Run git push --set-upstream REMOTE {branch}."
+    elif not _git("branch", "--remotes", "--contains", "HEAD", "--list", f"{remote}/*"):
+        yield f"this commit is on no branch of {remote}. Run git push."
+
+
+def _warn_of_stale_version() -> None:
+    """A catalog orders by version, so it could not tell this build from the one before."""
+    raised = _git("log", "-1", "--format=%h", "-G^version = ", "pyproject.toml")
+    if raised and _git("diff", "--name-only", raised, "HEAD", "--", *SOURCES):
+        script.say(f"warning: the code has changed since {raised} set the version. Raise it.")
 
 
 def _unmet_by_flox() -> Iterator[str]:
@@ -74,6 +85,7 @@ def main() -> None:
         if not (CHECKOUT / f".flox/pkgs/{name}.nix").exists():
             problems.add(f".flox/pkgs/{name}.nix is missing. Copy another, and change the name.")
     problems.raise_any()
+    _warn_of_stale_version()
 
     catalog = [] if options.org is None else [f"--org={options.org}"]
     environment = {"FLOX_DISABLE_METRICS": "true", **os.environ}

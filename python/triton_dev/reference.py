@@ -1,8 +1,13 @@
-"""Write docs/settings.md from the declarations in triton_runtime.settings."""
+"""Write the pages of reference that come from the code."""
+
+import argparse
+from pathlib import Path
 
 from triton_dev import CHECKOUT
+from triton_dev.nix import Store
 from triton_runtime import settings
 
+OPTIONS_PAGE = "import <us/nix/nixos/reference.nix> (import <nixpkgs/lib>)"
 INTRODUCTION = """\
 # Settings
 
@@ -26,4 +31,11 @@ def settings_page() -> str:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/reference", description=__doc__)
+    parser.add_argument("--nixpkgs", type=Path, metavar="DIR", help="the NixOS options too")
+    nixpkgs = parser.parse_args().nixpkgs
     (CHECKOUT / "docs/settings.md").write_text(settings_page())
+    if nixpkgs:
+        page = ["-I", f"us={CHECKOUT}", "-I", f"nixpkgs={nixpkgs}", "--expr", OPTIONS_PAGE]
+        text = Store().command("nix", "eval", "--impure", "--raw", *page).output()
+        (CHECKOUT / "docs/nixos-options.md").write_text(f"{text}\n")

@@ -4,7 +4,7 @@ from packaging.requirements import Requirement
 import triton_runtime
 from support import CHECKOUT, SAMPLES, host_environment, run
 from triton_dev import pin_wheels, pins
-from triton_dev.lock import OWN_VERSIONS
+from triton_dev.lock import OWN_VERSIONS, with_our_wheels
 
 PROJECT = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())
 LOCK = (CHECKOUT / "poetry.lock").read_text()
@@ -82,3 +82,15 @@ def test_pinning_again_keeps_options_added_by_hand(tmp_path):
     run(CHECKOUT / "scripts/pin-wheels", path, "six==1.17.0", env=host_environment())
     sample = pins.read(SAMPLES / "wheel-pins-1.json")["wheels"]
     assert pins.read(path)["wheels"] == {"six": sample["six"] | {"exclude": ["x"]}}
+
+
+def test_poetrys_lock_has_only_wheels_that_poetry2nix_can_read():
+    assert with_our_wheels(LOCK) == LOCK
+    tags = {
+        "py2.py3-none-any": True,
+        "cp312-abi3-manylinux2014_x86_64.manylinux_2_17_x86_64": True,
+        "cp313-cp313-pyemscripten_2025_0_wasm32": False,
+        "graalpy312-graalpy250_312_native-manylinux_2_17_x86_64": False,
+        "cp312-cp312-manylinux_2_31_loongarch64": False,
+    }
+    assert {tag: bool(with_our_wheels(f' {{file = "a-1-{tag}.whl"}},\n')) for tag in tags} == tags

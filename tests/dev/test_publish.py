@@ -49,6 +49,31 @@ def test_a_failed_build_or_login_publishes_nothing(clone):
     assert "flox auth login" in publish(clone, fails="auth*", status=1)[0].stderr
 
 
+@pytest.mark.parametrize(
+    ("spoiling", "cause"),
+    [
+        ("git checkout --detach", "HEAD is detached"),
+        ("git checkout -b other", "other has no upstream"),
+        ("touch .flox/env/notes", ".flox/env/notes is not committed"),
+        (
+            "git remote add new .; git config branch.$(git branch --show-current).remote new",
+            "on no branch of new",
+        ),
+    ],
+)
+def test_what_flox_would_refuse_is_refused_first(clone, spoiling, cause):
+    run("sh", "-ec", spoiling, cwd=clone)
+    result, calls = publish(clone, status=1)
+    assert (cause in result.stderr, calls) == (True, ["auth status"])
+
+
+def test_changed_code_under_the_same_version_gets_a_warning(clone):
+    assert "Raise it" not in publish(clone, "--dry-run")[0].stderr
+    commit_all(write_tree(clone, {"stub/new": ""}))
+    run("git", "-C", clone, "update-ref", "refs/remotes/origin/pushed", "HEAD")
+    assert "Raise it" in publish(clone, "--dry-run")[0].stderr
+
+
 def test_every_unmet_precondition_is_named(clone):
     (clone / ".flox/pkgs/triton-server.nix").unlink()
     commit_all(clone)

@@ -1,4 +1,4 @@
-"""Bundles on a booted Debian. scripts/test --hosts runs these, as root."""
+"""Bundles and the NixOS unit on a booted Debian. scripts/test --hosts runs these, as root."""
 
 import json
 import os
@@ -10,10 +10,13 @@ from pathlib import Path
 
 import pytest
 
-from support import CHECKOUT, cluster, run, write_tree
+from support import CHECKOUT, cluster, python_model, run, write_tree
 from support.bundles import Maker
 from support.machines import NIX, USER, Machine
 from support.manual import documented
+from support.upstream import unit_of
+from triton_dev import build
+from triton_dev.nix import Store
 
 ASK = """curl --silent --fail localhost:8000/v2/models/scale/infer {} --data '{{"inputs": [
     {{"name": "INPUT0", "datatype": "FP32", "shape": [1, 1], "data": [1]}}]}}'"""
@@ -264,3 +267,45 @@ def test_the_first_release_installs_a_new_bundle(media, triton_env, scratch):
     script = f"{SYSTEM_WIDE}triton-runtime demo --once"
     mount = ("bwrap", "--dev-bind", "/", "/", "--bind", scratch / "root/nix", "/nix")
     assert "scale: " in run(*mount, "sh", "-ec", script, env=maker.environment).stdout
+
+
+def test_the_nixos_modules_unit_serves_with_a_key_and_tls(scratch):
+    """As nixpkgs writes it, with the packages of the offline base, on a host that is not NixOS."""
+    options = """
+        models = [
+          pkgs.triton-runtime.triton-model-minilm (us + "/template/models") "/media/models/scale"
+        ];
+        host = "0.0.0.0"; apiKeyFile = "/root/keys";
+        tls = { certificateFile = "/root/cert.pem"; keyFile = "/root/key.pem"; };
+    """
+    text, derivation = unit_of(options)
+    installed = build.build(Store(), derivation, scratch / "result")
+    media = write_tree(scratch / "media", python_model("models/scale", "x * 2"))
+    with Machine(scratch, media, "--bind-ro=/nix/store") as machine:
+        write_tree(machine.tree, {"etc/systemd/system/triton.service": text})
+        write_tree(secrets := machine.tree / "root", {"keys": "a-key-for-the-test\n"})
+        issuing = "openssl req -x509 -newkey rsa -nodes -subj /CN=localhost -keyout key.pem"
+        run(*issuing.split(), "-out", "cert.pem", cwd=secrets)
+        assert not machine.run("systemd-analyze verify triton.service").stderr
+        machine.run("systemctl daemon-reload; systemctl start triton")
+        curl = "curl --silent --cacert /root/cert.pem https://localhost:8000"
+        key = "--header 'Authorization: Bearer a-key-for-the-test'"
+        assert "key" in machine.run(f"{curl}/v1/models").stdout
+        example = CHECKOUT / "template/models/stem/example.json"
+        body = json.dumps({"inputs": json.loads(example.read_bytes())["inputs"]})
+        assert (
+            "serv model" in machine.run(f"{curl}/v2/models/stem/infer {key} --data '{body}'").stdout
+        )
+        body = json.dumps({"model": "minilm", "input": "hello"})
+        (one,) = json.loads(machine.run(f"{curl}/v1/embeddings {key} --data '{body}'").stdout)[
+            "data"
+        ]
+        assert len(one["embedding"]) == 384
+        machine.run(f"{curl}/v2/models/scale/ready {key} --fail")
+        assert json.loads(machine.run(f"{installed}/bin/triton-runtime status --json").stdout)[
+            "healthy"
+        ]
+        assert (
+            machine.run("stat --format=%U /proc/$(systemctl show -P MainPID triton)").stdout
+            != "root\n"
+        )

@@ -159,7 +159,7 @@ def test_a_graph_keeps_its_tensors_unless_a_task_is_asked_for(user, hub):
     assert user.read("m/1/tokenizer.json") == '{"newer": 1}'
     assert user.models()["m"]["recipe"] == {
         "name": "transformers",
-        "version": 1,
+        "version": 2,
         "task": "embedding",
     }
 

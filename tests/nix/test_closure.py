@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 from tokenizers import Tokenizer, Truncation
 
-from support import CHECKOUT, run, user_environment
+from support import CHECKOUT, run, user_environment, write_tree
 from support.nix import build, closure, copy_checkout, last_path, nix
 from triton_build import elf
 from triton_dev.nix import Store
@@ -135,21 +135,23 @@ def test_an_edit_rebuilds_only_what_uses_it(tmp_path):
         graph = Store().derivations(Store().instantiate("triton-env", checkout / "default.nix"))
         return {(found["env"]["name"].rsplit("-", 1)[0], path) for path, found in graph.items()}
 
+    # Both are only links, and the second leads to our source.
+    always = {"triton-env", "triton-runtime"}
     for file, rebuilt in {
-        "python/triton_runtime/serving/start/command.py": {"triton-server", "triton-env"},
+        "python/triton_runtime/serving/start/command.py": {"triton-server"},
         # The model's package is checked again. It is only a link to its contents, which stay.
         "python/triton_runtime/repository/reader.py": {
             "triton-server",
             "triton-model-minilm",
-            "triton-env",
         },
-        "python/triton_build/merge.py": {"triton-env"},
-        "backends/onnxruntime/model.py": {"triton-onnxruntime-backend", "triton-env"},
+        "python/triton_build/merge.py": set(),
+        "backends/onnxruntime/model.py": {"triton-onnxruntime-backend"},
         "python/triton_dev/build.py": set(),
-        "python/triton_runtime/__pycache__/litter.pyc": set(),
     }.items():
         before = derivations()
-        (checkout / file).parent.mkdir(exist_ok=True)
         with (checkout / file).open("a") as source:
             source.write("# edited\n")
-        assert {name for name, _ in derivations() - before} == rebuilt, file
+        assert {name for name, _ in derivations() - before} == rebuilt | always, file
+    before = derivations()
+    write_tree(checkout, {"python/triton_runtime/__pycache__/litter.pyc": "", "docs/new.md": ""})
+    assert derivations() == before

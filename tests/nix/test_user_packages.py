@@ -63,6 +63,24 @@ MODEL = 'mkModel { name = "m"; src = ./m; %s }'
     ("expression", "files", "complaint"),
     [
         ('mkModel { name = "a b"; src = ./m; }', {}, "'a b' is no model name"),
+        ('mkModel { name = "m"; }', {}, "mkModel: src is missing. Give it a path"),
+        ('mkModel { name = "m"; src = "./m"; }', {}, "src must be a path, such as ./name with no"),
+        (MODEL % "", {}, "/m does not exist. A flake sees only"),
+        (MODEL % "wheel = [ ];", {}, "there is no argument wheel. It takes doCheck, files"),
+        (MODEL % 'wheels = [ "numpy" ];', {}, "wheels must be a list of wheels"),
+        (MODEL % "prepare = { };", {"m/1/a": ""}, "prepare: task is missing"),
+        (MODEL % "wheels = wheelsFrom ./w;", {"m/1/a": "", "w": "six"}, "not a pin file"),
+        (MODEL % "files = fetchHub ./p;", {"m/1/a": "", "p": '{"format": 1}'}, "lacks repo"),
+        ("mkEnv { paths = triton-server; }", {}, "paths must be a list of packages"),
+        ("mkProject { src = ./.; }", {}, "has no models/ and no pkgs/"),
+        ("mkProject { src = ./.; }", {"pkgs/a.nix": "{ mkModl }: 1"}, "takes mkModl, which is no"),
+        ("triton-tensorrt-backend", {}, "triton-runtime pin server"),
+        (MODEL % "", python_model("m", "x", "import six"), "m/1/model.py:3: it imports six"),
+        (
+            MODEL % "",
+            python_model("m", "x", "import helper") | {"m/1/helper.py": "from PIL import Image"},
+            "m/1/helper.py:1: it imports PIL",
+        ),
         (MODEL % "", {"m/model.onnx": ""}, "neither a model nor a directory of models"),
         (MODEL % "", {"m/1/model.py": "def"}, "m/1/model.py is not valid Python"),
         (
@@ -92,6 +110,19 @@ def test_mistakes_are_explained(tmp_path, expression, files, complaint):
     )
     result = build("--file", tmp_path / "a.nix", "a", link=tmp_path / "result", status=1)
     assert complaint in result.stderr
+
+
+def test_an_import_may_be_optional_or_come_from_the_python_backend(tmp_path):
+    imports = "import six\ntry:\n    import absent\nexcept ImportError:\n    pass"
+    backend = (
+        f"(triton-python-backend.override {{ wheels = wheelsFrom {SAMPLES}/wheel-pins-1.json; }})"
+    )
+    merged = f"mkEnv {{ paths = [ {backend} (mkEnv {{ paths = [ ({MODEL % ''}) ]; }}) ]; }}"
+    files = python_model("m", "x", imports) | {
+        "a.nix": f"with import {CHECKOUT} {{ }}; {{ a = {merged}; }}"
+    }
+    built = build("--file", write_tree(tmp_path, files) / "a.nix", "a", link=tmp_path / "r")
+    assert (last_path(built) / "share/models/m/1/model.py").exists()
 
 
 def test_a_hub_pin_of_format_1_fills_a_model(tmp_path):

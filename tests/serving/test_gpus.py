@@ -120,7 +120,7 @@ def test_with_nothing_to_ask_it_warns(host):
     assert "warning: GPUs were not checked" in report["said"]
 
 
-@pytest.mark.parametrize("found_by", ["ldconfig", "NixOS"])
+@pytest.mark.parametrize("found_by", ["ldconfig", "NixOS", "a container"])
 def test_a_model_can_open_the_hosts_driver_and_nothing_else_from_its_directory(host, found_by):
     directory = driver(host, IDLE)
     del host.variables["LD_LIBRARY_PATH"]
@@ -139,6 +139,9 @@ def test_a_model_can_open_the_hosts_driver_and_nothing_else_from_its_directory(h
     if found_by == "ldconfig":
         run("/sbin/ldconfig", "-X", "-C", host.root / "cache", "-f", "/dev/null", directory)
         mounts = ("--bind", host.root / "cache", "/etc/ld.so.cache")
+        mounts += ("--bind", "/dev/null", "/sbin/ldconfig")  # An image has only the cache.
+    elif found_by == "a container":
+        mounts = ("--tmpfs", "/usr/local", "--bind", directory, "/usr/local/nvidia/lib64")
     else:
         mounts = ("--tmpfs", "/run", "--bind", directory, "/run/opengl-driver/lib")
     code = """

@@ -1,9 +1,10 @@
 /* The part of NVML that preflight calls. It uses no libc, so that any loader takes it.
-   The test defines CARDS and INIT. A negative figure is an NVML error code. */
+   The test defines CARDS, INIT, CUDA and CUDA_INIT. A negative figure is an NVML error code. */
 typedef struct Card {
   const char *uuid, *name;
   long total, free, temperature, load, pstate, clocks, lost;
   const struct Card *slice;
+  int major, minor;
 } Card;
 
 static const Card slice = {"MIG-5111ce", "MIG 1g.10gb", 10000, 1000, -3, -3, -3, -3};
@@ -17,6 +18,11 @@ static int copy(const char *text, char *out) {
 }
 
 int nvmlInitWithFlags(int flags) { return INIT; }
+/* The same file stands for libcuda. */
+int cuDriverGetVersion(int *out) { GIVE(0, *out = CUDA); }
+int cuInit(int flags) { return CUDA_INIT; }
+int cuGetErrorName(int code, const char **out) { GIVE(0, *out = "CUDA_ERROR"); }
+
 int nvmlShutdown(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned *out) { GIVE(0, *out = sizeof cards / sizeof(Card)); }
 int nvmlDeviceGetHandleByIndex_v2(unsigned i, const Card **out) { GIVE(cards[i].lost, *out = &cards[i]); }
@@ -32,5 +38,6 @@ int nvmlDeviceGetPerformanceState(Card *c, unsigned *out) { GIVE(c->pstate, *out
 int nvmlDeviceGetCurrentClocksThrottleReasons(Card *c, long *out) { GIVE(c->clocks, *out = c->clocks); }
 int nvmlDeviceGetMaxMigDeviceCount(Card *c, unsigned *out) { GIVE(0, *out = c->slice ? 2 : 0); }
 int nvmlDeviceGetMigDeviceHandleByIndex(Card *c, unsigned i, const Card **out) { GIVE(i ? 0 : -6, *out = c->slice); }
+int nvmlDeviceGetCudaComputeCapability(Card *c, int *major, int *minor) { GIVE(c->major ? 0 : -3, (*major = c->major, *minor = c->minor)); }
 int nvmlDeviceGetGpuInstanceId(Card *c, unsigned *out) { GIVE(0, *out = 7); }
 int nvmlDeviceGetComputeInstanceId(Card *c, unsigned *out) { GIVE(0, *out = 0); }

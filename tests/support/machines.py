@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from support import QUIET, run, wait_for, write_tree
+from support import CHECKOUT, QUIET, run, wait_for, write_tree
 from triton_dev import bootstrap
 
 SUITE, USER = "trixie", "operator1"
@@ -37,6 +37,8 @@ def debian():
     """The tree to copy, which is made once."""
 
     def create(tree):
+        if not shutil.which("debootstrap"):
+            run(CHECKOUT / "scripts/apt-install", "debootstrap")
         run("debootstrap", "--variant=minbase", SUITE, tree)
         write_tree(tree, {"usr/sbin/policy-rc.d": "#!/bin/sh\nexit 101\n"})
         script = f"""

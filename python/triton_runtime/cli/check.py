@@ -11,14 +11,17 @@ from typing import TYPE_CHECKING
 
 import click
 
+from triton_runtime.base.errors import Error
 from triton_runtime.base.process import on_stop
-from triton_runtime.cli.context import CliCommand, show
+from triton_runtime.cli.context import CliCommand, environment_for, show
 from triton_runtime.cli.edge import find_installation, log
 from triton_runtime.cli.options import trial_timeout
+from triton_runtime.cli.run import find_gatherer
 from triton_runtime.host.installation import Installation
 from triton_runtime.repository.target import OLDEST, Version, parse_version
 
 if TYPE_CHECKING:
+    from triton_runtime.models.store.shelf import Shelved
     from triton_runtime.repository.check.trial import Trial
     from triton_runtime.repository.reader import Repository
 
@@ -41,6 +44,20 @@ def _dot_for(graph: Path | None) -> str | None:
     return dot
 
 
+def _with_requirements(repository: "Repository") -> "dict[str, Shelved]":
+    """The copies that `run` would serve. If pip fails, a model is tried as it is."""
+    from triton_runtime.repository.rules.requirements import are_unmet
+
+    copies = {}
+    for model in (one for one in repository.models.values() if are_unmet(one) and not one.errors):
+        try:
+            gatherer = find_gatherer(environment_for(""))
+            copies[model.name] = gatherer.with_requirements(model, model.name).content
+        except Error as error:
+            log.warning("%s is tried without its requirements: %s", model.name, error)
+    return copies
+
+
 def _load(
     repository: "Repository",
     installation: Installation,
@@ -53,7 +70,8 @@ def _load(
     if log.level == logging.INFO:
         log.setLevel(logging.WARNING)  # Scratch assembly is of no interest.
     trials = []
-    with closing(load_each(repository, installation, os.environ, seconds)) as each:
+    copies = _with_requirements(repository)
+    with closing(load_each(repository, installation, os.environ, seconds, instead=copies)) as each:
         for trial in each:
             tell(trial.lines())
             trials.append(trial)
@@ -99,7 +117,9 @@ def check(
     from triton_runtime.repository.check import report
     from triton_runtime.repository.check.fix import fix as repair
     from triton_runtime.repository.check.graph import draw
+    from triton_runtime.repository.project import MODELS, is_project
 
+    repo = repo / MODELS if is_project(repo) and (repo / MODELS).is_dir() else repo
     dot, installation = _dot_for(graph), find_installation()
     target = find_target(installation)
     if load and triton_version:

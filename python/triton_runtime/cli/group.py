@@ -10,6 +10,7 @@ from triton_runtime.cli.clients import chat, infer, test
 from triton_runtime.cli.context import CommandGroup, setup_command
 from triton_runtime.cli.director import director
 from triton_runtime.cli.doctor import doctor
+from triton_runtime.cli.init import init
 from triton_runtime.cli.models import models
 from triton_runtime.cli.pin import pin
 from triton_runtime.cli.preflight import preflight
@@ -30,7 +31,7 @@ def main() -> None:
 
 for command in (
     *(bundle, chat, check, director, gateway, infer, models, pin, preflight, resolve_model),
-    *(demo, doctor, run, serve, service, status, supervise, test, with_driver),
+    *(demo, doctor, init, run, serve, service, status, supervise, test, with_driver),
     *map(setup_command, (activation.backends, activation.models)),
 ):
     main.add_command(command)

@@ -17,7 +17,8 @@ def _report(written: list[Path], package: str) -> None:
     say(written[0])
     paths = shlex.join(map(str, written))
     log.info("Flakes and Flox ignore untracked files, so run: git add %s", paths)
-    log.info("Then build it: scripts/build %s", package)
+    is_checkout = Path("scripts/build").exists() or not Path("flake.nix").exists()
+    log.info("Then build it: %s", f"scripts/build {package}" if is_checkout else "nix build")
 
 
 @click.group(cls=CommandGroup)

@@ -64,17 +64,21 @@ def _as_bundled(text: str, environment: Mapping[str, str]) -> str:
 def find_sources(texts: Sequence[str], environment: Mapping[str, str]) -> "list[Source]":
     """With none, the installed models."""
     from triton_runtime.models.assemble.models import assemble_models
+    from triton_runtime.running.project import expanded
     from triton_runtime.running.sources import Source
 
     choice, installed = load(settings.ModelChoice, environment), find_store(environment).repository
     texts = [_as_bundled(text, environment) for text in texts]
     is_own = all("/" in text or os.path.lexists(text) for text in texts)
-    if choice.repository is None and not (texts and is_own):
+    adds_installed = not texts or load(settings.Running, environment).adds_installed
+    if choice.repository is None and (adds_installed or not is_own):
         engine = load(settings.Engine, environment)
         assemble_models(find_installation(environment), engine, choice.model)
-    if not (texts or directories_in(installed)):
+    if adds_installed and directories_in(installed):
+        texts.append(str(installed))
+    if not texts:
         raise Error(f"{installed} has no models. Name one, as in run hf://ORG/REPO.")
-    return [Source.parse(text, installed) for text in texts or [str(installed)]]
+    return [one for text in texts for one in expanded(Source.parse(text, installed))]
 
 
 def find_gatherer(environment: Mapping[str, str]) -> "Gatherer":
@@ -156,8 +160,8 @@ def run(sources: tuple[str, ...]) -> None:
     """Fetch models, check them, and serve them on one port until Ctrl-C.
 
     A SOURCE is hf://ORG/REPO[@REV][/PATH], s3://BUCKET/PREFIX, a path, or the name of an installed
-    model. It may be one model or a repository of them. With none, it serves those in
-    TRITON_RUN_SOURCES, or else the installed models.
+    model. It may be one model, a repository of them, or a project from `init`. With none, it serves
+    those in TRITON_RUN_SOURCES, or else the installed models.
 
     With TRITON_OPENAI_API_KEY or --api-key-file, every request needs a key.
     """

@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,26 +24,34 @@ STUB = "triton_python_backend_stub"
 PROVENANCE = "share/triton-runtime/provenance"
 
 OUR_CODE = "libexec/triton-runtime"
+SIGNS = ("backends", "bin/tritonserver", "share/models")
 MAX_LINKS = 40
+
+
+def _has_any(prefix: Path, names: Iterable[str]) -> bool:
+    return any((prefix / name).exists() for name in names)
+
+
+def _way_to(command: Path) -> Iterator[Path]:
+    for _ in range(MAX_LINKS):
+        yield command
+        link = next((path for path in (command, command.parent) if path.is_symlink()), None)
+        if link is None:
+            return
+        target = os.path.normpath(link.parent.resolve() / link.readlink())
+        command = Path(target) / command.relative_to(link)
 
 
 def install_prefix(command: Path) -> Path:
     """The prefix whose `bin/` holds `command`.
 
     A command is often a link, from a merged tree into one package or from /usr/local/bin into a
-    merged tree, so this takes the first prefix along the way that has something of Triton's.
+    merged tree, so this takes the first prefix along the way that has backends. NixOS's own profile
+    has the server and drops those, and is only the second choice.
     """
-    command = first = command.absolute()
-    for _ in range(MAX_LINKS):
-        prefix = command.parent.parent
-        if any((prefix / sign).exists() for sign in ("backends", "bin/tritonserver", "pyvenv.cfg")):
-            return prefix
-        link = next((path for path in (command, command.parent) if path.is_symlink()), None)
-        if link is None:
-            break
-        target = os.path.normpath(link.parent.resolve() / link.readlink())
-        command = Path(target) / command.relative_to(link)
-    return first.parent.parent
+    prefixes = [command.parent.parent for command in _way_to(command.absolute())]
+    signs = (("backends", "pyvenv.cfg"), ("bin/tritonserver",))
+    return next((one for some in signs for one in prefixes if _has_any(one, some)), prefixes[0])
 
 
 def own_command(running: Path) -> list[str]:
@@ -85,8 +94,16 @@ class Installation:
         return cls(settings, prefix, None if is_packaged else pytriton.find_root())
 
     @property
+    def homes(self) -> list[Path]:
+        """The merged trees, in order of precedence. Flox's may be that of an unrelated project."""
+        flox, own = self.settings.flox_env, self.own_prefix
+        if flox and _has_any(flox, SIGNS):
+            return [flox] if flox.resolve() == own.resolve() else [flox, own]
+        return [own]
+
+    @property
     def packages(self) -> Path:
-        return self.settings.flox_env or self.own_prefix
+        return self.homes[0]
 
     @property
     def bundle_prefix(self) -> Prefix | None:
@@ -94,8 +111,11 @@ class Installation:
         return Prefix.of(self.own_prefix)
 
     @property
-    def packaged_models(self) -> Path:
-        return self.packages / "share/models"
+    def packaged_models(self) -> list[Path]:
+        return [home / "share/models" for home in self.homes]
+
+    def packaged_model(self, name: str) -> Path | None:
+        return next(filter(Path.is_dir, (parent / name for parent in self.packaged_models)), None)
 
     @property
     def projects(self) -> list[Path]:
@@ -104,7 +124,7 @@ class Installation:
 
     @property
     def backend_sources(self) -> list[Path]:
-        return [root / "backends" for root in (self.packages, *self.projects)]
+        return [root / "backends" for root in (*self.homes, *self.projects)]
 
     def cache(self, name: str = "triton-runtime") -> Path:
         """This install's part of Flox's cache, or else of `name` in the user's."""
@@ -114,9 +134,10 @@ class Installation:
 
     @property
     def is_under_flox(self) -> bool:
-        """Anyone may set its variables, but only Flox keeps the cache in an environment."""
+        """Whether it installed us. Anyone may set its variables, but only it keeps such a cache."""
         cache = self.settings.flox_cache
-        return bool(self.settings.flox_env and cache and cache.parent.name == ".flox")
+        is_in_environment = cache and cache.parent.name == ".flox"
+        return bool(is_in_environment and self.packages == self.settings.flox_env)
 
     @property
     def _shared_cache(self) -> Path | None:
@@ -154,7 +175,7 @@ class Installation:
             if not (chosen.is_file() and os.access(chosen, os.X_OK)):
                 raise Error(f"TRITON_SERVER_BIN is {chosen}. Use the path of a tritonserver.")
             return chosen
-        for prefix in filter(None, (self.packages, self.own_prefix, self.wheel)):
+        for prefix in filter(None, (*self.homes, self.wheel)):
             if (prefix / "bin/tritonserver").is_file():
                 return prefix / "bin/tritonserver"
         if found := shutil.which("tritonserver", path=self.settings.search_path or ""):

@@ -5,54 +5,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import tomllib
+
 from triton_runtime.base.errors import Error
 from triton_runtime.host.installation import own_command
 from triton_runtime.host.prefix import Prefix
 
 # These say where the server and its backends are, which a service would not otherwise know.
 CARRIED = ("FLOX_ENV", "FLOX_ENV_PROJECT", "TRITON_SERVER_BIN", "TRITON_BACKEND_DIR")
-GPUS = "DeviceAllow=char-nvidia* rw"
-SUPERVISED = (
-    "Type=notify",
-    "Restart=always",
-    "RestartSec=1",
-    "KillMode=mixed",  # The main process ends its children in order.
-    "TimeoutStopSec=60",
-    "WatchdogSec=60",
-)
-
-# Left out: MemoryDenyWriteExecute, since models compile kernels, and PrivateUsers and ProcSubset,
-# which would hide the stubs from the router and /proc/driver from CUDA.
-HARDENING = {
-    "LockPersonality": "yes",
-    "NoNewPrivileges": "yes",
-    "RestrictAddressFamilies": "AF_UNIX AF_INET AF_INET6 AF_NETLINK",
-    "RestrictNamespaces": "yes",
-    "RestrictRealtime": "yes",
-    "RestrictSUIDSGID": "yes",
-    "SystemCallArchitectures": "native",
-    "SystemCallErrorNumber": "EPERM",
-    "SystemCallFilter": "@system-service pidfd_getfd",
-    "UMask": "0027",
-}
-# A user's own systemd lacks the privileges for these.
-SYSTEM_HARDENING = {
-    "CapabilityBoundingSet": "",
-    "DevicePolicy": "closed",
-    "PrivateTmp": "yes",
-    "ProtectControlGroups": "yes",
-    "ProtectHome": "read-only",
-    "ProtectHostname": "yes",
-    "ProtectKernelLogs": "yes",
-    "ProtectKernelModules": "yes",
-    "ProtectKernelTunables": "yes",
-    "ProtectProc": "invisible",
-    "ProtectSystem": "strict",
-}
+SHARED: dict[str, dict[str, str]] = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
 FOR_LAUNCHER = {
     "RestrictNamespaces": "user mnt",
-    "SystemCallFilter": f"{HARDENING['SystemCallFilter']} mount chroot",
+    "SystemCallFilter": f"{SHARED['hardening']['SystemCallFilter']} mount chroot",
 }
+
+
+def lines(section: str) -> list[str]:
+    """Of units.toml."""
+    return [f"{name}={value}" for name, value in SHARED[section].items()]
 
 
 def quoted(text: object) -> str:
@@ -94,6 +64,6 @@ class Starter:
         return f"ExecStart={' '.join([quoted(program), *words])}"
 
     def hardening(self, is_system: bool) -> list[str]:
-        chosen = HARDENING | (SYSTEM_HARDENING if is_system else {})
+        chosen = SHARED["hardening"] | (SHARED["system_hardening"] if is_system else {})
         chosen |= FOR_LAUNCHER if self.enters_namespace else {}
         return [f"{name}={value}" for name, value in sorted(chosen.items())]

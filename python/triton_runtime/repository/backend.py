@@ -109,6 +109,9 @@ class Backend:
             return f"Run pip install '.[{self.extra}]' in the checkout"
         package = self.package or f"triton-{self.name}-backend"
         pinning = "" if self.package else ", after triton-runtime pin server"
+        if Path("/etc/NIXOS").exists():
+            how = "to services.triton.backends or to a mkEnv, as systemPackages links no backends"
+            return f"Add {package} {how}{pinning}"
         return f"Run flox install CATALOG/{package} or add it to your mkEnv{pinning}"
 
     def check_installed(self, model: Model) -> None:

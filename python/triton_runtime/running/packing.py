@@ -45,8 +45,7 @@ class Packing:
     @cached_property
     def _installed(self) -> dict[str, tuple[str, ...]]:
         """Each store path of the running install, with what it refers to."""
-        homes = (self.installation.packages, self.installation.own_prefix)
-        closure = self.store.closure(list(filter(None, map(as_package, homes))))
+        closure = self.store.closure(list(filter(None, map(as_package, self.installation.homes))))
         return {path: info.references for path, info in closure.items()}
 
     def _owner(self, home: Path, depth: int) -> Path | None:
@@ -62,9 +61,7 @@ class Packing:
     def _server(self) -> list[Path]:
         if any((root / SERVER).exists() for root in self.given):
             return []
-        homes = (
-            root / SERVER for root in (self.installation.packages, self.installation.own_prefix)
-        )
+        homes = (root / SERVER for root in self.installation.homes)
         if owner := next(filter(None, (self._owner(home, 2) for home in homes)), None):
             return [owner]
         raise Error(
@@ -90,8 +87,8 @@ class Packing:
 
     def _package_of(self, name: str, offered: Offered) -> Path | None:
         """That of an installed model, which is better than a copy made for this host."""
-        home = self.installation.packaged_models / name
-        if Path(offered.place) != self.installation.assembled_models / name or not home.exists():
+        home = self.installation.packaged_model(name)
+        if Path(offered.place) != self.installation.assembled_models / name or home is None:
             return None
         owner = self._owner(home, 3)
         return None if owner is None or (owner / SERVER).exists() else owner

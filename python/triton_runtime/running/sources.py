@@ -23,6 +23,7 @@ from triton_runtime.models.store.origin import FORMS, HUB_REPOSITORY, Origin
 from triton_runtime.models.store.records import Choices, Generation
 from triton_runtime.models.store.shelf import Shelved
 from triton_runtime.repository.backends.transformers import Engines
+from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import looks_like_model, read_repository
 from triton_runtime.repository.rules.requirements import are_unmet
 from triton_runtime.running.in_place import entry_for, entry_of_layout
@@ -36,6 +37,8 @@ REPOSITORIES, COMPLETE = "run", ".complete"
 class Source:
     origin: Origin
     given_name: str | None = None
+    choices: Choices | None = None
+    """Its own, in place of those of the command."""
 
     @classmethod
     def parse(cls, text: str, installed: Path) -> "Source":
@@ -106,8 +109,8 @@ class Gatherer:
         return [source.name] if is_one else sorted(models)
 
     def _stored(self, source: Source, names: Sequence[str] = ()) -> dict[str, Offered]:
-        origin = source.origin
-        key = hash_json([origin.url, source.given_name, list(names), self.choices.given])[:12]
+        origin, choices = source.origin, source.choices or self.choices
+        key = hash_json([origin.url, source.given_name, list(names), choices.given])[:12]
         repository = self.store.root / REPOSITORIES / f"{source.name[:100]}-{key}"
         store = ModelStore(self.store.root, repository, self.store.settings)
         is_whole = all(store.is_whole(name, record) for name, record in store.stored().items())
@@ -115,7 +118,7 @@ class Gatherer:
             models = names or triton.models_in(Lister(self.network)(origin))
             for name in self._names(source, models):
                 with store.working_on(name) as scratch:
-                    wanted = Wanted(name, origin, is_add=True, choices=self.choices)
+                    wanted = Wanted(name, origin, is_add=True, choices=choices)
                     Installer(wanted, store, scratch, self.network).install(self.judge)
             (repository / COMPLETE).touch()
         take_lease(store)
@@ -134,8 +137,7 @@ class Gatherer:
         for model in (model for model in found.models.values() if not model.is_clutter):
             name = source.name if is_one and model.name == path.name else model.name
             if are_unmet(model):
-                stored = self._stored(Source(Origin.parse(str(model.path)), name), [name])
-                entries[name] = replace(stored[name], place=str(model.path))
+                entries[name] = self.with_requirements(model, name)
             else:
                 entries[name] = Offered(entry_for(model, name, self.is_watched), str(model.path))
         return entries
@@ -152,6 +154,11 @@ class Gatherer:
             return self._stored(source, [source.name])
         require_backend(layout, target)
         return {source.name: Offered(entry_of_layout(layout), str(path))}
+
+    def with_requirements(self, model: Model, name: str) -> Offered:
+        """A stored copy, which has the packages that its requirements.txt asks for."""
+        stored = self._stored(Source(Origin.parse(str(model.path)), name), [name])
+        return replace(stored[name], place=str(model.path))
 
     def entries(self, source: Source) -> dict[str, Offered]:
         return self._local(source, source.path) if source.path else self._stored(source)

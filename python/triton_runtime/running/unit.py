@@ -82,14 +82,9 @@ class RunUnit:
     def _identity(self) -> Iterator[str]:
         if self.is_system:
             yield f"User={self.account}" if self.account else "DynamicUser=yes"
-            yield f"StateDirectory={self.name}"
-            # Triton runs its stub from there.
-            yield f"ExecPaths=%S/{self.name} %C/{self.name}"
-            yield f"Environment=HOME=%S/{self.name} XDG_CACHE_HOME=%C/{self.name}"
-            # The sockets are here and not in the private /tmp, so that `status` can reach them.
-            yield f"CacheDirectory={self.name} {self.name}/tmp"
-            yield f"Environment=TMPDIR=%C/{self.name}/tmp"
-            yield units.GPUS
+            yield from units.lines("own_directories")
+            yield f"Environment={' '.join(units.lines('own_variables'))}"
+            yield from units.lines("gpus")
 
     def text(self) -> str:
         lines = (
@@ -102,7 +97,7 @@ class RunUnit:
             self.starter.line("run", "--", *map(self._word, self.sources)),
             *self._identity(),
             *self._settings(),
-            *units.SUPERVISED,
+            *units.lines("supervised"),
             "TimeoutStartSec=infinity",  # It may have a model to fetch. `run` limits the loading.
             *self.starter.hardening(self.is_system),
             "\n[Install]",

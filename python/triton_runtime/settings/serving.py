@@ -217,6 +217,9 @@ class Running:
     sources: str | None = setting(
         "TRITON_RUN_SOURCES", TEXT, "What to serve if the command names nothing, as a shell has it"
     )
+    adds_installed: bool = setting(
+        "TRITON_RUN_INSTALLED", BOOLEAN, "Serve the installed models beside those named", "false"
+    )
     grpc_port: int | None = setting(
         "TRITON_RUN_GRPC_PORT", PORT, "Also open Triton's own gRPC on this port"
     )

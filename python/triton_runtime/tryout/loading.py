@@ -21,6 +21,7 @@ from triton_runtime.client.models import ModelClient
 from triton_runtime.client.streaming import StreamingClient
 from triton_runtime.host import processes, stubs
 from triton_runtime.host.installation import Installation
+from triton_runtime.models.store.shelf import Shelved
 from triton_runtime.repository.check.trial import (
     ANSWERED,
     CRASHED,
@@ -214,13 +215,14 @@ def load_each(
     environment: Mapping[str, str],
     seconds: float,
     only: Container[str] | None = None,
+    instead: Mapping[str, Shelved] | None = None,
 ) -> Generator[Trial, None, None]:
     """A model that calls others cannot answer alone, so one that fails is tried with them too."""
     models = [model for model in repository.with_steps(repository.models) if not model.is_clutter]
     with workshop(installed, "check") as shop:
         path = repository.path.absolute()
-        if any(model.hidden for model in models):
-            path = publish_view(repository, shop.scratch / "views")
+        if instead or any(model.hidden for model in models):
+            path = publish_view(repository, shop.scratch / "views", instead)
         with _Loader(shop, path, environment, seconds) as loader:
             for model in (model for model in models if only is None or model.name in only):
                 members = repository.with_steps([model.name])

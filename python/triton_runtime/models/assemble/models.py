@@ -58,9 +58,10 @@ def assemble_models(
     engine = engine or load(Engine, {})
     installation.claim_cache()
     shelf = Shelf(installation.assembled_models)
-    parents = [installation.packaged_models, *(root / "models" for root in installation.projects)]
+    own = [root / "models" for root in installation.projects]
+    parents = [*(packaged := installation.packaged_models), *own]
     backends = installation.settings.backend_directory or installation.assembled_backends
-    optional = [parent / ON_REQUEST for parent in parents[1:]]
+    optional = [parent / ON_REQUEST for parent in own]
 
     def qualifies(path: Path) -> bool:
         return (path.parent not in optional or path.name == chosen) and _is_model(path)
@@ -70,7 +71,7 @@ def assemble_models(
         for name, source in shelf.discover(parents + optional, qualifies).items():
             with problems.gather():
                 require_plain_name(source.name, repr(str(source)))
-                is_packaged = source.parent == parents[0]
+                is_packaged = source.parent in packaged
                 contents[name] = _content(source, is_packaged, backends, shelf, engine)
         problems.raise_any()
         shelf.sync(contents)

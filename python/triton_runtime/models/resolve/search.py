@@ -67,8 +67,8 @@ def _followed(name: str, record: Record, choice: ModelChoice) -> Origin | None:
 
 def _packaged(model: str, installation: Installation) -> Path:
     """The assembled copy, because the package's own may hold a raw template."""
-    if not (installation.packaged_models / model).is_dir():
-        raise Error(f"no package in {installation.packaged_models} has it.")
+    if not installation.packaged_model(model):
+        raise Error(f"no package in {installation.packaged_models[0]} has it.")
     assembled = installation.assembled_models
     if not Shelf(assembled).owns(model):
         if (assembled / model).exists():

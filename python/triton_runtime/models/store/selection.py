@@ -43,7 +43,7 @@ def select(choice: ModelChoice, installation: Installation) -> Selection:
     typed_repository, repository = _repository(choice, installation)
     model = choice.model
     if model is None and any(
-        (parent / DEFAULT_MODEL).is_dir() for parent in (installation.packaged_models, repository)
+        (parent / DEFAULT_MODEL).is_dir() for parent in (*installation.packaged_models, repository)
     ):
         model = DEFAULT_MODEL
 

@@ -40,6 +40,6 @@ def check(model: Model) -> None:
             fix = "Run triton-runtime pin requirements again."
             model.error(lock, f"{REQUIREMENTS} has changed since it was locked.", fix)
     elif file.is_file():
-        fix = "Add the model with triton-runtime models add, or lock them for mkModel with "
-        cause = "nothing has installed these, and serving installs nothing."
+        fix = "Use triton-runtime run or models add, or lock them for mkModel with "
+        cause = "nothing has installed these here, and triton-serve installs nothing."
         model.warn(file, cause, f"{fix}triton-runtime pin requirements.")

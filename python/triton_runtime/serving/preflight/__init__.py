@@ -45,8 +45,8 @@ class Checks:
     ) -> "Checks":
         """For a server whose command line we don't know."""
         endpoints, backends = endpoints_of(listening), installation.packages / "backends"
-        # Only a pip install has no Python backend until it is assembled.
-        if installation.wheel or installation.settings.backend_directory:
+        # A pip install has no Python backend until it is assembled, and of two either may.
+        if installation.wheel or installation.settings.backend_directory or installation.homes[1:]:
             backends = backends_to_serve(installation) or backends
         target, driver = find_target(installation), find_libraries(gpus.library_path)
         trial = stub.begin_trial(backends, target.version, settings, environment)

@@ -96,7 +96,8 @@ def with_driver(
     """A packaged program, with what the server would get."""
     if not (libraries := driver.find_libraries(gpus.library_path)):
         raise Error("this host has no NVIDIA driver. Run this on the one that will serve.")
-    search = {"PATH": f"{installation.packages}/bin:{environment.get('PATH', os.defpath)}"}
+    own = "".join(f"{home}/bin:" for home in installation.homes)
+    search = {"PATH": own + environment.get("PATH", os.defpath)}
     program = find_program(command[0], search, "the program")
     exposed = driver.expose(libraries, installation.cache())
     return Command([program, *command[1:]], server_environment(environment, None, exposed))

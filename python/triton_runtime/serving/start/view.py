@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,11 +26,13 @@ def _content(model: Model) -> Shelved:
     return mirror(model.path, depth=2) | {name: File(model.rewrite.content)}
 
 
-def publish_view(repository: Repository, views: Path) -> Path:
+def publish_view(
+    repository: Repository, views: Path, instead: Mapping[str, Shelved] | None = None
+) -> Path:
     shelf = Shelf(views / hashlib.sha256(os.fsencode(repository.path)).hexdigest()[:12])
     models = [model for model in repository.models.values() if not model.is_clutter]
     with shelf.lock():
-        shelf.sync({model.name: _content(model) for model in models})
+        shelf.sync({model.name: _content(model) for model in models} | dict(instead or {}))
     return shelf.directory
 
 

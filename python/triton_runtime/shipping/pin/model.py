@@ -32,6 +32,7 @@ mkModel {{
 """
 
 FORMAT = Format(1)
+PREFIX = "triton-model-"
 
 
 def _sources(layouts: Mapping[str, Layout]) -> dict[str, SourceFile]:
@@ -73,9 +74,9 @@ def pin_model(
     if not origin.is_on_hub:
         raise Error(f"Nix cannot fetch {origin.url}. Use hf://ORG/REPO[@REV][/PATH].")
     if not packages.is_dir():
-        advice = "Run this in the checkout, or give --directory."
+        advice = "Run this in the checkout or a project, or give --directory."
         raise Error(f"{packages} is not a directory. {advice}")
-    package = packages / f"triton-model-{name}"
+    package = packages / f"{PREFIX}{name}"
     _require_ours(package)
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -97,7 +98,7 @@ def pin_model(
         }
     commit = layouts[name].listing.origin.commit
     pin = {"source": origin.url, "repo": origin.root, "revision": commit, "files": files}
-    FORMAT.write(package / "pin.json", pin)
+    FORMAT.write(package / "pin.json", pin | ({"choices": choices.given} if choices.given else {}))
     recipe = PACKAGE.format(name=name, more=_preparing(layouts[name].preparation))
     own = {"default.nix": recipe.encode()} | _own_files(layouts)
     for path, text in own.items():

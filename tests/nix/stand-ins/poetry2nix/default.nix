@@ -2,14 +2,27 @@
 { pkgs }:
 {
   mkPoetryApplication =
-    { checkGroups, extras, preferWheels, projectDir, python, TRITON_RUNTIME_WITHOUT_SERVER }:
+    {
+      checkGroups,
+      extras,
+      meta,
+      preferWheels,
+      projectDir,
+      python,
+      TRITON_RUNTIME_WITHOUT_SERVER,
+    }:
     assert python == pkgs.python312 && TRITON_RUNTIME_WITHOUT_SERVER != "";
     let
       read = name: builtins.fromTOML (builtins.readFile (projectDir + "/${name}"));
     in
-    {
-      inherit checkGroups extras preferWheels;
-      inherit ((read "pyproject.toml").tool.poetry) name;
+    pkgs.runCommand (read "pyproject.toml").tool.poetry.name { } ""
+    // {
+      inherit
+        checkGroups
+        extras
+        meta
+        preferWheels
+        ;
       locked = map (package: package.name) (read "poetry.lock").package;
     };
 }

@@ -1,0 +1,130 @@
+# The NixOS module: `triton-runtime run` as a hardened service. docs/nixos.md shows how to use it.
+{
+  config,
+  lib,
+  pkgs,
+  utils,
+  ...
+}:
+let
+  cfg = config.services.triton;
+  triton = pkgs.triton-runtime or (import ../overlay.nix pkgs pkgs).triton-runtime;
+  # The units that our commands write have the same.
+  shared = lib.importTOML ../../python/triton_runtime/host/units.toml;
+  hasGpus = cfg.acceleration == "cuda";
+
+  asPackage =
+    model:
+    if builtins.isPath model then
+      triton.mkModel {
+        name = (import ../lib.nix).storeName (baseNameOf model);
+        src = model;
+      }
+    else
+      model;
+  models = lib.partition builtins.isString cfg.models;
+  given = [ cfg.package ] ++ cfg.backends;
+  installed = triton.mkEnv {
+    name = "triton-service";
+    paths =
+      given
+      ++ lib.optional (
+        !lib.any (package: package.hasPythonBackend or false) given
+      ) triton.triton-python-backend
+      ++ map asPackage models.wrong;
+  };
+
+  credentials = lib.filterAttrs (_: file: file != null) {
+    TRITON_OPENAI_API_KEY_FILE = cfg.apiKeyFile;
+    TRITON_ADMIN_KEY_FILE = cfg.adminKeyFile;
+    TRITON_TLS_CERT_FILE = cfg.tls.certificateFile;
+    TRITON_TLS_KEY_FILE = cfg.tls.keyFile;
+  };
+  secrets = lib.filter (name: builtins.match ".*_(KEY|TOKEN)" name != null) (
+    lib.attrNames cfg.settings
+  );
+  isGuarded = cfg.apiKeyFile != null || cfg.environmentFile != null || cfg.settings ? TRITON_RUN_OPEN;
+
+  # systemd reads a % as a specifier.
+  literally =
+    value:
+    lib.replaceStrings [ "%" ] [ "%%" ] (if lib.isString value then value else builtins.toJSON value);
+in
+{
+  options.services.triton = import ./options.nix { inherit config lib triton; };
+
+  config = lib.mkIf cfg.enable {
+    assertions = [
+      {
+        assertion = cfg.models != [ ] || lib.getName cfg.package != "triton-server";
+        message = "services.triton has nothing to serve. Set services.triton.models.";
+      }
+      {
+        assertion = isGuarded || builtins.match "localhost|::1|127[.].*" cfg.host != null;
+        message = "Other hosts could use services.triton on ${cfg.host} with no key. Set apiKeyFile, or else settings.TRITON_RUN_OPEN = true.";
+      }
+      {
+        assertion = (cfg.tls.certificateFile == null) == (cfg.tls.keyFile == null);
+        message = "services.triton.tls needs both certificateFile and keyFile. Set both.";
+      }
+      {
+        assertion = secrets == [ ];
+        message = "services.triton.settings would put ${lib.concatStringsSep " and " secrets} in the store, where anyone can read it. Use apiKeyFile, adminKeyFile or environmentFile.";
+      }
+    ];
+
+    services.triton.settings = {
+      TRITON_HOST = cfg.host;
+      TRITON_HTTP_PORT = cfg.port;
+      TRITON_RUN_INSTALLED = true;
+      CUDA_VISIBLE_DEVICES = lib.mkIf (!hasGpus) (lib.mkDefault "-1");
+    };
+
+    systemd.services.triton = {
+      description = "Triton";
+      wantedBy = [ "multi-user.target" ];
+      wants = lib.optional (models.right != [ ]) "network-online.target";
+      after = [
+        "network.target"
+        "network-online.target"
+        "nvidia-persistenced.service"
+      ];
+      startLimitIntervalSec = 0;
+      environment =
+        lib.mapAttrs (_: literally) cfg.settings
+        // lib.mapAttrs (name: _: "%d/${name}") credentials
+        // shared.own_variables;
+      serviceConfig =
+        # So that a host can loosen one by defining it.
+        lib.mapAttrs (_: lib.mkDefault) (shared.supervised // shared.hardening // shared.system_hardening)
+        // lib.optionalAttrs hasGpus shared.gpus
+        // shared.own_directories
+        // {
+          ExecStart = utils.escapeSystemdExecArgs (
+            [
+              "${installed}/bin/triton-runtime"
+              "run"
+              "--"
+            ]
+            ++ models.right
+          );
+          DynamicUser = true;
+          LoadCredential = lib.mapAttrsToList (name: file: "${name}:${literally file}") credentials;
+          EnvironmentFile = lib.mkIf (cfg.environmentFile != null) (literally cfg.environmentFile);
+          # It may have a model to fetch. `run` limits the loading.
+          TimeoutStartSec = lib.mkDefault "infinity";
+        };
+    };
+
+    networking.firewall.allowedTCPPorts = lib.mkIf cfg.openFirewall (
+      [ cfg.port ]
+      ++ lib.optional (cfg.settings ? TRITON_RUN_GRPC_PORT) (
+        lib.toInt (toString cfg.settings.TRITON_RUN_GRPC_PORT)
+      )
+    );
+
+    # For `triton-runtime status` and the clients.
+    environment.systemPackages = [ installed ];
+    system.build.triton = installed;
+  };
+}

@@ -1,0 +1,6 @@
+{ fetchHub, mkModel }:
+mkModel {
+  name = "embedder";
+  src = ./models;
+  files = fetchHub ./pin.json;
+}
