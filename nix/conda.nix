@@ -1,5 +1,6 @@
 {
   base,
+  fetchConda,
   pinnedWheels,
   runJob,
   wheelPath,
@@ -50,33 +51,13 @@ let
   ) (readPins 1 pins).packages;
 
   pythonPath = wheelPath [ pinnedWheels.py-rattler ];
-  download =
-    pin:
-    runJob "conda_download" {
-      inherit pythonPath;
-      pname = pin.file;
-      arguments = {
-        inherit (pin) file subdir;
-        inherit (base) certificates;
-      };
-      attributes = {
-        outputHash = pin.sha256;
-        outputHashAlgo = "sha256";
-        impureEnvVars = [
-          "CONDA_CHANNEL_ALIAS"
-          "https_proxy"
-          "no_proxy"
-        ];
-      };
-    };
-
   environment = runJob "conda" {
     inherit pname pythonPath version;
     tools = [ "pyelftools" ];
     arguments = {
       inherit exclude;
       inherit (base) toolchain;
-      archives = map (base.fetchCondaPackage or download) packages;
+      archives = map fetchConda packages;
       components = map condaComponent packages;
       optional = optionalLibraries;
     };

@@ -41,6 +41,7 @@ rec {
     texts.TRITON_VERSION = version;
     directories = {
       bin = [ "pytriton/tritonserver/bin/tritonserver" ];
+      "caches/local" = [ "pytriton/tritonserver/caches/local/*" ];
       lib = [ "nvidia_pytriton.libs/*" ];
       "share/licenses/nvidia-pytriton" = [ "*.dist-info/licenses/*" ];
     };

@@ -75,6 +75,8 @@ let
         python = [ base.python ];
       };
       condaPackages = call ./conda.nix;
+      fetchConda = call ./fetch-conda.nix;
+      pythonEnvironment = call ./python-environment.nix;
       ownSource = call ./own-source.nix;
       # What our Python-based backends share, in the shape of a wheel.
       backendLibrary =

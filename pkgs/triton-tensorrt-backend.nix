@@ -13,7 +13,7 @@ nvidia.backends.triton-tensorrt-backend or (
     pname = "triton-tensorrt-backend";
     arguments.message = ''
       triton-tensorrt-backend comes from one of NVIDIA's images, and ${cause}. Run:
-        triton-runtime pin server nvidia/tritonserver:26.02-py3
+        triton-runtime pin server nvidia/tritonserver:26.09-py3
       docs/servers.md says how to name the registry.'';
     meta = {
       description = "NVIDIA's tensorrt backend for Triton, with the libraries that it needs";

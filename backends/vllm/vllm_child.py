@@ -6,7 +6,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import threading
 import time
@@ -20,6 +19,7 @@ Json = dict[str, Any]
 
 HERE = Path(__file__).parent
 EXIT_SECONDS = 8
+EXECUTOR = "distributed_executor_backend"
 PATH_KEYS = ("model", "tokenizer")
 DEFAULTS = {
     "VLLM_NO_USAGE_STATS": "1",
@@ -64,8 +64,12 @@ def _interpreter(environment: dict[str, str]) -> str:
         raise EngineError(
             "vLLM is missing. Install triton-vllm-backend, or set TRITON_VLLM_PYTHON."
         )
-    environment["PYTHONPATH"] = ":".join(packaged.read_text().split())
-    return str(Path(sys.prefix, "bin/python3").resolve())
+    venv = Path(packaged.read_text().strip()).parents[2]
+    for name in ("PYTHONHOME", "PYTHONPATH"):
+        environment.pop(name, None)
+    # The host's compilers have no headers for this Python, and a toolkit's nvcc would call them.
+    environment |= {"CC": f"{venv}/bin/cc", "CXX": f"{venv}/bin/c++", "CUDA_HOME": str(venv)}
+    return f"{venv}/bin/python3"
 
 
 def _environment(device: int | None) -> dict[str, str]:
@@ -74,6 +78,10 @@ def _environment(device: int | None) -> dict[str, str]:
     for name in ("PATH", "LD_LIBRARY_PATH"):
         kept = (part for part in variables.get(name, "").split(":") if "/stub-env/" not in part)
         variables[name] = ":".join(kept)
+    # Without this, the kernel compiler runs ldconfig to find the driver.
+    directories = filter(None, variables["LD_LIBRARY_PATH"].split(":"))
+    if found := next((one for one in directories if Path(one, "libcuda.so").exists()), None):
+        variables.setdefault("TRITON_LIBCUDA_PATH", found)
     if device is not None:
         visible = variables.get("CUDA_VISIBLE_DEVICES")
         variables["CUDA_VISIBLE_DEVICES"] = visible.split(",")[device] if visible else str(device)
@@ -97,6 +105,9 @@ class EngineSpec:
         sizes = (arguments.get(f"{kind}_parallel_size", 1) for kind in ("tensor", "pipeline"))
         if device is not None and any(size != 1 for size in sizes):
             raise EngineError("a KIND_GPU instance has one GPU. Use KIND_MODEL for parallel sizes.")
+        # Ray is only for a cluster that is running. One that it starts for itself never answers.
+        if arguments.get(EXECUTOR) == "ray" and not os.environ.get("RAY_ADDRESS"):
+            del arguments[EXECUTOR]
         arguments["enable_lora"] = str(arguments.get("enable_lora")).lower() == "true"
         named = _read_object(directory / "multi_lora.json") if arguments["enable_lora"] else {}
         return cls(arguments, {k: _beside(directory, path) for k, path in named.items()}, device)

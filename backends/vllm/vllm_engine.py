@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import dataclasses
 import io
 import json
 import os
@@ -22,8 +23,14 @@ Json = dict[str, Any]
 LINE_BYTES = 2**30
 MAX_CHOICES = 128
 SHUTDOWN_SECONDS = 5
-# What NVIDIA's backend took, and vLLM has dropped or sets for itself.
-OLD_ARGUMENTS = ("disable_log_requests",)
+# Those that tuned an earlier vLLM, and that a later one may lack.
+OLD_ARGUMENTS = (
+    *("calculate_kv_scales", "disable_cascade_attn", "disable_log_requests", "mamba_cache_mode"),
+    *("logits_processor_pattern", "max_long_partial_prefills", "max_num_partial_prefills"),
+    *("override_attention_dtype", "swap_space"),
+)
+FLASHINFER_SWITCHES = ("VLLM_USE_FLASHINFER_SAMPLER", "VLLM_ALLREDUCE_USE_FLASHINFER")
+IMAGE_FORMATS, MAX_PIXELS = ("BMP", "GIF", "JPEG", "PNG", "TIFF", "WEBP"), 50_000_000
 OWN_PARAMETERS = ("stream", "output_kind", "triton_enable_empty_final_response")
 
 
@@ -38,6 +45,28 @@ def meet_through_a_file() -> None:
             return str(network_utils.get_tcp_uri(host, port))
 
         network_utils.get_distributed_init_method = address
+
+
+def _has_nvcc() -> bool:
+    if home := os.environ.get("CUDA_HOME"):
+        return bool(shutil.which(f"{home}/bin/nvcc"))
+    return any(map(shutil.which, ("nvcc", "/usr/local/cuda/bin/nvcc")))
+
+
+def avoid_nvcc(arguments: Any, capability: int) -> None:
+    """FlashInfer compiles with it. vLLM prefers its attention where FlashAttention is second."""
+    for name in FLASHINFER_SWITCHES:
+        os.environ.setdefault(name, "0")
+    is_chosen = arguments.attention_backend or arguments.attention_config.backend
+    if (capability < 8 or capability == 10) and not is_chosen:
+        is_latent = arguments.create_model_config().use_mla
+        arguments.attention_backend = "TRITON_MLA" if is_latent else "TRITON_ATTN"
+
+
+def is_clients(error: Exception) -> bool:
+    """By name, because earlier releases have no such class, and raise ValueError."""
+    names = {kind.__name__ for kind in type(error).__mro__}
+    return bool(names & {"VLLMClientError", "ValueError", "TypeError"})
 
 
 def _cause(error: BaseException) -> str:
@@ -70,8 +99,11 @@ class Engine:
 
         if not current_platform.device_type:
             raise RuntimeError("it finds no GPU. For a CPU, set TRITON_VLLM_PYTHON to such a build")
-        known = {name: value for name, value in arguments.items() if name not in OLD_ARGUMENTS}
-        self.llm = AsyncLLM.from_engine_args(AsyncEngineArgs(**known))
+        dropped = set(OLD_ARGUMENTS) - {field.name for field in dataclasses.fields(AsyncEngineArgs)}
+        known = AsyncEngineArgs(**{n: value for n, value in arguments.items() if n not in dropped})
+        if current_platform.device_type == "cuda" and not _has_nvcc():
+            avoid_nvcc(known, current_platform.get_device_capability().major)
+        self.llm = AsyncLLM.from_engine_args(known)
         self._adapters = {
             name: LoRARequest(name, number, path)
             for number, (name, path) in enumerate(adapters.items(), 1)
@@ -111,6 +143,8 @@ class Engine:
     async def _generate(self, request: Json) -> AsyncIterator[Json]:
         sampling, adapter = self._sampling(request["sampling"])
         prompt: Json = {"prompt": request["prompt"]}
+        if request["images"] and not self.llm.model_config.is_multimodal_model:
+            raise ValueError("this model takes no images.")
         if request["images"]:
             prompt["multi_modal_data"] = {"image": list(map(_image, request["images"]))}
         outputs = self.llm.generate(prompt, sampling, str(request["id"]), lora_request=adapter)
@@ -151,7 +185,7 @@ class Engine:
             async for output in work(request):
                 yield output
         except Exception as error:
-            is_bad_request = isinstance(error, ValueError | TypeError)
+            is_bad_request = is_clients(error)
             if not is_bad_request:
                 traceback.print_exc()
             yield {"error": _cause(error), "is_bad_request": is_bad_request}
@@ -173,12 +207,17 @@ def _require_types(fields: Json, schema: type) -> None:
 
 
 def _image(encoded: str) -> Any:
-    from PIL import Image
+    from PIL import Image, ImageOps
 
     try:
-        return Image.open(io.BytesIO(base64.b64decode(encoded))).convert("RGB")
-    except OSError:
+        image = Image.open(io.BytesIO(base64.b64decode(encoded)), formats=IMAGE_FORMATS)
+        if image.width * image.height <= MAX_PIXELS:
+            return ImageOps.exif_transpose(image).convert("RGB")
+    except (OSError, SyntaxError):
         raise ValueError("image is not a picture in base64.") from None
+    except Image.DecompressionBombError:
+        pass
+    raise ValueError(f"an image has over {MAX_PIXELS:,} pixels. Shrink it.")
 
 
 def _output(output: Any, count: int, choices: list[Json]) -> Json:

@@ -12,6 +12,7 @@ let
   # The units that our commands write have the same.
   shared = lib.importTOML ../../python/triton_runtime/host/units.toml;
   hasGpus = cfg.acceleration == "cuda";
+  forGpus = key: lib.optionals hasGpus (lib.splitString " " shared.before_gpus.${key});
 
   asPackage =
     model:
@@ -83,12 +84,12 @@ in
     systemd.services.triton = {
       description = "Triton";
       wantedBy = [ "multi-user.target" ];
-      wants = lib.optional (models.right != [ ]) "network-online.target";
+      wants = lib.optional (models.right != [ ]) "network-online.target" ++ forGpus "Wants";
       after = [
         "network.target"
         "network-online.target"
-        "nvidia-persistenced.service"
-      ];
+      ]
+      ++ forGpus "After";
       startLimitIntervalSec = 0;
       environment =
         lib.mapAttrs (_: literally) cfg.settings

@@ -4,7 +4,6 @@ Their wheels are for CUDA only. As a program, this prints the path of a Python t
 """
 
 import os
-import re
 import shutil
 import tarfile
 import tempfile
@@ -13,12 +12,13 @@ from pathlib import Path
 from triton_dev import CACHE, CHECKOUT, bootstrap, environments, pins, script
 from triton_runtime.base.process import Command
 
+# The last release that builds for a CPU with no download. Later ones fetch oneDNN's source.
 SOURCE = {
     "file": "vllm-0.16.0.tar.gz",
     "sha256": "1f684bb31fbef59d862e2fe666e23a41f1d39d93f86215ce1ce1db89a8f5665b",
 }
-# Of the CUDA lock: what needs a GPU, and what conda-forge's torch brings along.
-LEFT_OUT = re.compile(r"vllm|numpy|ray|triton|(torch|nvidia-|cuda-|cupy|flashinfer|apache-tvm).*")
+# What that release requires, without what needs a GPU or comes with conda-forge's torch.
+WHEELS = Path(__file__).with_suffix(".json")
 
 # Torch's own file looks for protobuf, MKL and a CUDA toolkit, none of which vLLM's kernels use.
 TORCH_CONFIG = """
@@ -78,8 +78,7 @@ def _build_wheel(prefix: Path, directory: Path) -> None:
 def python() -> Path:
     prefix = environments.conda_prefix("cpu-torch")
     built = bootstrap.cached("vllm-wheel", (SOURCE, prefix), lambda out: _build_wheel(prefix, out))
-    locked = pins.read(pins.VLLM)["wheels"]
-    wheels = [pin for name, pin in locked.items() if not LEFT_OUT.fullmatch(name)]
+    wheels = list(pins.read(WHEELS)["wheels"].values())
 
     def create(venv: Path) -> None:
         options = ("--without-pip", "--system-site-packages")

@@ -24,27 +24,19 @@ OUR_WHEELS = re.compile(
     r"-(py2\.)?(py|cp)3\d*-(none|abi3|cp3\d+)-(any|(manylinux\w+_x86_64\.?)+)\.whl$"
 )
 
-# The last release that builds for a CPU with no download. triton_dev.cpu_vllm pins its source.
-VLLM = ["vllm==0.16.0"]
-# The driver comes from the host. The rest are for plugins, or are opened by path before use.
-VLLM_OPTIONAL = {
-    "cupy-cuda12x": ["libcufft.so*", "libcutensor*", "libnccl.so*", "libnvrtc.so*"],
-    "numba": ["libtbb.so*"],
-    "nvidia-cufile-cu12": ["libibverbs.so*", "libmlx5.so*", "librdmacm.so*"],
-    "nvidia-nvshmem-cu12": [
-        f"lib{name}.so*" for name in ("fabric", "mlx5", "mpi", "oshmem", "pmix", "uc?")
-    ],
-    "torch": ["libcuda.so*"],
-    "vllm": ["libcuda.so*"],
-}
+# With a C compiler for its kernels. The tests' engine for the CPU is older: see cpu_vllm.py.
+VLLM = ["vllm==0.36.0", "ziglang==0.15.2"]
 
 # NVIDIA's libraries open each other at run time by paths such as ../../cu13/lib.
 NVIDIAS_LIBRARIES = "nvidia/*/lib/*.so*"
 CUDA_SIBLINGS = ("nvidia-cublas", "nvidia-cudnn-cu13", "nvidia-cufft", "onnxruntime-gpu")
 TORCH_SIBLINGS = ("nvidia-cublas", "nvidia-cudnn-cu13", "nvidia-cufft", "torch")
+# The driver comes from the host, and the rest are for plugins.
 TORCH_OPTIONAL = {
-    "nvidia-cufile": VLLM_OPTIONAL["nvidia-cufile-cu12"],
-    "nvidia-nvshmem-cu13": VLLM_OPTIONAL["nvidia-nvshmem-cu12"],
+    "nvidia-cufile": ["libibverbs.so*", "libmlx5.so*", "librdmacm.so*"],
+    "nvidia-nvshmem-cu13": [
+        f"lib{name}.so*" for name in ("fabric", "mlx5", "mpi", "oshmem", "pmix", "uc?")
+    ],
     "torch": ["libcuda.so*"],
 }
 # The Python module holds its own copy of the first, and TensorRT is not on PyPI.
@@ -55,6 +47,9 @@ CONDA_ENVIRONMENTS = {
     "python": PYTHON,
     "linters": ["bats-core", "shellcheck", "statix"],
     "kubernetes": ["etcd", "kubernetes-client", "kubernetes-server"],
+    # NVIDIA's own libcuda, from before and after the least that CUDA 13 takes.
+    "driver-575": ["cuda-compat 12.9.*"],
+    "driver-595": ["cuda-compat 13.2.*"],
     "s3-server": ["seaweedfs"],
     # What scripts/bench compares downloads with.
     "s3-clients": ["awscli 2.*", "python 3.12.*", "rclone"],
@@ -159,8 +154,11 @@ def lock_wheels() -> None:
 
 def lock_vllm() -> None:
     wheels = pin_wheels.resolve(VLLM, [])
-    for name, patterns in VLLM_OPTIONAL.items():
-        wheels[name]["optionalLibraries"] = patterns
+    # Many are plugins for hardware or programs that a host may lack. A test imports what we use.
+    for pin in wheels.values():
+        pin |= {} if pin["file"].endswith("-any.whl") else {"optionalLibraries": ["*"]}
+    for name in TORCH_SIBLINGS:
+        wheels[name]["siblings"] = [NVIDIAS_LIBRARIES]
     pins.FORMAT.write(pins.VLLM, {"wheels": wheels})
 
 

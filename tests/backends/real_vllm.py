@@ -7,6 +7,7 @@ import re
 import struct
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import openai
 import psutil
@@ -17,6 +18,7 @@ from support import CHECKOUT, run, user_environment, wait_for, write_tree
 from support.hosts import ISOLATED, alive
 from support.llms import VLLM_CONFIG, LlmHost
 from support.nix import build, last_path
+from triton_dev import environments
 from triton_dev.cpu_vllm import VARIABLES
 from triton_runtime.base.errors import Error
 from triton_runtime.client.http import Client
@@ -260,3 +262,14 @@ def test_a_lora_adapter_changes_only_the_requests_that_name_it(direct, host, api
     adapted = api.completions.create(**asking, extra_body={"lora_name": "noisy"}).choices[0].text
     plain = api.completions.create(**asking).choices[0].text
     assert (direct[1][0].startswith(plain), adapted == plain) == (True, False)
+
+
+def test_the_packaged_engine_has_every_name_that_we_call(package, tmp_path):
+    """It is newer than the one above, and for CUDA. Its package takes 10 GB."""
+    backend = last_path(build("triton-vllm-backend", link=tmp_path / "result")) / "backends/vllm"
+    venv = Path((backend / "child-python-path.txt").read_text().strip()).parents[2]
+    (driver,) = environments.conda_prefix("driver-595").rglob("libcuda.so.1")
+    examples = CHECKOUT.glob("models/gpu/*/1/model.json")
+    program = (venv / "bin/python3", "-BP", CHECKOUT / "tests/support/vllm_names.py")
+    variables = user_environment(tmp_path, LD_LIBRARY_PATH=driver.parent)
+    run(*ISOLATED, *program, backend, package / "weights", *examples, env=variables)

@@ -216,3 +216,12 @@ class TritonPythonModel:
     assert counts(host.client, "m", 4) == {"success": 1, "fail": 3}
     metrics = run("curl", "-s", f"http://127.0.0.1:{host.ports[2]}/metrics").stdout
     assert 'nv_inference_request_failure{model="m",reason="BACKEND",version="1"} 3' in metrics
+
+
+def test_the_packaged_server_has_the_response_cache(triton_env, tmp_path):
+    counting = python_model("m", "x * next(calls)", "import itertools; calls = itertools.count(1)")
+    counting["m/config.pbtxt"] += "response_cache { enable: true }"
+    with Host(triton_env, tmp_path) as host:
+        host.add(counting)
+        host.serve("--cache-config=local,size=1048576")
+        assert [echo(host.client, "m", [value]) for value in (1, 1, 5)] == [[1], [1], [10]]

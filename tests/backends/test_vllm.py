@@ -215,3 +215,31 @@ def test_gpu_examples_are_sound_and_are_assembled_only_by_name(host):
     for chosen, expected in (("qwen3_8b", {"qwen3_8b"}), ("", set())):
         assert "warning" not in host.run("triton-setup-models", TRITON_MODEL=chosen).stderr
         assert examples & {path.name for path in assembled.iterdir()} == expected
+
+
+@pytest.mark.parametrize(
+    ("capability", "has_nvcc", "attention", "sampler"),
+    [
+        (7, False, "TRITON_ATTN", "0"),
+        (9, False, None, "0"),
+        (10, False, "TRITON_ATTN", "0"),
+        (10, True, None, "1"),
+    ],
+)
+def test_with_no_nvcc_nothing_that_calls_it_is_chosen(
+    host, capability, has_nvcc, attention, sampler
+):
+    toolkit = write_tree(host.root / "cuda", {"bin/nvcc": ""})
+    (toolkit / "bin/nvcc").chmod(0o755 if has_nvcc else 0o644)
+    host.add(llm("m"))
+    host.serve(SCRIPTED_CAPABILITY=capability, CUDA_HOME=toolkit)
+    assert (host.notes("arguments")[0]["attention_backend"], host.notes("sampler")) == (
+        attention,
+        [sampler],
+    )
+
+
+def test_a_model_json_for_an_earlier_release_still_loads(host):
+    host.add(llm("m", tensor_parallel_size=2, distributed_executor_backend="ray", swap_space=4))
+    host.serve()
+    assert host.notes("arguments")[0]["distributed_executor_backend"] is None

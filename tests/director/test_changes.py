@@ -9,6 +9,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -115,12 +116,23 @@ def test_a_failed_load_undoes_only_itself_and_names_the_cause(director):
     assert director.client.call("/director/status")["loaded_profiles"] == ["base"]
 
 
+def test_an_instance_can_have_a_mig_slice_and_only_its_memory(director):
+    driver(director, '{"GPU-0", "NVIDIA H100", 80000, 79000, 34, 0, 0, 0, 0, &slice}')
+    file = director.command("init", director.root / "new").stdout.strip()
+    assert '[instances.gpu0-0]\ngpus = ["MIG-5111ce"]' in Path(file).read_text()
+    director.describe({"part": ["MIG-5111ce"]}, {"big": {"part": ["m"]}}, llm("m")).up()
+    assert director.triton("part").environ()["CUDA_VISIBLE_DEVICES"] == "MIG-5111ce"
+    said = director.command("load", "big", status=1).stderr
+    assert re.search(
+        r"GPU MIG-5111ce has 1000\S* MiB free, which is too little for m 8.8 GiB", said
+    )
+
+
 def test_placement_is_checked_before_anything_loads(director):
     driver(director, *CARDS)
-    ray = {"tensor_parallel_size": 2, "distributed_executor_backend": "ray"}
     heavy = {"heavy/config.pbtxt": vector_config("python").replace("KIND_CPU", "KIND_MODEL")}
     models = [
-        *(llm("wide", **ray), llm("forks", tensor_parallel_size=2), llm("first"), llm("second")),
+        *(llm("wide", tensor_parallel_size=2), llm("first"), llm("second")),
         *(python_model("heavy", "x") | heavy, *plain("small", "huge")),
     ]
     refusals = {
@@ -128,7 +140,6 @@ def test_placement_is_checked_before_anything_loads(director):
             {"gpu0": ["small", "wide"]},
             "wide needs 2 GPUs for its tensor_parallel_size, and gpu0 has 1",
         ),
-        "forks": ({"both": ["forks"]}, '"distributed_executor_backend": "ray"'),
         "heavy": (
             {"gpu1": ["heavy"]},
             "GPU 1 has 21.5 GiB free, which is too little for heavy 22.0 GiB",

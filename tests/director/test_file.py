@@ -68,6 +68,9 @@ def test_a_ledger_of_format_1_opens(tmp_path):
         ),
         ("gpus = [0]", "gpus = 0", 8, "instances.gpu0.gpus: it is 0. Use a list"),
         ("gpus = [0]", "gpus = [0", 8, "'gpus = [0' is not valid TOML"),
+        ("gpus = [0]", 'gpus = ["0"]', 8, "whole UUIDs"),
+        ("gpus = [0]", 'gpus = ["MIG-a", "MIG-b"]', 8, "one slice"),
+        ("gpus = [0]", 'gpus = [0, "GPU-a"]', 8, "Name every card in one way"),
         ("gpus = [0]", "", 7, "instances.gpu0.gpus: it is missing"),
         ("[0, 1]", "[0, 0]", 15, "distinct GPU numbers"),
         ("8100", "8002", 12, "it takes ports 8002 to 8004, and gpu0 has 8002"),
@@ -141,6 +144,8 @@ def test_init_and_units_follow_the_gpus(director):
     assert run("systemd-analyze", "verify", *paths).stderr == ""
     run("systemd-analyze", "security", "--offline=true", "--threshold=25", paths[0], paths[2])
     assert r'a \"$$b\" 100%%/director.toml" %i' in paths[1].read_text()
+    for line in ("Wants=modprobe@nvidia_uvm.service", "ExecStartPre=-+nvidia-modprobe -u -c=0"):
+        assert line in paths[1].read_text().splitlines()
 
     (root / "director.toml").write_text("[instances.cpu]\ngpus = []\n")
     director.command("units", file)

@@ -1,6 +1,8 @@
 """The official client against the gateway and the real server, over a scripted engine."""
 
+import base64
 import http.client
+import io
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import psutil
 import pytest
+from PIL import Image
 
 from support import run, wait_for, write_tree
 from support.hosts import alive
@@ -18,6 +21,8 @@ from triton_runtime.client.http import Client
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
 CALL = '{"name": "weather", "arguments": {"city": "Oslo"}}'
 KNOWS_TOOLS = "{{ tools | tojson }} {{ messages | tojson }} {{ messages[-1].content }}"
+GEMMA = "{# image, tools and <|tool_call> #}{{ messages | tojson }} {{ messages[-1].content }}"
+GEMMAS_CALL = '<|tool_call>call:weather{city:<|"|>Oslo<|"|>}<tool_call|>'
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +36,7 @@ def shared(triton_env, tmp_path_factory):
             llm("unsafe", template="{{ messages.__class__.__mro__ }}"),
             llm("bare", template=None),
             llm("pooling", runner="pooling"),
+            llm("seeing", template=GEMMA),
         )
         host.front()
         yield host
@@ -39,6 +45,10 @@ def shared(triton_env, tmp_path_factory):
 @pytest.fixture(scope="module")
 def api(shared):
     return shared.openai()
+
+
+def image_part(url):
+    return {"type": "image_url", "image_url": {"url": url}}
 
 
 def chat(api, text, model="m", **options):
@@ -112,6 +122,12 @@ def test_completions_take_a_list(api):
         (f"Let me see. <tool_call>\n{CALL}\n</tool_call>", "Let me see. ", 1),
         (f"[TOOL_CALLS] [{CALL}, {CALL}]", None, 2),
         (CALL.replace("arguments", "parameters"), None, 1),
+        (f"<|channel>Well.<channel|>{GEMMAS_CALL}{GEMMAS_CALL}", "Well.", 2),
+        (
+            "<start_function_call>call:weather{city:<escape>Oslo<escape>}<end_function_call>",
+            None,
+            1,
+        ),
         ("1 < 2, and <tool is no tag", "1 < 2, and <tool is no tag", 0),
         ('{"name": "other"}', '{"name": "other"}', 0),
     ],
@@ -142,6 +158,31 @@ def test_tools_reach_a_template_with_or_without_a_place_for_them(shared, api):
         assert sign in shared.notes("prompt")[-1]
 
 
+def test_gemmas_calls_keep_their_special_tokens_and_their_types(shared, api):
+    said = '<|tool_call>call:weather{at:{days:[1,2.5]},q:<|"|>a,b:"c"}<|"|>,dry:true}<tool_call|>'
+    (call,) = chat(api, f"say({said})", "seeing", tools=[WEATHER]).choices[0].message.tool_calls
+    assert json.loads(call.function.arguments) == {
+        "at": {"days": [1, 2.5]},
+        "q": 'a,b:"c"}',
+        "dry": True,
+    }
+    chat(api, "say(a)", "seeing")
+    assert [one["skip_special_tokens"] for one in shared.notes("sampling")[-2:]] == [False, True]
+
+
+def test_images_reach_the_engine_in_their_order(shared, api):
+    def picture(*size):
+        Image.new("RGB", size).save(packed := io.BytesIO(), "PNG")
+        return image_part(f"data:image/png;base64,{base64.b64encode(packed.getvalue()).decode()}")
+
+    parts = [picture(3, 2), {"type": "text", "text": "say(ok)"}, picture(1, 5)]
+    assert chat(api, parts, "seeing").choices[0].message.content == "ok"
+    assert shared.notes("images")[-1] == [[3, 2], [1, 5]]
+    assert shared.notes("prompt")[-1].count('{"type": "image"}') == 2
+    with pytest.raises(openai.BadRequestError, match="not a picture"):
+        chat(api, [image_part("data:image/png;base64,AAAA")], "seeing")
+
+
 def test_embeddings_are_batched_and_the_same_in_both_encodings(api):
     texts = [f"text number {number}" for number in range(70)]
     packed = api.embeddings.create(model="minilm", input=texts)
@@ -170,11 +211,14 @@ def test_embeddings_are_batched_and_the_same_in_both_encodings(api):
         ({"text": "a " * 300}, 400, None, "length of 200"),
         ({"text": "a " * 300, "stream": True}, 400, None, "length of 200"),
         (
-            {"text": [{"type": "image_url", "image_url": {}}]},
+            {"text": [{"type": "input_audio"}]},
             400,
             "messages.0.content.0.type",
             "'text'",
         ),
+        ({"text": [{"type": "image_url"}]}, 400, "messages.0.content.0", "must have image_url"),
+        ({"text": [image_part("data:image/png;base64,")]}, 400, "messages", "m takes no images"),
+        ({"text": [image_part("file:///etc/a.png")]}, 400, "messages", "we fetch no image"),
         ({"temperature": 3}, 400, "temperature", "less than or equal to 2"),
         ({"verbosity": "low"}, 400, "verbosity", "does not support"),
         ({"modalities": ["audio"]}, 400, "modalities.0", "'text'"),

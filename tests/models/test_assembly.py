@@ -163,3 +163,13 @@ def test_all_faults_are_reported_and_nothing_changes(tmp_path):
 def test_the_cache_cannot_be_its_own_source(tmp_path):
     with pytest.raises(Error, match="both a source and the cache"):
         assemble_models(installation(tmp_path, FLOX_ENV_CACHE=str(tmp_path / "project")))
+
+
+def test_a_packaged_models_labels_do_not_lead_out_of_it(tmp_path):
+    """Triton refuses that from release 26.02."""
+    files = {"config.pbtxt": 'output { label_filename: "labels.txt" }', "1": None}
+    write_tree(tmp_path / "env/share/models/m", files | {"labels.txt": tmp_path / "elsewhere"})
+    write_tree(tmp_path, {"elsewhere": "cat\n"})
+    model = (assemble_models(installation(tmp_path)) / "m").resolve()
+    assert (model / "labels.txt").resolve().parent == model
+    assert (model / "labels.txt").read_text() == "cat\n"

@@ -21,6 +21,7 @@ from support.samples import (
     under,
 )
 from triton_dev.s3_server import ACCESS_KEY, SECRET_KEY
+from triton_runtime.models.sources.s3_client import Bucket
 
 MIB = 2**20
 
@@ -235,3 +236,23 @@ def test_objects_are_read_from_the_region_that_the_listing_was_sent_to(user, buc
     proxy.fault = fault
     user.resolve()
     assert user.published() == as_bytes(under("m", model(2)))
+
+
+def test_a_requester_pays_bucket_is_read_only_on_request(user, bucket, proxy):
+    bucket.put(under("m", model(2)))
+    denied = Reply(403, b"<Error><Code>AccessDenied</Code></Error>")
+    proxy.fault = lambda request, answer: (
+        answer(request) if request.headers.get("x-amz-request-payer") == "requester" else denied
+    )
+    assert "TRITON_S3_REQUESTER_PAYS=1" in user.add("m", f"{bucket.url}/m", status=1).stderr
+    user.add("m", f"{bucket.url}/m", TRITON_S3_REQUESTER_PAYS=1)
+    assert contents(user.repository / "m") == as_bytes(model(2))
+
+
+@pytest.mark.parametrize(
+    ("host", "region"), [("a.eu.r2.cloudflarestorage.com", "auto"), ("s3.example", "eu-west-1")]
+)
+def test_r2_gets_its_own_region_whatever_the_profile_says(monkeypatch, host, region):
+    """Nothing is sent."""
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-1")
+    assert Bucket("b", f"https://{host}", 1, pays=False)._client.meta.region_name == region

@@ -151,7 +151,7 @@ def test_the_units_text_is_sound_hardened_and_holds_no_secret(tmp_path):
     """
     text, derivation = unit_of(options, "nixpkgs")
     lines = text.splitlines()
-    for section in SHARED.keys() - {"own_variables"}:
+    for section in SHARED.keys() - {"own_variables", "before_gpus"}:
         assert {f"{name}={value}" for name, value in SHARED[section].items()} <= {*lines}
     assert {
         "DynamicUser=true",
@@ -161,6 +161,7 @@ def test_the_units_text_is_sound_hardened_and_holds_no_secret(tmp_path):
     } <= {*lines}
     assert '"run" "--" "e5=hf://org/50%%$$x"' in text
     assert "CUDA_VISIBLE_DEVICES" not in text
+    assert text.count("modprobe@nvidia_uvm.service") == 2
     held = nix("nix-store", "--query", "--references", derivation).stdout
     assert all(name in held for name in ("backend-cuda", "python-backend", "triton-model-models"))
 

@@ -30,7 +30,7 @@ def doctor(host, status=0):
 
 
 def test_it_reports_the_cards_and_what_each_backend_can_do(with_cuda):
-    driver(with_cuda, card(9, 0))
+    driver(with_cuda, card(9, 0), cuda=13000)
     report = doctor(with_cuda)
     assert {name: one["uses_gpu"] for name, one in report["backends"].items()} == {
         "onnxruntime": True,
@@ -45,22 +45,22 @@ def test_it_reports_the_cards_and_what_each_backend_can_do(with_cuda):
 
 
 @pytest.mark.parametrize(
-    ("capability", "options", "faulty", "fix"),
+    ("capability", "cuda", "faulty", "fix"),
     [
-        ((9, 0), {"cuda": 12090}, ["onnxruntime", "pytorch"], "Install driver 580 or later"),
-        ((7, 0), {}, ["onnxruntime", "pytorch"], "no code for GPU 0, of compute capability 7.0"),
-        ((10, 0), {}, ["onnxruntime"], "no code for GPU 0, of compute capability 10.0"),
+        ((9, 0), 12090, ["onnxruntime", "pytorch"], "Install driver 580 or later"),
+        ((7, 0), 13000, ["onnxruntime", "pytorch"], "no code for GPU 0, of compute capability 7.0"),
+        ((10, 0), 13000, ["onnxruntime"], "no code for GPU 0, of compute capability 10.0"),
     ],
 )
-def test_a_misfit_fails_it_and_is_a_warning_at_a_start(with_cuda, capability, options, faulty, fix):
-    driver(with_cuda, card(*capability), **options)
+def test_a_misfit_fails_it_and_is_a_warning_at_a_start(with_cuda, capability, cuda, faulty, fix):
+    driver(with_cuda, card(*capability), cuda=cuda)
     faults = doctor(with_cuda, status=1)["faults"]
     assert [fault.split()[1] for fault in faults if fix in fault] == faulty
     assert with_cuda.preflight()["said"].count(fix) == len(faulty)
 
 
 def test_a_driver_that_cannot_start_is_a_fault_unless_the_gpus_are_hidden(host):
-    driver(host, card(9, 0), cuda_init=803)
+    driver(host, card(9, 0), cuda=13000, cuda_init=803)
     assert doctor(host, status=1)["faults"] == [
         "CUDA cannot start: CUDA_ERROR (803). "
         "The kernel's module is of another version than this library. Reboot."

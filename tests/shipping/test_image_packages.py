@@ -28,7 +28,7 @@ from triton_runtime.host.ports import Endpoint
 
 pytestmark = pytest.mark.slow
 
-REFERENCE = "nvidia/tritonserver:26.02-py3"
+REFERENCE = "nvidia/tritonserver:26.09-py3"
 EVERYTHING = """with import ./. { }; {
   most = mkEnv { paths = [ triton-env triton-tensorrt-backend triton-pytorch-backend ]; };
   all = mkEnv { paths = [ triton-env triton-tensorrt-backend triton-onnxruntime-backend-nvidia ]; };

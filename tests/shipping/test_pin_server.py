@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from support import SAMPLES, run, snapshot, write_tree
+from support import SAMPLES, run, snapshot, wait_for, write_tree
 from support.commands import User
 from support.images import HOME, RESOURCE, SYSTEM, Hard, compile_part, ngc_layers, write_layout
 from support.nix import copy_checkout, nix
+from support.remotes import Reply, listening
+from triton_runtime.shipping.images.layers import ZSTD
 from triton_runtime.shipping.images.source import ImageSource
 from triton_runtime.shipping.pin.filesystem import Filesystem
 
@@ -68,6 +70,48 @@ def test_each_package_takes_only_what_it_needs_and_shares_the_rest(user, layers)
     assert (user.flox_entries(), user.file.exists()) == ([], False)
 
 
+def test_cudnn_comes_with_the_provider_that_opens_it_by_name(user, layers, tmp_path):
+    homes = {"libonnxruntime_providers_cuda.so": f"{HOME}/backends/onnxruntime"}
+    homes |= dict.fromkeys(("libcudnn.so.9", "libcudnn_ops.so.9"), SYSTEM)
+    more = {f"{homes[n]}/{n}": compile_part(tmp_path, n, 3) for n in homes}
+    user.pin(write_layout(user.root / "image", [*layers, more]))
+    assert homes.keys() <= {
+        Path(path).name for path in user.contents()["groups"]["onnxruntime"]["files"]
+    }
+
+
+def test_an_interrupted_pull_keeps_its_layers(user, layers):
+    layout = write_layout(user.root / "layout", layers)
+    manifest = json.loads((layout / "index.json").read_bytes())["manifests"][0]
+
+    def blob(digest):
+        return (layout / "blobs" / digest.replace(":", "/")).read_bytes()
+
+    *earlier, last = (layer["digest"] for layer in json.loads(blob(manifest["digest"]))["layers"])
+
+    def registry(request):
+        if "/manifests/" in request.path:
+            return Reply(200, blob(manifest["digest"]), {"content-type": manifest["mediaType"]})
+        return Reply(
+            200, blob(request.path.rpartition("/")[2]) if "/blobs/" in request.path else b""
+        )
+
+    def cut_off(request, answer):
+        if not request.is_for(last):
+            return answer(request)
+        wait_for(lambda: len(list(user.root.rglob("pull-*/blobs/*/*"))) >= len(earlier))
+        return Reply(404)
+
+    with listening(registry) as server:
+        reference, server.fault = f"{server.url.removeprefix('http://')}/triton:1", cut_off
+        user.pin(reference, status=1)
+        server.fault = None
+        user.pin(reference)
+    assert [len(server.downloads(digest)) for digest in earlier] == [1] * len(earlier)
+    assert json.loads(user.file.read_bytes())["digest"] == manifest["digest"]
+    assert not list(user.root.rglob("pull-*/blobs"))
+
+
 def test_every_form_of_an_image_gives_the_same_files(user, layers):
     layout = write_layout(user.root / "layout", layers)
     user.pin(f"oci:{layout}:26.02-py3")
@@ -75,7 +119,15 @@ def test_every_form_of_an_image_gives_the_same_files(user, layers):
     run("skopeo", "copy", f"oci:{layout}", f"docker-archive:{saved}:example/triton:1")
     run("tar", "-C", layout, "-cf", user.root / "oci.tar", ".")
     (user.root / "saved.tgz").write_bytes(gzip.compress(saved.read_bytes(), 1))
-    for name in ("saved.tar", "saved.tar:1", "oci.tar", "saved.tgz"):
+    run(
+        "skopeo",
+        "copy",
+        "--dest-compress-format=zstd",
+        f"docker-archive:{saved}",
+        f"oci:{user.root}/zstd",
+    )
+    assert any(blob.read_bytes().startswith(ZSTD) for blob in user.root.glob("zstd/blobs/*/*"))
+    for name in ("zstd", "saved.tar", "saved.tar:1", "oci.tar", "saved.tgz"):
         user.file.unlink()
         user.pin(user.root / name)
         assert user.contents() == expected

@@ -18,10 +18,12 @@ static int copy(const char *text, char *out) {
 }
 
 int nvmlInitWithFlags(int flags) { return INIT; }
-/* The same file stands for libcuda. */
+/* The same file stands for libcuda. With these, Triton would take it for one too. */
+#if CUDA
 int cuDriverGetVersion(int *out) { GIVE(0, *out = CUDA); }
 int cuInit(int flags) { return CUDA_INIT; }
 int cuGetErrorName(int code, const char **out) { GIVE(0, *out = "CUDA_ERROR"); }
+#endif
 
 int nvmlShutdown(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned *out) { GIVE(0, *out = sizeof cards / sizeof(Card)); }

@@ -5,7 +5,7 @@ from pathlib import Path
 from support import run
 
 
-def driver(host, *cards, init=0, cuda=13000, cuda_init=0):
+def driver(host, *cards, init=0, cuda=0, cuda_init=0):
     directory = host.root / "driver"
     directory.mkdir()
     defines = (f"-DCARDS={','.join(cards)}", f"-DINIT={init}", "-Wl,-soname,libnvidia-ml.so.1")

@@ -18,12 +18,17 @@ from types import SimpleNamespace as Fields
 
 import msgspec
 
-MAX_MODEL_LEN = 200
+MAX_MODEL_LEN, SAMPLER = 200, "VLLM_USE_FLASHINFER_SAMPLER"
+SPECIAL = r'<\|[\w"]+\|?>|<\w+\|>'
 
 
 def note(**fields):
     with (Path.home() / "engine.jsonl").open("a") as file:
         print(json.dumps(fields, default=vars), file=file)
+
+
+class VLLMClientError(Exception):
+    pass
 
 
 class SamplingParams(msgspec.Struct):
@@ -35,6 +40,8 @@ class SamplingParams(msgspec.Struct):
     stop: str | list[str] | None = None
     logprobs: int | None = None
     logit_bias: dict[int, float] | None = None
+    skip_special_tokens: bool = True
+    spaces_between_special_tokens: bool = True
     structured_outputs: object = None
     output_kind: object = None
 
@@ -49,6 +56,11 @@ class AsyncEngineArgs:
     override_generation_config: dict | None = None
     tensor_parallel_size: int = 1
     distributed_executor_backend: str | None = None
+    attention_backend: str | None = None
+    attention_config = Fields(backend=None)
+
+    def create_model_config(self):
+        return Fields(use_mla=False)
 
 
 class AsyncLLM:
@@ -56,10 +68,11 @@ class AsyncLLM:
 
     @classmethod
     def from_engine_args(cls, arguments):
-        note(arguments=arguments, pid=os.getpid())
+        note(arguments=arguments, pid=os.getpid(), sampler=os.environ.get(SAMPLER, "1"))
         subprocess.Popen(["sleep", "999"])  # A worker.
         engine = cls()
         engine.task = "embed" if arguments.runner == "pooling" else "generate"
+        engine.model_config = Fields(is_multimodal_model="seeing" in arguments.model)
         return engine
 
     async def get_supported_tasks(self):
@@ -76,14 +89,19 @@ class AsyncLLM:
     async def generate(self, prompt, sampling, request_id, lora_request):
         text = prompt["prompt"]
         note(prompt=text, sampling=msgspec.structs.asdict(sampling), lora=lora_request)
+        note(images=[image.size for image in prompt.get("multi_modal_data", {}).get("image", ())])
         if len(given := text.split()) > MAX_MODEL_LEN:
-            raise ValueError(
+            raise VLLMClientError(
                 f"The prompt is longer than the maximum model length of {MAX_MODEL_LEN}."
             )
         if "die()" in text:
             os._exit(1)
         scripts = re.findall(r"(?s)say\((.*?)\)", text)
-        script = re.findall(r"\s*\S{1,6}", scripts[-1]) if scripts else None
+        script = (
+            re.findall(rf"{SPECIAL}|\s*(?:(?!{SPECIAL})\S){{1,6}}", scripts[-1])
+            if scripts
+            else None
+        )
         count = min(len(script or ()) or sampling.max_tokens, sampling.max_tokens)
         try:
             for place in range(count):
@@ -112,7 +130,11 @@ class AsyncLLM:
 
 
 PoolingParams = StructuredOutputsParams = Fields
-current_platform = Fields(device_type="cpu")
+# SCRIPTED_CAPABILITY makes it a GPU of that major compute capability.
+CAPABILITY = Fields(major=int(os.environ.get("SCRIPTED_CAPABILITY", 0)))
+current_platform = Fields(
+    device_type="cuda" if CAPABILITY.major else "cpu", get_device_capability=lambda: CAPABILITY
+)
 RequestOutputKind = Fields(DELTA="delta")
 
 

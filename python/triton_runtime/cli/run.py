@@ -27,6 +27,7 @@ from triton_runtime.cli.context import (
 from triton_runtime.cli.edge import find_installation, load, log
 from triton_runtime.cli.options import Function, hub_options, option_for, with_options
 from triton_runtime.cli.serve import QUIET_ID, ourselves, serving_request
+from triton_runtime.repository.target import Card
 
 if TYPE_CHECKING:
     from triton_runtime.running.service import Greeter, Ready
@@ -81,11 +82,11 @@ def find_sources(texts: Sequence[str], environment: Mapping[str, str]) -> "list[
     return [one for text in texts for one in expanded(Source.parse(text, installed))]
 
 
-def find_gatherer(environment: Mapping[str, str]) -> "Gatherer":
+def find_gatherer(environment: Mapping[str, str], cards: Sequence[Card] = ()) -> "Gatherer":
     from triton_runtime.running.sources import Gatherer
 
     judge, own = find_judge(environment), load(settings.Running, environment)
-    judge = replace(judge, target=replace(judge.target, must_serve=True))
+    judge = replace(judge, target=replace(judge.target, must_serve=True, cards=cards))
     choices = find_choices(environment)
     choices = replace(choices, task=choices.task or "auto")
     network = load(settings.Network, environment)
@@ -96,6 +97,7 @@ def _serve(texts: Sequence[str], environment: Mapping[str, str], greet: "Greeter
     from triton_runtime.host.ports import endpoint_of
     from triton_runtime.running import service
     from triton_runtime.running.edits import Edits
+    from triton_runtime.running.llms import fitted, visible_cards
     from triton_runtime.running.sources import merged
     from triton_runtime.running.stage import stage
     from triton_runtime.serving.supervisor import START_SECONDS
@@ -116,7 +118,8 @@ def _serve(texts: Sequence[str], environment: Mapping[str, str], greet: "Greeter
         if own.grpc_port:
             service.require_free(endpoint_of(listening, "grpc"), "--grpc-port")
 
-        sources, gatherer = find_sources(texts, environment), find_gatherer(environment)
+        cards = visible_cards(load(settings.Gpus, environment), environment)
+        sources, gatherer = find_sources(texts, environment), find_gatherer(environment, cards)
         if own.watch and not any(source.path for source in sources):
             log.warning("--watch follows only local paths, and none is given.")
         request = serving_request(serving, service.flags(private, bool(own.grpc_port)))
@@ -125,7 +128,7 @@ def _serve(texts: Sequence[str], environment: Mapping[str, str], greet: "Greeter
         installation = replace(request.installation, settings=general)
         edits = Edits(private, gatherer, installation, seconds, sources if own.watch else ())
         edits.parts = {source: gatherer.entries(source) for source in sources}
-        private.publish(merged(edits.parts.values()))
+        private.publish(fitted(merged(edits.parts.values()), cards))
 
         names = {entry.hub_id: name for name, entry in private.entries.items() if entry.hub_id}
         serving[HUB_NAMES] = json.dumps(names)

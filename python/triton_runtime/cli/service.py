@@ -56,6 +56,7 @@ def service(
     output: Path | None,
 ) -> None:
     """Write a hardened systemd unit that does `run` with these arguments, and print its path."""
+    from triton_runtime.host.driver import find_libraries
     from triton_runtime.host.units import Starter
     from triton_runtime.running.unit import RunUnit
 
@@ -74,6 +75,7 @@ def service(
         variables,
         is_system,
         account,
+        bool(find_libraries(load(settings.Gpus, environment).library_path)),
     )
     own = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config", "systemd/user")
     directory = output or (SYSTEM_UNITS if is_system else own.expanduser())

@@ -9,7 +9,7 @@ from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from triton_runtime.base.errors import Error, did_you_mean
 from triton_runtime.base.files import require_plain_name
@@ -40,12 +40,24 @@ def _address(text: str) -> Endpoint:
     return Endpoint.at("http", str(ip_address(host)), int(found[3]))
 
 
-def _distinct(gpus: list[int]) -> list[int]:
-    if len(set(gpus)) < len(gpus):
+def _distinct(gpus: list[int | str]) -> list[int | str]:
+    """CUDA gives a process only the first of several slices."""
+    has_slice = any(str(gpu).startswith("MIG-") for gpu in gpus)
+    if len(set(gpus)) < len(gpus) or (has_slice and len(gpus) > 1):
         raise ValueError(gpus)
     return gpus
 
 
+def _gpu_name(name: object) -> object:
+    is_number = type(name) is int and 0 <= name < 1024
+    if not (
+        is_number or (isinstance(name, str) and re.fullmatch(r"(GPU|MIG)-[\w/-]+", name, re.A))
+    ):
+        raise ValueError(name)
+    return name
+
+
+GpuName = Annotated[int | str, BeforeValidator(_gpu_name)]
 Seconds = Annotated[
     float, Field(gt=0, lt=10**9, description="a number of seconds above 0, with no quotes")
 ]
@@ -71,8 +83,9 @@ class _Root(Table):
 
 
 class _InstanceTable(Table):
-    gpus: Annotated[list[Annotated[int, Field(ge=0, le=1023)]], AfterValidator(_distinct)] = Field(
-        description="a list of distinct GPU numbers, as in [0] or [0, 1], or [] for the CPU"
+    gpus: Annotated[list[GpuName], AfterValidator(_distinct)] = Field(
+        description="a list of distinct GPU numbers or whole UUIDs, as in [0, 1], "
+        'one slice, as in ["MIG-..."], or [] for the CPU'
     )
     port: int = Field(0, ge=1, le=65533, description="a number from 1 to 65533, with no quotes")
 
@@ -85,7 +98,7 @@ class _ProfileTable(Table, extra="allow"):
 @dataclass(frozen=True)
 class Instance:
     name: str
-    gpus: tuple[int, ...]
+    gpus: tuple[int | str, ...]
     port: int
     sockets: Path | None = None
     """Its own directory of them. With one, it opens no port."""
@@ -179,6 +192,11 @@ def _instances(
             cause = f"it takes ports {port} to {own[-1]}, and {owners[taken]} has {taken}."
             file.fault((*key, "port"), f"{cause} Choose another port.")
         owners |= dict.fromkeys(own, name)
+    cards = {gpu: name for name in instances for gpu in instances[name].gpus}
+    by_uuid = (name for gpu, name in cards.items() if str(gpu).startswith("GPU-"))
+    if any(isinstance(gpu, int) for gpu in cards) and (name := next(by_uuid, "")):
+        cause = "a number and a UUID may be the same card."
+        file.fault(("instances", name, "gpus"), f"{cause} Name every card in one way.")
     if not instances:
         file.fault(("instances",), "there is none. Add [instances.NAME], with gpus = [0] or [].")
     return instances

@@ -10,6 +10,7 @@ from triton_runtime.director.config import Config, Instance
 from triton_runtime.director.ledger import Holdings
 from triton_runtime.director.toml_file import KeyPath
 from triton_runtime.host import launch, processes, stubs
+from triton_runtime.host.gpus import by_name, devices_of
 from triton_runtime.host.gpus.read import gpu_reader
 from triton_runtime.host.ports import Endpoint
 from triton_runtime.settings import Gpus
@@ -58,10 +59,10 @@ def require_gpus(
 ) -> None:
     if settings.skip or not (using := [instance for instance in instances if instance.gpus]):
         return
-    gpus = gpu_reader(settings, environment)()
-    problems, present = Problems(), [gpu.index for gpu in gpus if not gpu.fault]
+    gpus = [gpu for gpu in gpu_reader(settings, environment)() if not gpu.fault]
+    problems, present = Problems(), [name for gpu in gpus for name in devices_of(gpu)]
     for instance in using:
-        if absent := [index for index in instance.gpus if index not in present]:
+        if absent := [index for index in instance.gpus if index not in by_name(gpus)]:
             fix = f"Choose from {present}" if present else "Use [] for the CPU"
             cause = f"this host has no working GPU {absent[0]}. {fix}."
             problems.add(config.source.line_about(("instances", instance.name, "gpus"), cause))

@@ -1,5 +1,6 @@
 """`director init`: a file and a layout for this host's GPUs."""
 
+import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from triton_runtime.director.config import (
     PORT_STEP,
     fits_sockets,
 )
-from triton_runtime.host.gpus import Gpu
+from triton_runtime.host.gpus import Gpu, devices_of
 from triton_runtime.settings.serving import DEFAULT_ADDRESS
 
 SOCKETS = "state/sockets"
@@ -51,13 +52,18 @@ DEFAULTS = """\
 """
 
 
-def _instances(gpus: Sequence[Gpu]) -> Iterator[tuple[str, list[int], str]]:
+def _instances(gpus: Sequence[Gpu]) -> Iterator[tuple[str, list[int | str], str]]:
     for gpu in gpus:
-        yield f"gpu{gpu.index}", [gpu.index], " ".join((gpu.name or "a GPU").split())
+        for number, device in enumerate(devices_of(gpu)):
+            name = f"gpu{gpu.index}" + f"-{number}" * bool(gpu.slices)
+            yield name, [device], " ".join((gpu.name or "a GPU").split())
     for one, other in zip(gpus[::2], gpus[1::2], strict=False):
-        if one.name == other.name:
-            pair = [one.index, other.index]
-            yield f"wide-{one.index}{other.index}", pair, "for tensor parallelism"
+        if one.name == other.name and not (one.slices or other.slices):
+            yield (
+                f"wide-{one.index}{other.index}",
+                [one.index, other.index],
+                "for tensor parallelism",
+            )
     if not gpus:
         yield "cpu", [], "no GPU was found"
 
@@ -72,7 +78,7 @@ def initialize(directory: Path, gpus: Sequence[Gpu]) -> Path:
     instances = list(_instances([gpu for gpu in gpus if not gpu.fault]))
     is_private = all(fits_sockets(directory.resolve() / SOCKETS / one[0]) for one in instances)
     tables = (
-        f"[instances.{name}]\ngpus = {own}  # {note}\n"
+        f"[instances.{name}]\ngpus = {json.dumps(own)}  # {note}\n"
         + ("" if is_private else f"port = {FIRST_PORT + PORT_STEP * position}\n")
         for position, (name, own, note) in enumerate(instances)
     )

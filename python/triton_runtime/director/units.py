@@ -41,6 +41,7 @@ class Units:
             f"RequiresMountsFor={quoted(config.file.parent)} {quoted(config.repository)}",
             "StartLimitIntervalSec=0",
             *needs,
+            *(units.lines("before_gpus") if has_gpus else []),
             "\n[Service]",
             f"User={self.user}",
             f"{self.starter.line('director', part, config.file)} {instance}".rstrip(),
@@ -49,7 +50,7 @@ class Units:
             "CacheDirectory=triton-director",
             f"ReadWritePaths={' '.join(map(quoted, self._written))}",
             *units.lines("supervised"),
-            *(units.lines("gpus") if has_gpus else []),
+            *([*units.lines("gpus"), units.MAKE_DEVICES] if has_gpus else []),
             *settings,
             *self.starter.hardening(is_system=True),
             "\n[Install]",
@@ -58,7 +59,7 @@ class Units:
         return HEADER + "\n".join(lines)
 
     def _instance(self, title: str, *settings: str) -> str:
-        needs = ["After=network.target nvidia-persistenced.service"]
+        needs = ["After=network.target"]
         return self._unit(title, "instance %i", needs, settings)
 
     def texts(self) -> dict[str, str]:

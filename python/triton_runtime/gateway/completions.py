@@ -10,17 +10,21 @@ from starlette.responses import Response
 from triton_runtime.gateway import tools
 from triton_runtime.gateway.catalog import Catalog, Served
 from triton_runtime.gateway.failures import refuse
-from triton_runtime.gateway.generation import Run, structure_of
+from triton_runtime.gateway.generation import Prompt, Run, structure_of
 from triton_runtime.gateway.replies import ChatShape, TextShape, respond
 from triton_runtime.gateway.requests import Chat, Completion, read
 
 
-def _prompt(model: Served, tokenizer: Path | None, chat: Chat) -> str:
+def _prompt(model: Served, tokenizer: Path | None, chat: Chat) -> Prompt:
     from triton_runtime.gateway import templates  # Many servers have no LLM, and Jinja is large.
 
     template = templates.load(model.name, tokenizer)
+    images = [image for message in chat.messages for image in message.images]
+    if images and not template.takes_images:
+        raise refuse("messages", f"{model.name} takes no images.")
     messages, offered = tools.conversation(chat, template.with_tools is not None)
-    return template.render(messages, offered, chat.template_variables)
+    text = template.render(messages, offered, chat.template_variables)
+    return Prompt(text, images, bool(offered) and template.calls_in_special_tokens)
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ class Completions:
             self.catalog.upstream,
             await self._llm(body.model),
             body,
-            [body.prompt] if isinstance(body.prompt, str) else body.prompt,
+            list(map(Prompt, [body.prompt] if isinstance(body.prompt, str) else body.prompt)),
             body.max_tokens or self.default_max_tokens,
             body.logprobs,
             structure_of(body),

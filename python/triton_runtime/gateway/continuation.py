@@ -9,7 +9,7 @@ from starlette.responses import Response
 from triton_runtime.base.text import Json
 from triton_runtime.gateway.catalog import Catalog, Served
 from triton_runtime.gateway.failures import ApiError
-from triton_runtime.gateway.generation import Piece, Run
+from triton_runtime.gateway.generation import Piece, Prompt, Run
 from triton_runtime.gateway.replies import event, event_stream
 from triton_runtime.gateway.requests import Completion, validated
 
@@ -30,7 +30,9 @@ def _completion(model: str, prompt: Any, parameters: Json) -> Completion:
 async def continue_text(catalog: Catalog, model: Served, prompt: Any, parameters: Json) -> Response:
     body = _completion(model.name, prompt, parameters)
     prompts = [body.prompt] if isinstance(body.prompt, str) else body.prompt
-    run = Run(catalog.upstream, model, body, prompts, body.max_tokens or 1, None, None)
+    run = Run(
+        catalog.upstream, model, body, list(map(Prompt, prompts)), body.max_tokens or 1, None, None
+    )
     texts = [text if body.echo else "" for text in prompts]
 
     def outcome(piece: Piece) -> Json:

@@ -16,6 +16,14 @@ LEAST_LOGPROB = -9999.0
 
 
 @dataclass(frozen=True)
+class Prompt:
+    text: str
+    images: Sequence[str] = ()
+    """In base64, one for each place that the text has for one."""
+    shows_special_tokens: bool = False
+
+
+@dataclass(frozen=True)
 class Token:
     text: str
     logprob: float
@@ -60,7 +68,7 @@ class Run:
     upstream: Upstream
     model: Served
     request: TextRequest
-    prompts: Sequence[str]
+    prompts: Sequence[Prompt]
     max_tokens: int
     logprobs: int | None
     structure: Json | None
@@ -83,15 +91,18 @@ class Run:
         return {"prompt_tokens": given, "completion_tokens": made, "total_tokens": given + made}
 
     def _inputs(self, index: int) -> Inputs:
-        prompt, sample = divmod(index, self.request.n)
+        prompt, sample = self.prompts[index // self.request.n], index % self.request.n
         sampling = self.request.model_dump(include=set(Sampling.model_fields)) | {
             "max_tokens": self.max_tokens,
             "seed": None if self.request.seed is None else self.request.seed + sample,
             "logprobs": self.logprobs,
             "structured_outputs": self.structure and json.dumps(self.structure),
         }
+        if prompt.shows_special_tokens:
+            sampling |= {"skip_special_tokens": False, "spaces_between_special_tokens": False}
         return {
-            "text_input": self.prompts[prompt],
+            "text_input": prompt.text,
+            **({"image": prompt.images} if prompt.images else {}),
             "sampling_parameters": json.dumps({k: v for k, v in sampling.items() if v is not None}),
             "stream": True,  # Or Triton would not notice, until the end, that the client has left.
             "exclude_input_in_output": True,

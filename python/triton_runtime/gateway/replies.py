@@ -29,7 +29,7 @@ class TextShape:
         return None
 
     def choice(self, piece: Piece, is_stream: bool) -> Json:
-        prompt = self._run.prompts[piece.index // self._run.request.n]
+        prompt = self._run.prompts[piece.index // self._run.request.n].text
         echo = prompt if self._echoes and piece.index not in self._offsets else ""
         offsets = [self._offsets.get(piece.index, len(prompt))]
         for token in piece.tokens:

@@ -1,6 +1,7 @@
 """The bodies that we take. A field that is not here is refused, and null is the same as absent."""
 
 import json
+import re
 from itertools import islice
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -13,6 +14,7 @@ from triton_runtime.gateway.failures import ApiError, refuse
 MAX_CHOICES = 128
 MAX_TEXTS = 2048
 MOST_FIELDS = 64
+DATA_URL = re.compile(r"data:image/[\w.+-]{1,40};base64,", re.I)
 KINDS: dict[type, str] = {str: "texts", list: "arrays", dict: "objects"}
 
 Penalty = Annotated[float, Field(ge=-2, le=2)]
@@ -106,9 +108,28 @@ class Completion(TextRequest):
     best_of: int | None = None
 
 
-class TextPart(Fields):
-    type: Literal["text"]
-    text: str
+class ImageUrl(Fields):
+    url: str
+    detail: str | None = None
+
+    @property
+    def encoded(self) -> str:
+        """In base64."""
+        if (start := DATA_URL.match(self.url)) is None:
+            raise refuse("messages", "we fetch no image. Send it as data:image/png;base64,...")
+        return self.url[start.end() :]
+
+
+class ContentPart(Fields):
+    type: Literal["text", "image_url"]
+    text: str | None = None
+    image_url: ImageUrl | None = None
+
+    @model_validator(mode="after")
+    def _has_its_own_field(self) -> "ContentPart":
+        if self.model_fields_set != {"type", self.type}:
+            raise ValueError(f"a part of this type must have {self.type}, and nothing else")
+        return self
 
 
 class FunctionCall(Fields):
@@ -126,7 +147,7 @@ class ToolCall(Fields):
 
 class Message(Fields):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | Many[TextPart] = ""
+    content: str | Many[ContentPart] = ""
     name: str | None = None
     tool_calls: Many[ToolCall] = Field(default_factory=list)
     tool_call_id: str | None = None
@@ -134,8 +155,23 @@ class Message(Fields):
 
     @property
     def text(self) -> str:
-        content = self.content
-        return content if isinstance(content, str) else "\n".join(part.text for part in content)
+        if isinstance(self.content, str):
+            return self.content
+        return "\n".join(part.text for part in self.content if part.text is not None)
+
+    @property
+    def images(self) -> list[str]:
+        parts = () if isinstance(self.content, str) else self.content
+        return [part.image_url.encoded for part in parts if part.image_url]
+
+    @property
+    def parts(self) -> list[Json]:
+        """As a template takes a message that has images."""
+        listed = () if isinstance(self.content, str) else self.content
+        return [
+            {"type": "image"} if one.image_url else one.model_dump(exclude_none=True)
+            for one in listed
+        ]
 
 
 class Function(Fields):

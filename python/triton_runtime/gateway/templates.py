@@ -16,6 +16,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import stamp
 from triton_runtime.base.text import Json, read_object, read_text
+from triton_runtime.gateway import gemma
 from triton_runtime.gateway.failures import ApiError, refuse
 from triton_runtime.repository.tokenizer import TOKENIZER_FILES
 
@@ -54,6 +55,8 @@ class ChatTemplate:
     tokens: dict[str, str]
     added_prefix: str
     """What the engine's tokenizer puts before any text."""
+    takes_images: bool
+    calls_in_special_tokens: bool
 
     def render(self, messages: Sequence[Json], tools: Sequence[Json], variables: Json) -> str:
         template = self.with_tools if tools and self.with_tools else self.plain
@@ -104,6 +107,8 @@ def _load(directory: Path, _stamps: object) -> ChatTemplate | None:
         SANDBOX.from_string(for_tools) if "tools" in for_tools else None,
         tokens,
         start if adds_start else "",
+        "image" in sources["default"],
+        any(opening in for_tools for opening in gemma.OPENINGS),
     )
 
 

@@ -8,10 +8,12 @@ from contextlib import suppress
 from typing import Any
 
 from triton_runtime.base.text import Json
+from triton_runtime.gateway import gemma
 from triton_runtime.gateway.failures import refuse
 from triton_runtime.gateway.requests import Chat, Message, Tool
 
 OPENING = "<tool_call>"
+OPENINGS = (OPENING, *gemma.OPENINGS)
 # Hermes and Qwen tag each call. Mistral and Llama start with bare JSON, after a special token.
 WRAPPING = re.compile(r"(?:\s|;|</?tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>)*")
 BARE_STARTS = ("{", "[", "<|python_tag|>")
@@ -86,7 +88,7 @@ def _for_template(message: Message, knows_tools: bool) -> Json:
         {"name": call.function.name, "arguments": _arguments(call.function.arguments)}
         for call in message.tool_calls
     ]
-    if not knows_tools and role == "tool":
+    if not knows_tools and role == "tool" and not message.images:
         return {"role": "user", "content": f"<tool_response>{message.text}</tool_response>"}
     if not knows_tools:
         tagged = "".join(f"{OPENING}{json.dumps(call)}</tool_call>" for call in calls)
@@ -101,7 +103,13 @@ def _for_template(message: Message, knows_tools: bool) -> Json:
             for given, call in zip(message.tool_calls, calls, strict=False)
         ],
     }
-    return {"role": role, "content": text, **{k: v for k, v in optional.items() if v}}
+    if message.images and role != "user":
+        raise refuse("messages", "only a user's message may have an image.")
+    return {
+        "role": role,
+        "content": message.parts if message.images else text,
+        **{k: v for k, v in optional.items() if v},
+    }
 
 
 def conversation(chat: Chat, knows_tools: bool) -> tuple[list[Json], list[Json]]:
@@ -131,12 +139,14 @@ class CallFinder:
         self._held, self._has_spoken = "", False
 
     def feed(self, text: str) -> str:
-        self._held += text
+        self._held += gemma.MARKS.sub("", text)
         start = self._held.lstrip()
         if not self._has_spoken and any(s.startswith(start[: len(s)]) for s in BARE_STARTS):
             return ""
         places = (place for place, letter in enumerate(self._held) if letter == "<")
-        tags = (p for p in places if OPENING.startswith(self._held[p : p + len(OPENING)]))
+        tags = (
+            p for p in places if any(t.startswith(self._held[p : p + len(t)]) for t in OPENINGS)
+        )
         end = next(tags, len(self._held))
         spoken, self._held = self._held[:end], self._held[end:]
         self._has_spoken |= bool(spoken.strip())
@@ -147,7 +157,7 @@ class CallFinder:
         with suppress(ValueError, AttributeError, RecursionError):
             found = [
                 (v.get("name"), v.get("arguments", v.get("parameters", {})))
-                for v in _values(self._held)
+                for v in _values(gemma.calls_as_json(self._held))
             ]
             if found and all(name in self._names for name, _ in found):
                 return "", [_call(name, arguments) for name, arguments in found[: self._most]]

@@ -9,7 +9,7 @@ from psutil import Process
 from triton_runtime.base.text import Json
 from triton_runtime.client.http import model_route
 
-Inputs = Mapping[str, str | bool]
+Inputs = Mapping[str, str | bool | Sequence[str]]
 """Those of a stream."""
 Columns = Mapping[str, Sequence[str | bytes]]
 Outputs = dict[str, Sequence[Any]]

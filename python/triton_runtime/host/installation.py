@@ -97,7 +97,7 @@ class Installation:
     def homes(self) -> list[Path]:
         """The merged trees, in order of precedence. Flox's may be that of an unrelated project."""
         flox, own = self.settings.flox_env, self.own_prefix
-        if flox and _has_any(flox, SIGNS):
+        if flox and (_has_any(flox, SIGNS) or not _has_any(own, SIGNS)):
             return [flox] if flox.resolve() == own.resolve() else [flox, own]
         return [own]
 

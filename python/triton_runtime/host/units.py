@@ -14,6 +14,8 @@ from triton_runtime.host.prefix import Prefix
 # These say where the server and its backends are, which a service would not otherwise know.
 CARRIED = ("FLOX_ENV", "FLOX_ENV_PROJECT", "TRITON_SERVER_BIN", "TRITON_BACKEND_DIR")
 SHARED: dict[str, dict[str, str]] = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
+# CUDA has this setuid program make its devices, which NoNewPrivileges stops. The + lifts that.
+MAKE_DEVICES = "ExecStartPre=-+nvidia-modprobe -u -c=0"
 FOR_LAUNCHER = {
     "RestrictNamespaces": "user mnt",
     "SystemCallFilter": f"{SHARED['hardening']['SystemCallFilter']} mount chroot",

@@ -17,7 +17,6 @@ class Needs:
     """How many on which of the instance's GPUs. None is each, or the host if it has none."""
     least_gpus: int = 0
     parallel_size: int = 1
-    executor: str | None = None
     share: float = 0
     """The part of each GPU that vLLM takes, however small its weights."""
 

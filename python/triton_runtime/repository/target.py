@@ -4,12 +4,20 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 Version = tuple[int, int]
 
 OLDEST: Version = (2, 51)
 """The default server, and the oldest whose rules we know."""
 NEWEST: Version = (2, 999)
+
+
+class Card(NamedTuple):
+    """A GPU's memory, in bytes."""
+
+    total: int
+    free: int
 
 
 def parse_version(text: str) -> Version | None:
@@ -23,6 +31,8 @@ class Target:
     backends: Mapping[str, bool] | None = None
     """Whether each installed backend runs in the Python stub. None when we cannot know."""
     has_gpu: bool | None = None
+    cards: Sequence[Card] = ()
+    """The GPUs that it must fit, if it is to be served here and now."""
     homes: Mapping[str, Path] = field(default_factory=dict)
     """The directory of each installed backend."""
     must_serve: bool = False

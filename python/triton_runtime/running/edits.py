@@ -12,6 +12,7 @@ from triton_runtime.host.installation import Installation
 from triton_runtime.repository.check.trial import ANSWERED, FAILED, Trial
 from triton_runtime.repository.reader import read_repository
 from triton_runtime.running.in_place import files_under
+from triton_runtime.running.llms import fitted
 from triton_runtime.running.sources import Gatherer, Offered, Source, merged
 from triton_runtime.running.stage import Stage
 from triton_runtime.serving.supervisor.server import ServerProcess
@@ -80,7 +81,7 @@ class Edits:
     def _apply(self, source: Source, server: ServerProcess) -> None:
         stage, before = self._stage, self._stage.entries
         parts = self.parts | {source: self._gatherer.entries(source)}
-        entries = merged(parts.values())
+        entries = fitted(merged(parts.values()), self._gatherer.judge.target.cards)
         changed = [name for name in entries if entries[name] != before.get(name)]
         stage.lay_out(stage.trials, entries)
         if faults := self._faults(changed):

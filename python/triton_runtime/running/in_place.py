@@ -9,7 +9,16 @@ from pathlib import Path
 from triton_runtime.base.files import is_hidden, stamp
 from triton_runtime.base.text import encode_text
 from triton_runtime.models.recipes.layout import Layout
-from triton_runtime.models.store.shelf import Copy, Directory, File, Link, Shelved, Tree, mirror
+from triton_runtime.models.store.shelf import (
+    Copy,
+    Directory,
+    File,
+    Link,
+    Shelved,
+    Tree,
+    label_files,
+    mirror_model,
+)
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.requirements import MODEL_DIRECTORY, PACKAGES
 
@@ -71,9 +80,10 @@ def entry_for(model: Model, name: str, is_watched: bool) -> Shelved:
     """A link if it can be. A watched one is a copy, so that a broken edit never reaches Triton."""
     config = _config(model, name)
     lacks_version = model.steps and not model.versions  # Git keeps no empty directory.
-    if not (is_watched or lacks_version or model.rewrite or config != model.text):
+    has_links = any((model.path / name).is_symlink() for name in label_files(model.config_path))
+    if not (is_watched or lacks_version or has_links or model.rewrite or config != model.text):
         return model.path.absolute()
-    tree: Tree = {} if is_watched else mirror(model.path, depth=2)
+    tree: Tree = {} if is_watched else mirror_model(model.path)
     tree |= {"1": Directory()} if lacks_version else {}
     for path in files_under(model.path) if is_watched else ():
         tree[str(path.relative_to(model.path))] = _frozen(path)

@@ -40,6 +40,7 @@ class RunUnit:
     is_system: bool
     account: str | None
     """Without one, a system unit gets a user that exists only while it runs."""
+    has_driver: bool
 
     @property
     def _is_dynamic(self) -> bool:
@@ -91,10 +92,12 @@ class RunUnit:
             "[Unit]",
             "Description=Triton",
             "StartLimitIntervalSec=0",
-            *(["After=network.target nvidia-persistenced.service"] if self.is_system else []),
+            *(["After=network.target"] if self.is_system else []),
+            *(units.lines("before_gpus") if self.is_system and self.has_driver else []),
             f"RequiresMountsFor={' '.join(map(quoted, self._paths))}",
             "\n[Service]",
             self.starter.line("run", "--", *map(self._word, self.sources)),
+            *([units.MAKE_DEVICES] if self.has_driver else []),
             *self._identity(),
             *self._settings(),
             *units.lines("supervised"),

@@ -106,6 +106,9 @@ class Network:
     s3_endpoint: str | None = setting(
         "R2_ENDPOINT_URL", ENDPOINT, "The S3 server. Without it, that of your AWS settings"
     )
+    pays_for_bucket: bool = setting(
+        "TRITON_S3_REQUESTER_PAYS", BOOLEAN, "Accept the charges of a requester-pays bucket", "0"
+    )
     hub_endpoint: str | None = setting("HF_ENDPOINT", ENDPOINT, "A mirror of the Hub")
     hub_cache: Path | None = setting(
         "TRITON_HF_CACHE_DIR", PATH, "The first place that `hf-cache` searches"

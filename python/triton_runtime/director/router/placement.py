@@ -7,7 +7,7 @@ import psutil
 
 from triton_runtime.base.files import size_text
 from triton_runtime.director.config import Instance
-from triton_runtime.host.gpus import MIB, Gpu
+from triton_runtime.host.gpus import MIB, Gpu, by_name
 from triton_runtime.repository.needs import Needs
 
 Arrivals = Mapping[Instance, Mapping[str, Needs]]
@@ -22,11 +22,6 @@ def _mismatches(instance: Instance, model: str, needs: Needs) -> Iterator[str]:
             f"{model} needs {wants}{why}, and {instance.name} has {len(instance.gpus) or 'none'}. "
             "Put it on an instance that has enough."
         )
-    if needs.parallel_size > 1 and needs.executor != "ray":
-        yield (
-            f"{model} spans GPUs, and only Ray's workers are known to end with an unload. "
-            'Add "distributed_executor_backend": "ray" to its model.json.'
-        )
 
 
 def _rivalries(instance: Instance, occupants: Mapping[Instance, Collection[str]]) -> Iterator[str]:
@@ -38,10 +33,10 @@ def _rivalries(instance: Instance, occupants: Mapping[Instance, Collection[str]]
             )
 
 
-def _shortages(arrivals: Arrivals, gpus: Mapping[int, Gpu]) -> Iterator[str]:
+def _shortages(arrivals: Arrivals, gpus: Mapping[int | str, Gpu]) -> Iterator[str]:
     """The weights are a lower bound: a model that passes may still not fit."""
-    wanted: dict[int | None, Counter[str]] = {}
-    totals: dict[int | None, int] = {i: gpu.memory_total_mib or 0 for i, gpu in gpus.items()}
+    wanted: dict[int | str | None, Counter[str]] = {}
+    totals: dict[int | str | None, int] = {i: gpu.memory_total_mib or 0 for i, gpu in gpus.items()}
     for instance, models in arrivals.items():
         for model, needs in models.items():
             wanted.setdefault(None, Counter())[model] += needs.weights * needs.host_copies
@@ -74,5 +69,5 @@ def objections(
             found += _mismatches(instance, model, needs)
         found += _rivalries(instance, occupants)
     if not found and gpus is not None:
-        found += _shortages(arrivals, {gpu.index: gpu for gpu in gpus})
+        found += _shortages(arrivals, by_name(gpus))
     return list(dict.fromkeys(found))

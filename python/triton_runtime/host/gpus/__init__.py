@@ -48,6 +48,20 @@ def _matches(entry: str, gpus: Sequence[Gpu]) -> Iterator[Gpu]:
                 yield replace(gpu, uuid=entry, memory_total_mib=total, memory_free_mib=free)
 
 
+def by_name(gpus: Sequence[Gpu]) -> dict[int | str, Gpu]:
+    """Each card by its index and by its UUID, and each slice by its names."""
+    slices = (name for gpu in gpus for part in gpu.slices for name in part.names)
+    cards: dict[int | str, Gpu] = {
+        n: gpu for gpu in gpus for n in (gpu.index, gpu.uuid) if n is not None
+    }
+    return cards | {name: found for name in slices for found in _matches(name, gpus)}
+
+
+def devices_of(gpu: Gpu) -> list[int | str]:
+    """What CUDA can be given of it."""
+    return [part.names[0] for part in gpu.slices] or [gpu.index]
+
+
 def hides_all(listed: str | None) -> bool:
     """Whether the user has chosen to run on the CPU."""
     return listed is not None and listed.split(",")[0].strip().lower() in ("", "-1", "none")

@@ -18,6 +18,7 @@ from triton_runtime.models.store.manifest import Manifest, hash_json
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.repository.backends import backend_named
 from triton_runtime.repository.backends.transformers import Engines
+from triton_runtime.repository.fitting import fit
 from triton_runtime.repository.target import Target
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,8 @@ def require_backend(layout: Layout, target: Target) -> None:
     if is_needed and layout.backend and layout.backend not in target.homes:
         fix = backend_named(layout.backend).how_to_install(target)
         raise Error(f"{url} needs the {layout.backend} backend, which is not installed. {fix}.")
+    if layout.llm and target.cards:
+        fit(layout.llm, target.cards)
     if plan and not _gains(plan.precision, engines):
         usable = ", ".join(one for one in ("fp32", *CPU_FLAGS) if _gains(one, engines))
         raise Error(f"{plan.precision} is no faster on this host's hardware. Use one of: {usable}.")

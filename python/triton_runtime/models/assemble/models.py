@@ -7,7 +7,7 @@ from triton_runtime.base.errors import Problems
 from triton_runtime.base.files import names_in, require_plain_name
 from triton_runtime.host.installation import Installation
 from triton_runtime.models.assemble import weights
-from triton_runtime.models.store.shelf import File, Shelf, Shelved, Tree, mirror
+from triton_runtime.models.store.shelf import File, Shelf, Shelved, Tree, mirror_model
 from triton_runtime.repository import template
 from triton_runtime.settings import Engine, load
 
@@ -28,8 +28,7 @@ def _is_model(path: Path) -> bool:
 
 
 def _tree(source: Path, backends: Path) -> Tree:
-    # Triton tells an update by the times of the model's and its versions' directories.
-    tree = mirror(source, depth=2)
+    tree = mirror_model(source)
     if tree.pop(template.TEMPLATE, None):
         tree["config.pbtxt"] = File(template.expand(source, backends))
     return tree

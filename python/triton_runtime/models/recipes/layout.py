@@ -10,6 +10,7 @@ from triton_runtime.models.store.origin import Origin
 from triton_runtime.models.store.records import Choices, RecipeId
 from triton_runtime.repository.backend import LFS_POINTER
 from triton_runtime.repository.backends.transformers import Engines
+from triton_runtime.repository.fitting import Llm
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Layout:
     backend: str | None = None
     """If the recipe chose it."""
     preparation: Preparation | None = None
+    llm: Llm | None = None
 
     @property
     def fetched(self) -> dict[str, SourceFile]:

@@ -113,7 +113,7 @@ def _entries(bucket: Bucket, origin: Origin) -> Iterator[tuple[str, SourceFile |
 def list_files(origin: Origin, network: Network) -> Listing:
     with explaining(origin.url):
         endpoint = network.s3_endpoint or origin.endpoint
-        bucket = connect(origin.root, endpoint, stall_seconds(network))
+        bucket = connect(origin.root, endpoint, stall_seconds(network), network.pays_for_bucket)
         is_aws = bucket.endpoint.endswith(".amazonaws.com")
         endpoint = None if is_aws else re.sub(r"//.*@", "//", bucket.endpoint)
         origin = replace(origin, endpoint=endpoint)

@@ -1,6 +1,7 @@
 """A bucket of S3 or its kin, and its errors in our words."""
 
 import gc
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
@@ -20,6 +21,8 @@ from triton_runtime.models.sources.listing import Absent, network_advice
 
 CREDENTIALS = "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY or AWS_PROFILE, and R2_ENDPOINT_URL."
 CONNECTIONS = 32
+R2 = re.compile(r"\.r2\.cloudflarestorage\.com(:\d+)?(/|$)")
+PAYING = " If the bucket makes its readers pay, set TRITON_S3_REQUESTER_PAYS=1."
 
 NETWORK_ERRORS = (
     exceptions.ConnectionError,
@@ -40,7 +43,8 @@ def _refusal(answer: Json, url: str) -> Error:
         return Error(f"{url} changed during the download. Run this again.")
     if may_pass(status) or code == "RequestTimeout":
         return busy(f"the server answered {code or status} for {url}", about["HTTPHeaders"])
-    return Error(f"the server refused {url} with {code or status}. {CREDENTIALS}")
+    paying = PAYING * (code == "AccessDenied")
+    return Error(f"the server refused {url} with {code or status}. {CREDENTIALS}{paying}")
 
 
 @contextmanager
@@ -67,7 +71,7 @@ def _plain_headers(response_dict: Json, **_others: object) -> None:
 class Bucket:
     """Without credentials, it can still read a public bucket."""
 
-    def __init__(self, name: str, endpoint: str | None, timeout: float) -> None:
+    def __init__(self, name: str, endpoint: str | None, timeout: float, pays: bool) -> None:
         gc.set_threshold(20_000)  # botocore makes so many objects that collections slow it down.
         session = botocore.session.get_session()
         # We use no dates, and parsing them takes most of a listing's time.
@@ -86,19 +90,22 @@ class Bucket:
             response_checksum_validation="when_required",  # We check whole files, not replies.
         )
         self._client = session.create_client("s3", endpoint_url=endpoint, config=config)
+        if R2.search(self._client.meta.endpoint_url):  # It refuses the region of an AWS profile.
+            self._client = session.create_client("s3", "auto", endpoint_url=endpoint, config=config)
+        self._common = {"Bucket": name} | ({"RequestPayer": "requester"} if pays else {})
         self._client.meta.events.register("before-parse.s3.GetObject", _plain_headers)
         self.name, self.endpoint = name, str(self._client.meta.endpoint_url)
 
     def objects(self, prefix: str, **options: int) -> Iterator[Json]:
         pages = self._client.get_paginator("list_objects_v2")
-        for page in pages.paginate(Bucket=self.name, Prefix=prefix, **options):
+        for page in pages.paginate(**self._common, Prefix=prefix, **options):
             yield from page.get("Contents", ())
 
     @contextmanager
     def open(self, key: str, **options: object) -> Iterator[tuple[Mapping[str, str], Any]]:
         """An object's headers, and its bytes as urllib3 gives them."""
         with explaining(f"s3://{self.name}/{key}"):
-            reply = self._client.get_object(Bucket=self.name, Key=key, **options)
+            reply = self._client.get_object(**self._common, Key=key, **options)
             with reply["Body"] as stream:
                 yield reply["ResponseMetadata"]["HTTPHeaders"], stream
 

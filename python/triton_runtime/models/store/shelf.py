@@ -4,6 +4,7 @@ import hashlib
 import json
 import logging
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -73,6 +74,26 @@ def mirror(source: Path, depth: int = 1) -> Tree:
     package upgrade show as a change even when `$FLOX_ENV` keeps its name.
     """
     return dict(_mirrored(str(source), os.path.realpath(source), depth))
+
+
+def mirror_model(source: Path) -> Tree:
+    """Triton tells an update by the times of the model's and its versions' directories.
+
+    Label files are copies, since from release 26.02 it refuses one that leads out of the model.
+    """
+    tree = mirror(source, depth=2)
+    configs = (name for name in tree if name.endswith((".pbtxt", ".pbtxt.template")))
+    for name in {name for config in configs for name in label_files(source / config)} & tree.keys():
+        tree[name] = Copy.of(source / name) if (source / name).is_file() else tree[name]
+    return tree
+
+
+def label_files(config: Path) -> list[str]:
+    """From its text, since an activation cannot wait for the parser to be imported."""
+    with suppress(OSError):
+        found = re.findall(rb"""label_filename\s*:\s*["']([^"'\n]+)""", config.read_bytes())
+        return [os.path.normpath(os.fsdecode(name).lstrip("/")) for name in found]
+    return []
 
 
 def _mirrored(shown: str, real: str, depth: int) -> Iterator[tuple[str, Directory | Link]]:

@@ -97,7 +97,6 @@ class Vllm(Backend):
             gpu_copies=tuple((gpu, 1) for gpu in range(min(size, 1024))),
             least_gpus=size if size > 1 else 0,
             parallel_size=size,
-            executor=engine.arguments.get("distributed_executor_backend"),
             share=share,
         )
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from triton_runtime.base.errors import did_you_mean
@@ -9,6 +10,8 @@ from triton_runtime.repository.config import undeclared
 from triton_runtime.repository.findings import FieldPath, names_text, shape_text
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.schema import declared, enum_name, type_name
+
+CONFINES_LABELS = (2, 66)
 
 
 def dims_fit(first: Sequence[int], second: Sequence[int]) -> bool:
@@ -68,12 +71,19 @@ def _check_tensor(model: Model, at: FieldPath, tensor: Any) -> None:
             model.error((*at, flag), f"{title} has {flag}, which only TensorRT has.", "Remove it.")
 
 
+def _is_inside(path: Path, model: Model) -> bool:
+    return path.resolve().is_relative_to(model.path.resolve())
+
+
 def _check_labels(model: Model, at: FieldPath, tensor: Any) -> None:
     name, at = tensor.label_filename, (*at, "label_filename")
     if not (path := model.path / name.lstrip("/")).exists():
         misplaced = next((model.path / str(v) / name for v in model.served), path)
         fix = f"Move {misplaced} beside the config." if misplaced.exists() else "Add it there."
         model.error(at, f"the label file {name!r} is not beside the config.", fix)
+    elif model.target.version >= CONFINES_LABELS and not _is_inside(path, model):
+        cause = f"the label file {name!r} leads out of the model, which Triton refuses from 2.66."
+        model.warn(at, cause, "Put a copy there, as packages, run and models add do.")
     elif path.is_file() and tensor.dims and min(tensor.dims) > 0:
         with path.open("rb") as file:
             count = sum(1 for _ in file)

@@ -11,7 +11,7 @@ from triton_runtime.base.errors import Error
 from triton_runtime.host.installation import Installation
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.target import remembering
-from triton_runtime.models.store.shelf import File, Shelf, Shelved, mirror
+from triton_runtime.models.store.shelf import File, Shelf, Shelved, mirror_model
 from triton_runtime.repository.findings import Finding
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import Repository, read_repository
@@ -23,7 +23,7 @@ def _content(model: Model) -> Shelved:
     if model.rewrite is None:
         return model.path.absolute()
     name = str(model.rewrite.path.relative_to(model.path))
-    return mirror(model.path, depth=2) | {name: File(model.rewrite.content)}
+    return mirror_model(model.path) | {name: File(model.rewrite.content)}
 
 
 def publish_view(

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import importlib
 import tarfile
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -38,6 +39,15 @@ def _content(archive: tarfile.TarFile, member: tarfile.TarInfo) -> Iterator[byte
         yield block
 
 
+def _zstd(title: str) -> Any:
+    """scripts/build runs this file on the host's Python, which may have none."""
+    try:
+        return importlib.import_module("triton_runtime.shipping.nix.compression").zstd
+    except ImportError:
+        fix = "Run triton-runtime pin server on this host first, which keeps its files."
+        raise Error(f"{title} is compressed with zstd, which this Python lacks. {fix}") from None
+
+
 def stream(image: Image, layer: Layer, visit: Visit) -> None:
     """What `visit` saw can be trusted only once this has returned."""
     title = f"layer {image.layers.index(layer) + 1} of {len(image.layers)}"
@@ -45,22 +55,21 @@ def stream(image: Image, layer: Layer, visit: Visit) -> None:
         raise damage(image.name, f"it lacks {title}, {layer.member}")
     with file:
         start = file.read(4)
-        if start == ZSTD:
-            raise Error(
-                f"{title} of {image.name} is compressed with zstd. "
-                "Convert it: skopeo copy SOURCE docker-archive:FILE"
-            )
         file.seek(0)
         inner = stored = _Hashing(file)
+        faults: type[Exception] = gzip.BadGzipFile
         if start.startswith(GZIP):
             inner = _Hashing(cast(IO[bytes], gzip.GzipFile(fileobj=cast(Any, stored), mode="rb")))
+        elif start == ZSTD:
+            zstd = _zstd(f"{title} of {image.name}")
+            inner, faults = _Hashing(zstd.ZstdFile(stored)), zstd.ZstdError
         try:
             with tarfile.open(None, "r|", cast(Any, inner), BLOCK_BYTES, encoding="utf-8") as tar:
                 while member := tar.next():
                     visit(member, _content(tar, member))
                     cast(Any, tar).members.clear()  # It would remember every one.
             is_whole = inner.finish() == layer.diff_id and layer.digest in (None, stored.finish())
-        except (*UNREADABLE, gzip.BadGzipFile) as error:
+        except (*UNREADABLE, faults) as error:
             raise damage(image.name, f"{title} cannot be read ({error})") from None
     if not is_whole:
         raise damage(image.name, f"{title} does not match its digest")

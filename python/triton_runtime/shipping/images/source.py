@@ -1,16 +1,17 @@
 """From what a user types to an open image."""
 
+import hashlib
 import logging
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
+from triton_runtime.base.files import locked
 from triton_runtime.base.process import Command
 from triton_runtime.base.redaction import without_secrets
 from triton_runtime.shipping.images.stored import KINDS, Image, open_stored
@@ -65,9 +66,11 @@ class ImageSource:
         # As with Docker, a registry on this host needs no TLS.
         flags = ["--src-tls-verify=false"] * bool(LOOPBACK.fullmatch(host.partition("/")[0]))
         platform = ("--override-os=linux", "--override-arch=amd64")
-        places = (f"docker://{reference}", f"dir:{directory}")
+        places = (f"docker://{reference}", f"oci:{directory}")
         log.info("downloading %s", reference)
-        result = Command([skopeo, *platform, "copy", *flags, *places], environment).ask("")
+        result = Command(
+            [skopeo, *platform, "copy", "--preserve-digests", *flags, *places], environment
+        ).ask("")
         if result.returncode:
             said = result.stderr.strip().rpartition("msg=")[2].strip('"').replace('\\"', '"')
             raise Error(f"skopeo could not get {reference}: {said}. Check the name and the login.")
@@ -81,11 +84,19 @@ class ImageSource:
             with open_stored(found[0], self.text, found[1]) as image:
                 yield image
             return
-        scratch.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=scratch) as directory:
-            self._pull(Path(directory), environment)
-            with open_stored(Path(directory), self.text) as image:
-                yield image
+        # Until it has been used, so that skopeo finds the layers of a pull that was interrupted.
+        directory = scratch / f"pull-{hashlib.sha256(os.fsencode(self.text)).hexdigest()[:12]}"
+        with locked(directory.with_suffix(".lock")):
+            for unfinished in (*directory.glob("oci-put-blob*"), *directory.glob("index.json")):
+                unfinished.unlink()
+            self._pull(directory, environment)
+            try:
+                with open_stored(directory, self.text) as image:
+                    yield image
+            except Error:
+                shutil.rmtree(directory)  # It may be damaged.
+                raise
+            shutil.rmtree(directory)
 
 
 def _split(text: str) -> tuple[Path, str | None] | None:

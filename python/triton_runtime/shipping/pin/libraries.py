@@ -15,6 +15,7 @@ OPENED_AT_RUN_TIME = {
     "libnvinfer.so*": ["libnvinfer_builder_resource*.so*", "libnvinfer_*plugin.so.??"],
     "libnvrtc.so*": ["libnvrtc-builtins.so.*"],
     "libonnxruntime.so*": ["libonnxruntime_providers_*.so"],
+    "libonnxruntime_providers_cuda.so": ["libcudnn.so.?"],
     "libdcgm.so*": ["libdcgmmodule*.so.?"],
     "trtexec": ["libnvinfer.so.??", "libnvonnxparser.so.??"],
 }
