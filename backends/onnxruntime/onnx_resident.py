@@ -7,13 +7,17 @@ from onnxruntime import OrtValue
 
 
 def run_bound(
-    session: Any, options: Any, gpu: int, names: Sequence[str], feed: Mapping[str, Any]
+    session: Any,
+    options: Any,
+    device: tuple[str, int],
+    names: Sequence[str],
+    feed: Mapping[str, Any],
 ) -> list[Any]:
     binding = session.io_binding()
     for name, tensor in feed.items():
         binding.bind_ortvalue_input(name, OrtValue.from_dlpack(tensor))
     for name in names:
-        binding.bind_output(name, "cuda", gpu)
+        binding.bind_output(name, *device)
     binding.synchronize_inputs()
     session.run_with_iobinding(binding, options)
     binding.synchronize_outputs()

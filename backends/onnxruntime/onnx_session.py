@@ -134,7 +134,7 @@ def open_session(instance: Instance) -> Session:
     if runtime.get_providers()[0] != providers[0][0]:
         raise ConfigError(f"{problem}. The reason is above. Check the driver, or use KIND_CPU.")
     graph, gpu = Signature.of(runtime), instance.device if len(providers) > 1 else None
-    resident = None if gpu is None else partial(run_bound, runtime, run_options, gpu)
+    resident = None if gpu is None else partial(run_bound, runtime, run_options, ("cuda", gpu))
     if (inputs := bfloat16_names(graph.inputs | graph.defaults)) or bfloat16_names(graph.outputs):
         runtime = onnx_bfloat16.Runtime(runtime, inputs)
     return Session(runtime, run_options, graph, checks_joined_runs, resident)

@@ -10,7 +10,7 @@ from pathlib import Path
 from triton_runtime.host.driver import CUDA
 from triton_runtime.host.gpus import Gpu
 from triton_runtime.repository.backends import backend_named
-from triton_runtime.repository.engines import GpuBuild, gpu_builds
+from triton_runtime.repository.engines import GpuBuild, gpu_builds, is_packaged
 
 # By CUDA's major version.
 LEAST_DRIVERS = {12: 525, 13: 580}
@@ -89,10 +89,14 @@ def judge(name: str, home: Path, driver: Driver | None, cards: Sequence[Gpu]) ->
         return Verdict(name, None, "each model brings its own libraries.")
     if not backend.is_python_based(home):
         return Verdict(name, None, "it is compiled, and its maker says which GPUs it takes.")
+    if name == "vllm" and not is_packaged(home):
+        return Verdict(name, None, "its engine is the one that TRITON_VLLM_PYTHON names.")
     if not backend.engines:
         return Verdict(name, False, "it runs only on the CPU.")
     if not (builds := gpu_builds(home, backend.engines)):
-        return Verdict(name, False, f"it has no CUDA. For a GPU, install {backend.cuda_package}.")
+        with_cuda = f"a build of {backend.engines[-1].name} that has"
+        wanted = backend.cuda_package if is_packaged(home) else with_cuda
+        return Verdict(name, False, f"it has no CUDA. For a GPU, install {wanted}.")
     if driver is None:
         return Verdict(name, False, "there is no driver.")
     if misfit := next((line for one in builds for line in _misfits(one, driver, cards)), None):

@@ -32,6 +32,11 @@ class GpuBuild:
     """The major version, unless it takes the host's own CUDA libraries."""
 
 
+def is_packaged(home: Path) -> bool:
+    """Whether the backend in this directory is from Nix, and so lists its own wheels."""
+    return any((home / name).exists() for name in LISTINGS)
+
+
 def search_path(home: Path) -> list[Path]:
     """Of the backend in this directory. One from pip lists nothing, and has our own."""
     listings = [home / name for name in LISTINGS if (home / name).exists()]

@@ -28,7 +28,6 @@ def test_doctor_agrees_with_pytorch(host):
     ] == [(one.name, [one.major, one.minor], f"GPU-{one.uuid}") for one in cards]
     assert report["backends"]["pytorch"]["uses_gpu"] == ON_GPU
     assert report["backends"]["transformers"]["uses_gpu"] == ON_GPU
-    print(host.run("triton-runtime", "doctor").stdout)
 
 
 def test_nvml_agrees_with_nvidia_smi(host):

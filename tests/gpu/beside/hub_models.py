@@ -2,6 +2,8 @@
 
 import base64
 import io
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -64,7 +66,6 @@ def cosines(served, name):
 
 
 def test_the_greeting_names_the_device(served):
-    print(served.started.log)
     rows = [line for line in served.started.log.splitlines() if " PyTorch " in line]
     assert [row.split("PyTorch")[1].strip() for row in rows] == ["GPU 0" if ON_GPU else "CPU"] * 5
 
@@ -77,7 +78,8 @@ def test_embeddings_are_in_half_precision_on_a_gpu(served):
 
 def test_a_model_that_overflows_goes_back_to_full_precision(served):
     assert min(cosines(served, "loud")) > 0.9999
-    assert ("overflows in half precision" in served.started.log) == ON_GPU
+    log = Path(re.search(r"Triton's log is (\S+)\. ", served.started.log)[1])
+    assert ("overflows in half precision" in log.read_text()) == ON_GPU
 
 
 @pytest.mark.parametrize(
