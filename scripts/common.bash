@@ -12,7 +12,9 @@ command -v python3 >/dev/null || "$checkout/scripts/apt-install" python3-venv ca
 
 # Replaces the shell with the `main` of a module of triton_dev.
 exec_dev() {
-  exec python3 -I -c '
+  # Root could write bytecode into the store, which would damage our source there.
+  [[ $checkout == /nix/store/* ]] && local flags=-IB || local flags=-I
+  exec python3 "$flags" -c '
 import sys
 if sys.version_info < (3, 10):
     sys.exit("error: " + sys.executable + " is too old. Put Python 3.10 or later first on PATH.")

@@ -73,7 +73,7 @@ def test_a_polling_server_follows_every_change_with_no_failed_request(triton_env
         finally:
             done.set()
         assert asking.result() >= {2, 3, 5}
-    assert not list(tmp_path.rglob("__pycache__"))
+    assert all(path.is_symlink() for path in tmp_path.rglob("__pycache__"))  # Those of packages.
 
 
 def test_a_project_backend_runs_on_a_python_backend_that_two_packages_supply(triton_env, tmp_path):

@@ -42,7 +42,9 @@ def build_offline(project):
     """With the scripts of the source that its flake names, and so with no clone."""
     source = re.search(r'url = "path:(.*)"', (project / "flake.nix").read_text())[1]
     command = (f"{source}/scripts/build", f"{project}#offline", "--out-link", project / "result")
-    return last_path(run(*command, env=host_environment()))
+    built = run(*command, env=host_environment())
+    nix("nix-store", "--verify-path", source)
+    return last_path(built)
 
 
 def test_it_passes_the_check_and_serves_its_edits(user):

@@ -23,6 +23,7 @@ from support.manual import documented
 from support.nix import closure, commit_all, last_path, nix
 from support.ports import own_ports
 from triton_dev.inputs import IMAGE_FILES
+from triton_runtime import __version__
 from triton_runtime.base.process import Command
 from triton_runtime.host.ports import Endpoint
 
@@ -134,7 +135,7 @@ def test_what_the_packages_hold(pinned):
     for name in ("libnvinfer.so.10", RESOURCE, "tritonserver"):
         assert together.count(name) == 1
     assert not {"libcuda.so.1", "libcuda.so", UNNEEDED} & set(together)
-    assert pinned.build("triton-python-backend").name.endswith("-2.66.0")
+    assert pinned.build("triton-python-backend").name.endswith(f"-2.66.0+{__version__}")
 
 
 def test_flags_and_trtexec_follow_the_image(pinned, tmp_path):

@@ -101,4 +101,4 @@ class Maker:
 
     def packages(self, name):
         listed = json.loads(self.run("inspect", name, "--json").stdout)
-        return [re.sub(r"-[\d.]+$", "", Path(root).name[33:]) for root in listed["roots"]]
+        return [re.sub(r"-[\d.+]+$", "", Path(root).name[33:]) for root in listed["roots"]]

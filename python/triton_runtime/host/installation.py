@@ -112,7 +112,9 @@ class Installation:
 
     @property
     def packaged_models(self) -> list[Path]:
-        return [home / "share/models" for home in self.homes]
+        """Whoever points FLOX_ENV at some models by hand means to serve only those."""
+        parents = [home / "share/models" for home in self.homes]
+        return parents[:1] if parents[0].is_dir() and not self._has_flox_cache else parents
 
     def packaged_model(self, name: str) -> Path | None:
         return next(filter(Path.is_dir, (parent / name for parent in self.packaged_models)), None)
@@ -133,11 +135,14 @@ class Installation:
         return (self.settings.flox_cache or self.user_cache / name) / part
 
     @property
-    def is_under_flox(self) -> bool:
-        """Whether it installed us. Anyone may set its variables, but only it keeps such a cache."""
+    def _has_flox_cache(self) -> bool:
+        """Anyone may set its variables, but only Flox keeps the cache in an environment."""
         cache = self.settings.flox_cache
-        is_in_environment = cache and cache.parent.name == ".flox"
-        return bool(is_in_environment and self.packages == self.settings.flox_env)
+        return bool(cache and cache.parent.name == ".flox")
+
+    @property
+    def is_under_flox(self) -> bool:
+        return self._has_flox_cache and self.packages == self.settings.flox_env
 
     @property
     def _shared_cache(self) -> Path | None:

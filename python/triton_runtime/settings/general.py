@@ -22,7 +22,9 @@ class General:
         "JOURNAL_STREAM", TEXT, "Set by systemd. Lines that go there carry their priority"
     )
     flox_env: Path | None = setting(
-        "FLOX_ENV", PATH, "Merged packages, which come before those of the commands' own prefix"
+        "FLOX_ENV",
+        PATH,
+        "Merged packages, which come before those of the commands' own prefix",
     )
     flox_cache: Path | None = setting(
         "FLOX_ENV_CACHE", PATH, "Where assembled directories and env files go"
