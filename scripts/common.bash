@@ -13,7 +13,8 @@ command -v python3 >/dev/null || "$checkout/scripts/apt-install" python3-venv ca
 # Replaces the shell with the `main` of a module of triton_dev.
 exec_dev() {
   # Root could write bytecode into the store, which would damage our source there.
-  [[ $checkout == /nix/store/* ]] && local flags=-IB || local flags=-I
+  local flags=-I
+  [[ $checkout != /nix/store/* ]] || flags=-IB
   exec python3 "$flags" -c '
 import sys
 if sys.version_info < (3, 10):
