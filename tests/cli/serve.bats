@@ -2,6 +2,10 @@
 # shellcheck disable=SC2016,SC2030,SC2031,SC2154 # Each test is a subshell, and run sets $stderr.
 load common
 
+caches() {
+  realpath "$(dirname "$(realpath "$FLOX_ENV/bin/tritonserver")")/../caches"
+}
+
 @test "serve: --dry-run prints the default command line" {
   unset TRITON_HTTP_PORT TRITON_GRPC_PORT TRITON_METRICS_PORT
   triton-resolve-model
@@ -12,7 +16,7 @@ load common
     --model-control-mode=none --strict-readiness=true --log-verbose=0
     "--backend-directory=$FLOX_ENV_CACHE/backends"
     --http-address=127.0.0.1 --grpc-address=127.0.0.1 --metrics-address=127.0.0.1
-    --disable-auto-complete-config
+    "--cache-directory=$(caches)" --disable-auto-complete-config
   )
   [ "$output" = "${expected[*]}" ]
 }
@@ -30,7 +34,7 @@ load common
     "--backend-directory=$FLOX_ENV/backends" --allow-grpc=false --allow-metrics=false
     "--backend-config=python,a=1" "--backend-config=tensorrt,b=2"
     --http-address=ipv6:::1 "'--grpc-address=[::1]'" --metrics-address=ipv6:::1
-    --id "'a \$b'" --help
+    "--cache-directory=$(caches)" --id "'a \$b'" --help
   )
   [[ $output == *" ${expected[*]}" ]]
 }
