@@ -61,8 +61,9 @@ def require_gpus(
         return
     gpus = [gpu for gpu in gpu_reader(settings, environment)() if not gpu.fault]
     problems, present = Problems(), [name for gpu in gpus for name in devices_of(gpu)]
+    known = by_name(gpus)
     for instance in using:
-        if absent := [index for index in instance.gpus if index not in by_name(gpus)]:
+        if absent := [name for name in instance.gpus if name not in known]:
             fix = f"Choose from {present}" if present else "Use [] for the CPU"
             cause = f"this host has no working GPU {absent[0]}. {fix}."
             problems.add(config.source.line_about(("instances", instance.name, "gpus"), cause))

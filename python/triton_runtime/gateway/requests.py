@@ -160,17 +160,19 @@ class Message(Fields):
         return "\n".join(part.text for part in self.content if part.text is not None)
 
     @property
+    def _listed(self) -> list[ContentPart]:
+        return [] if isinstance(self.content, str) else self.content
+
+    @property
     def images(self) -> list[str]:
-        parts = () if isinstance(self.content, str) else self.content
-        return [part.image_url.encoded for part in parts if part.image_url]
+        return [part.image_url.encoded for part in self._listed if part.image_url]
 
     @property
     def parts(self) -> list[Json]:
         """As a template takes a message that has images."""
-        listed = () if isinstance(self.content, str) else self.content
         return [
             {"type": "image"} if one.image_url else one.model_dump(exclude_none=True)
-            for one in listed
+            for one in self._listed
         ]
 
 

@@ -62,8 +62,8 @@ def _misfits(build: GpuBuild, driver: Driver, cards: Sequence[Gpu]) -> Iterator[
             f"{title} needs CUDA {build.cuda}, and the driver has {driver.cuda[0]}. "
             f"Install {f'driver {least} or later' if least else 'a later driver'}."
         )
+    least_capability = LEAST_CAPABILITIES.get(build.cuda or 0, (0, 0))
     for card in cards:
-        least_capability = LEAST_CAPABILITIES.get(build.cuda or 0, (0, 0))
         if card.capability and (
             card.capability < least_capability or card.capability[0] in build.engine.lacks
         ):
