@@ -177,7 +177,8 @@ def run(sources: tuple[str, ...]) -> None:
         raise Error(f"TRITON_RUN_SOURCES: {error}. Quote it as for a shell.") from None
 
     def greet(ready: "Ready") -> bool:
-        closing = f"\nTriton's log is {ready.stage.log}. Ctrl-C stops it."
+        closing = f"\nThe dashboard is at {ready.gateway.url('/')}\n"
+        closing += f"Triton's log is {ready.stage.log}. Ctrl-C stops it."
         say("\n".join([*Greeting(ready).lines(), closing]))
         return True
 

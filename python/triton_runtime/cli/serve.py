@@ -141,6 +141,7 @@ def supervise(arguments: tuple[str, ...]) -> None:
 
 def gateway_setup(environment: Mapping[str, str]) -> "Setup":
     from triton_runtime.gateway.serving import Setup
+    from triton_runtime.host.gpus.read import visible_gpu_reader
     from triton_runtime.models.store.digests import Digests
     from triton_runtime.models.store.selection import select
     from triton_runtime.serving.status.content import ContentHashes
@@ -153,6 +154,7 @@ def gateway_setup(environment: Mapping[str, str]) -> "Setup":
         load(settings.Starting, environment),
         hub_names(environment),
         ContentHashes(find_store(environment), Digests(selection.state_file(".digests.json"))),
+        visible_gpu_reader(load(settings.Gpus, environment), environment),
         environment.get(QUIET_ID),
     )
 

@@ -41,6 +41,20 @@ def _sequence_id_type(client: Client, name: str) -> type | None:
     return (str if "TYPE_STRING" in types else int) if batchers else None
 
 
+def made_up_request(tensors: Sequence[Json], any_size: int = 1) -> Json | None:
+    """Zeros for a model's inputs, which nothing says are valid. None if they would be too many."""
+    inputs = []
+    for tensor in tensors:
+        # The first may be a batch, which has a limit.
+        sizes = enumerate(tensor["shape"])
+        shape = [size if size >= 0 else any_size if axis else 1 for axis, size in sizes]
+        if math.prod(shape) > MAX_SAMPLE_ELEMENTS:
+            return None
+        element = {"BYTES": "hello", "BOOL": False}.get(tensor["datatype"], 0)
+        inputs.append({**tensor, "shape": shape, "data": [element] * math.prod(shape)})
+    return {"inputs": inputs}
+
+
 @dataclass(frozen=True)
 class ModelClient:
     client: Client
@@ -96,24 +110,11 @@ class ModelClient:
             inputs.append({**tensors[name], "shape": padding + shape, "data": flat(value)})
         return {"inputs": inputs}
 
-    def made_up_request(self, any_size: int = 1) -> Json | None:
-        """Zeros, which nothing says are valid. None if they would be too many."""
-        inputs = []
-        for tensor in self.inputs:
-            # The first may be a batch, which has a limit.
-            sizes = enumerate(tensor["shape"])
-            shape = [size if size >= 0 else any_size if axis else 1 for axis, size in sizes]
-            if math.prod(shape) > MAX_SAMPLE_ELEMENTS:
-                return None
-            element = {"BYTES": "hello", "BOOL": False}.get(tensor["datatype"], 0)
-            inputs.append({**tensor, "shape": shape, "data": [element] * math.prod(shape)})
-        return {"inputs": inputs}
-
     def try_once(self, text: str | None = None) -> str:
         """A line about its answer to `text`, or to something made up."""
         if self.generates:
             return repr("".join(self.generate(text or SAMPLE_TEXT, SAMPLE_TOKENS)))
-        request = self.request_for(text) if text else self.made_up_request()
+        request = self.request_for(text) if text else made_up_request(self.inputs)
         if request is None:
             raise Error(f"the input of {self.name} is too large to make up. Give one with --input.")
         outputs = self.ask(request)

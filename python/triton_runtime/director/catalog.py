@@ -1,4 +1,4 @@
-"""Reading the shared repository, which neither the director nor its clients write to."""
+"""Reading the repositories that the instances share."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,9 +10,10 @@ from triton_runtime.repository.reader import read_repository
 from triton_runtime.repository.target import Target
 
 
-def read_models(repository: Path, target: Target, names: Sequence[str]) -> list[Model]:
+def read_models(repositories: Sequence[Path], target: Target, names: Sequence[str]) -> list[Model]:
     """The named models and their steps, each after those that it needs. Raises if one is faulty."""
-    found, problems = read_repository(repository, target, names), Problems()
+    repository, *others = repositories
+    found, problems = read_repository(repository, target, names, others), Problems()
     for finding in found.findings:
         if finding.is_error or finding.repair:
             advice = f" triton-runtime check --fix {repository} does it." if finding.repair else ""

@@ -1,5 +1,6 @@
 """The director's file, and the layout of the directory around it."""
 
+import json
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -12,9 +13,10 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from triton_runtime.base.errors import Error, did_you_mean
-from triton_runtime.base.files import require_plain_name
-from triton_runtime.base.text import Json
+from triton_runtime.base.files import directories_in, require_plain_name
+from triton_runtime.base.text import Json, read_text
 from triton_runtime.director.toml_file import KeyPath, Table, TomlFile, shown
+from triton_runtime.host.invocation import RESTRICTION_FLAGS, Invocation
 from triton_runtime.host.ports import UNIX, Endpoint
 from triton_runtime.models.store import envfile
 from triton_runtime.settings.serving import DEFAULT_ADDRESS
@@ -23,13 +25,19 @@ Placement = Mapping[str, Sequence[str]]
 """Models by instance."""
 
 FORMAT = 1
-FILE_NAME, DEFAULTS_FILE = "director.toml", "config/triton-defaults.env"
+FILE_NAME, DEFAULTS_FILE, STATE = "director.toml", "config/triton-defaults.env", "state"
 FIRST_PORT, PORT_STEP = 8000, 10
 # A socket's path may have 107 bytes, and the longest name in the directory is grpc:8001.
 MAX_SOCKETS_BYTES = 97
 PROTOCOLS = ("http", "grpc", "metrics")
 # Such a name needs no escaping in a unit's name, a URL or a metric's label.
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
+# The router must be able to reach an instance, and to decide what it loads.
+OWN_FLAGS = (
+    *("--model-repository", "--model-store", "--model-control-mode", "--load-model"),
+    *(f for p in PROTOCOLS for f in (f"--allow-{p}", f"--{p}-address", f"--{p}-port")),
+    *(*RESTRICTION_FLAGS.values(), "--grpc-use-ssl"),
+)
 
 
 def _address(text: str) -> Endpoint:
@@ -57,6 +65,13 @@ def _gpu_name(name: object) -> object:
     return name
 
 
+def _as_variable(value: object) -> object:
+    return json.dumps(value) if isinstance(value, int | float) else value
+
+
+Text = Annotated[str, Field(pattern=r"\A[^\x00]*\z")]
+Word = Annotated[Text, Field(min_length=1)]
+VariableName = Annotated[str, Field(pattern=r"\A[A-Za-z][A-Za-z0-9_]*\z")]
 GpuName = Annotated[int | str, BeforeValidator(_gpu_name)]
 Seconds = Annotated[
     float, Field(gt=0, lt=10**9, description="a number of seconds above 0, with no quotes")
@@ -71,9 +86,9 @@ class _Root(Table):
     listen: Annotated[str, AfterValidator(lambda text: _address(text) and text)] = Field(
         DEFAULT_ADDRESS, description=f'an IP address and a port, as in "{DEFAULT_ADDRESS}"'
     )
-    sockets: Annotated[str, Field(pattern=r"\A[^\x00]*\z")] = Field(
-        "", description='the path of a directory, as in "state/sockets"'
-    )
+    sockets: Text = Field("", description='the path of a directory, as in "state/sockets"')
+    sources: list[Word] = Field([], description='a list of sources, as in ["hf://ORG/REPO"]')
+    installed: bool = Field(True, description="true or false")
     load_on_demand: bool = Field(False, description="true or false")
     idle_seconds: Seconds = 600
     load_seconds: Seconds = 1800
@@ -88,6 +103,10 @@ class _InstanceTable(Table):
         'one slice, as in ["MIG-..."], or [] for the CPU'
     )
     port: int = Field(0, ge=1, le=65533, description="a number from 1 to 65533, with no quotes")
+    flags: list[Word] = Field([], description='a list of flags, as in ["--log-verbose=1"]')
+    env: dict[VariableName, Annotated[Text, BeforeValidator(_as_variable)]] = Field(
+        {}, description='a table of variables, as in { OMP_NUM_THREADS = "4" }'
+    )
 
 
 class _ProfileTable(Table, extra="allow"):
@@ -102,6 +121,9 @@ class Instance:
     port: int
     sockets: Path | None = None
     """Its own directory of them. With one, it opens no port."""
+    flags: Sequence[str] = field(default=(), compare=False)
+    variables: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """These two may change at its restart, since the router does not depend on them."""
 
     @property
     def is_wide(self) -> bool:
@@ -129,7 +151,11 @@ class Instance:
 @dataclass(frozen=True)
 class Config:
     source: TomlFile = field(repr=False, compare=False)
+    variables: Mapping[str, str]
+    """Those that the router and every instance get."""
     repository: Path
+    sources: Sequence[str]
+    adds_installed: bool
     listen: Endpoint
     sockets: Path | None
     instances: Mapping[str, Instance]
@@ -145,15 +171,26 @@ class Config:
 
     @property
     def state(self) -> Path:
-        return self.file.parent / "state"
+        return self.file.parent / STATE
+
+    @property
+    def stock(self) -> Path:
+        """The repository of the models from its sources and from the install."""
+        return self.state / "models"
+
+    @property
+    def repositories(self) -> tuple[Path, Path]:
+        return self.repository, self.stock
 
     @property
     def logs(self) -> Path:
         return self.file.parent / "logs"
 
-    def defaults(self) -> dict[str, str]:
-        """The variables that the router and every instance get."""
-        return envfile.read(file) if (file := self.file.parent / DEFAULTS_FILE).exists() else {}
+    def log_of(self, instance: str) -> Path:
+        return self.logs / f"{instance}.log"
+
+    def models(self) -> dict[str, Path]:
+        return directories_in(self.stock) | directories_in(self.repository)
 
     def instance(self, name: str) -> Instance:
         if name not in self.instances:
@@ -177,8 +214,11 @@ def _instances(
     for position, (name, value) in enumerate(tables.items()):
         table = file.table(key := ("instances", name), value, _InstanceTable)
         gpus = tuple(getattr(table, "gpus", ()))
+        if flag := next(filter(Invocation(table.flags).values, OWN_FLAGS), None):
+            file.fault((*key, "flags"), f"the director itself decides {flag}. Remove that one.")
         if sockets:
-            instances[name] = Instance(name, gpus, FIRST_PORT, sockets / name)
+            own_sockets = sockets / name
+            instances[name] = Instance(name, gpus, FIRST_PORT, own_sockets, table.flags, table.env)
             if table.port:
                 file.fault((*key, "port"), "with sockets, no port is opened. Remove one of them.")
             if not fits_sockets(sockets / name):
@@ -186,7 +226,7 @@ def _instances(
                 file.fault(("sockets",), f"{sockets / name} has {limit}. Choose a plainer place.")
             continue
         port = table.port or FIRST_PORT + PORT_STEP * position
-        instances[name] = Instance(name, gpus, port)
+        instances[name] = Instance(name, gpus, port, None, table.flags, table.env)
         own = range(port, port + len(PROTOCOLS))
         if taken := next((number for number in own if number in owners), None):
             cause = f"it takes ports {port} to {own[-1]}, and {owners[taken]} has {taken}."
@@ -213,8 +253,10 @@ def _profile(
         elif models:
             placement[name] = list(dict.fromkeys(models))
             for model in models:
-                with file.problems.gather():
-                    require_plain_name(model, file.line_about((*key, name), shown(model)))
+                try:
+                    require_plain_name(model, shown(model))
+                except Error as error:
+                    file.fault((*key, name), str(error))
     for one, other in combinations(placement, 2):
         if instances[one].excludes(instances[other]):
             cause = f"it shares a GPU with {one}, and a wide instance needs its GPUs to itself."
@@ -222,13 +264,9 @@ def _profile(
     return placement
 
 
-def read_config(path: Path) -> Config:
-    """`path` may be the directory. Reports every fault at once."""
-    path = (path / FILE_NAME if path.is_dir() else path).absolute()
-    if not path.exists():
-        raise Error(f"{path} does not exist. triton-runtime director init DIR writes one.")
-    file = TomlFile(path)
-    root = file.table((), file.root, _Root)
+def parse_config(file: TomlFile, variables: Mapping[str, str]) -> Config:
+    """Reports every fault at once."""
+    path, root = file.path, file.table((), file.root, _Root)
     repository = path.parent / os.path.expanduser(root.repository)  # noqa: PTH111
     if not repository.is_dir():
         cause = f"{repository} is not a directory."
@@ -242,8 +280,22 @@ def read_config(path: Path) -> Config:
         name: _profile(file, ("profiles", name), value, instances)
         for name, value in root.profiles.items()
     }
-    file.problems.raise_any()
+    file.raise_faults()
     limits = root.model_dump(
         include={"load_on_demand", "idle_seconds", "load_seconds", "max_body_mib"}
     )
-    return Config(file, repository, listen, sockets, instances, profiles, **limits)
+    models = repository, list(dict.fromkeys(root.sources)), root.installed
+    return Config(file, variables, *models, listen, sockets, instances, profiles, **limits)
+
+
+def file_at(path: Path) -> Path:
+    """`path` may be its directory."""
+    return (path / FILE_NAME if path.is_dir() else path).absolute()
+
+
+def read_config(path: Path) -> Config:
+    if not (path := file_at(path)).exists():
+        raise Error(f"{path} does not exist. triton-runtime director init DIR writes one.")
+    defaults = path.parent / DEFAULTS_FILE
+    file = TomlFile(path, read_text(path))
+    return parse_config(file, envfile.read(defaults) if defaults.exists() else {})

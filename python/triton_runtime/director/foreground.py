@@ -59,6 +59,7 @@ def run(config: Config, ourselves: Sequence[str], environment: Mapping[str, str]
             routers.append(Companion("the router", command("router"), config.listen))
             for part in (*instances, *routers):
                 part.await_start(START_SECONDS)
+            log.info("The dashboard is at %s/", url)
             log.info("The director is ready: TRITON_DIRECTOR_URL=%s", url)
             while True:
                 time.sleep(TICK_SECONDS)

@@ -1,21 +1,17 @@
 """Whether this host can run what the file describes, and whether it already does."""
 
-import logging
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from triton_runtime.base.errors import Error, Problems, did_you_mean, raise_any
-from triton_runtime.base.files import directories_in, open_lock, try_lock
+from triton_runtime.base.files import open_lock, try_lock
 from triton_runtime.director.config import Config, Instance
-from triton_runtime.director.ledger import Holdings
 from triton_runtime.director.toml_file import KeyPath
 from triton_runtime.host import launch, processes, stubs
 from triton_runtime.host.gpus import by_name, devices_of
 from triton_runtime.host.gpus.read import gpu_reader
 from triton_runtime.host.ports import Endpoint
 from triton_runtime.settings import Gpus
-
-log = logging.getLogger(__name__)
 
 
 def hold_lock(config: Config, part: str) -> int:
@@ -70,13 +66,15 @@ def require_gpus(
     problems.raise_any()
 
 
-def review(config: Config) -> None:
-    """An absent model is no error: the catalog may grow, and one must not stop the others."""
-    Holdings.read(config)
-    present = directories_in(config.repository)
+def absent_models(config: Config, offered: Collection[str]) -> Iterator[str]:
+    """None is an error: the catalog may grow, and one must not stop the others.
+
+    `offered` are those that the install and the sources are expected to give.
+    """
+    present = {*config.models(), *offered}
     for profile, placement in config.profiles.items():
         for instance, models in placement.items():
             for model in (model for model in models if model not in present):
                 fix = did_you_mean(model, present) or " Add it before loading this profile."
                 cause = f"{config.repository} has no model {model}.{fix}"
-                log.warning("%s", config.source.line_about(("profiles", profile, instance), cause))
+                yield config.source.line_about(("profiles", profile, instance), cause)

@@ -2,14 +2,19 @@
 
 import logging
 import os
-from collections.abc import Mapping
-from functools import partial
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from itertools import pairwise
+from pathlib import Path
 
+from triton_runtime.base.errors import Error, describe, did_you_mean
 from triton_runtime.base.logs import Formatter, Style
-from triton_runtime.base.process import STDERR, STDOUT
+from triton_runtime.base.process import STDERR, STDOUT, Command
 from triton_runtime.director import host_checks
 from triton_runtime.director.config import PROTOCOLS, Config, Instance
 from triton_runtime.director.ledger import wanted_on
+from triton_runtime.director.toml_file import shown
 from triton_runtime.host.launch import DIRECTOR_VARIABLE
 from triton_runtime.host.sockets import socket_flags
 from triton_runtime.serving.start.plan import Request, make_plan
@@ -17,14 +22,11 @@ from triton_runtime.serving.supervisor import Supervisor
 
 # The router's keys would end up on Triton's command line, and a ready URL is some other server's.
 WITHHELD = ("TRITON_ADMIN_KEY", "TRITON_OPENAI_", "TRITON_TLS_", "TRITON_SERVE_READY_URL")
+HELP_SECONDS = 30
 
 
-def serving_environment(
-    config: Config, instance: Instance, environment: Mapping[str, str]
-) -> dict[str, str]:
-    """The settings with which `triton-serve` would start it."""
+def _own_variables(config: Config, instance: Instance) -> dict[str, str]:
     return {
-        **{name: value for name, value in environment.items() if not name.startswith(WITHHELD)},
         **{found.variable: str(found.port) for found in instance.endpoints},
         **{f"TRITON_ALLOW_{protocol.upper()}": "true" for protocol in PROTOCOLS},
         "TRITON_HOST": "127.0.0.1",
@@ -41,8 +43,56 @@ def serving_environment(
     }
 
 
-def flags(instance: Instance) -> list[str]:
-    return socket_flags(instance.sockets, PROTOCOLS) if instance.sockets else []
+def serving_environment(
+    config: Config, instance: Instance, environment: Mapping[str, str]
+) -> dict[str, str]:
+    """The settings with which `triton-serve` would start it."""
+    given = {**environment, **instance.variables}
+    kept = {name: value for name, value in given.items() if not name.startswith(WITHHELD)}
+    return kept | _own_variables(config, instance)
+
+
+def flags(config: Config, instance: Instance) -> list[str]:
+    on_sockets = socket_flags(instance.sockets, PROTOCOLS) if instance.sockets else []
+    return [f"--model-repository={config.stock}", *instance.flags, *on_sockets]
+
+
+@cache
+def _known_flags(server: Path) -> list[str]:
+    return re.findall(
+        r"(?m)^ +(--[\w-]+)", Command([server, "--help"], {}).attempt(HELP_SECONDS)[1]
+    )
+
+
+def _flag_faults(words: Sequence[str], server: Path) -> Iterator[str]:
+    """Triton takes any start of a flag's name for the whole."""
+    known = _known_flags(server)
+    for before, word in pairwise(["=", *words]):
+        name, is_value = word.partition("=")[0], before.startswith("--") and "=" not in before
+        is_known = name.startswith("--") and any(flag.startswith(name) for flag in known)
+        if known and not (is_known or (is_value and not word.startswith("--"))):
+            fix = " Write each as --name=value." if " " in name else did_you_mean(name, known)
+            yield f"Triton has no flag {shown(name)}.{fix or ' See tritonserver --help.'}"
+
+
+def note_faults(
+    config: Config,
+    instance: Instance,
+    server: Callable[[], Path],
+    check_settings: Callable[[Mapping[str, str]], None],
+) -> None:
+    """Those of its own flags and variables, which the file then raises."""
+    file, key = config.source, ("instances", instance.name)
+    for fault in _flag_faults(instance.flags, server()) if instance.flags else ():
+        file.fault((*key, "flags"), fault)
+    for name in instance.variables:
+        if name in _own_variables(config, instance) or name.startswith(WITHHELD):
+            file.fault((*key, "env", name), "the director decides this for an instance. Remove it.")
+    try:
+        check_settings(instance.variables)
+    except Error as error:
+        for line in describe(error):
+            file.fault((*key, "env"), line)
 
 
 def _divert_output(config: Config, instance: Instance, style: Style) -> None:
@@ -51,7 +101,7 @@ def _divert_output(config: Config, instance: Instance, style: Style) -> None:
     package, console = logging.getLogger("triton_runtime"), os.fdopen(os.dup(STDERR), "w")
     handler = logging.StreamHandler(console)
     handler.setFormatter(Formatter(style, console.fileno(), f"{instance.name}: "))
-    with (config.logs / f"{instance.name}.log").open("ab") as file:
+    with config.log_of(instance.name).open("ab") as file:
         for descriptor in (STDOUT, STDERR):
             os.dup2(file.fileno(), descriptor)
     package.addHandler(handler)
@@ -60,6 +110,7 @@ def _divert_output(config: Config, instance: Instance, style: Style) -> None:
 def run(config: Config, instance: Instance, request: Request) -> None:
     """`request` is from its `serving_environment` and `flags`."""
     host_checks.take_over(config, instance)
+    config.stock.mkdir(exist_ok=True)
     if instance.sockets:
         instance.sockets.mkdir(0o700, parents=True, exist_ok=True)
         instance.sockets.chmod(0o700)

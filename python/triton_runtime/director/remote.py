@@ -3,20 +3,22 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json
+from triton_runtime.base.waiting import wait_until
 from triton_runtime.client.http import Client
 
 log = logging.getLogger(__name__)
 
 BAR_WIDTH = 30
 LOGGED_STEP_MIB = 512
+ROUTER_SECONDS = 120
 
 
 def _route(profile: str) -> str:
@@ -30,10 +32,12 @@ def verify(client: Client, profile: str, repository: Path) -> None:
     if not repository.is_dir():
         advice = "Use the director's repository, or unset it."
         raise Error(f"TRITON_MODEL_REPO is {repository}. {advice}")
-    placement = client.call(_route(profile))["models"]
+    found = client.call(_route(profile))
+    named = {model for models in found["models"].values() for model in models}
+    others = found.get("from_sources", ())
     # The server and backends are another host's business, so take the most lenient view.
-    names = sorted({model for models in placement.values() for model in models})
-    read_models(repository, Target(NEWEST), names)
+    target = Target(NEWEST, has_other_models=bool(others))
+    read_models([repository], target, sorted(named.difference(others)))
 
 
 def _memory_line(gpu: Json) -> str:
@@ -87,25 +91,60 @@ def _in_log() -> Iterator[Callable[[Json], None]]:
     yield show
 
 
-def change(client: Client, action: str, profile: str, parameters: Json) -> Json:
-    """The last event. Raises Error if the change fails."""
+def change(client: Client, action: str, profile: str | None, parameters: Json) -> Json:
+    """Of a profile, or of the whole director. Gives the last event, or raises Error."""
+    route = f"{'/director' if profile is None else _route(profile)}/{action}"
     client = replace(client, keys={**client.keys, "Accept": "text/event-stream"})
     is_live = sys.stderr.isatty() and log.isEnabledFor(logging.INFO)
     with _on_terminal() if is_live else _in_log() as show:
-        for event in client.events(f"{_route(profile)}/{action}", {"parameters": parameters}):
+        for event in client.events(route, {"parameters": parameters}):
             show(event)
             if event["event"] == "done":
+                if problem := event.get("file_problem"):
+                    log.warning("%s", problem)
                 return event
     raise Error(f"the director stopped before the {action} ended. Run this again when it is back.")
 
 
-def status_lines(status: Json) -> Sequence[str]:
-    lines = []
+def await_router(client: Client, earlier: int) -> None:
+    """After a restart that ends with the router's own."""
+
+    def is_back() -> bool:
+        with suppress(Error):
+            return bool(client.call("/director/status")["router"]["pid"] != earlier)
+        return False
+
+    log.info("the router: restarting")
+    if not wait_until(is_back, ROUTER_SECONDS, 0.2):
+        raise Error(f"the router is not back at {client.url()}. See its log, or its new address.")
+
+
+def _release_lines(status: Json) -> Iterator[str]:
+    parts = {"the router": status.get("router", {})} | {i["name"]: i for i in status["instances"]}
+    releases = {name: part["release"] for name, part in parts.items() if part.get("release")}
+    for release in (distinct := dict.fromkeys(releases.values())):
+        running = ", ".join(name for name in releases if releases[name] == release)
+        yield f"Release {release}" + f", in {running}" * (len(distinct) > 1)
+    installed = (parts[name]["installed_release"] for name in releases)
+    if newer := next((one for one in installed if set(distinct) != {one}), None):
+        yield f"Installed is {newer}. triton-runtime director restart moves to it."
+
+
+def _held_line(model: Json) -> str:
+    holders = ", ".join(f"{one['kind']} {one['name']}" for one in model["held_by"])
+    line = f"  {model['name']}: {model['health']}" + f" ({holders})" * bool(holders)
+    return line + ", stale: it has changed since it was loaded" * bool(model.get("stale"))
+
+
+def status_lines(status: Json) -> Iterator[str]:
+    """A director of an earlier release has fewer fields."""
     for instance in status["instances"]:
         problem = instance["problem"]
         state = f"down: {problem}" if problem else f"up, pid {instance['pid']}"
-        lines.append(f"{instance['name']} at {instance['url']} is {state}")
-        for model in instance["models"]:
-            holders = ", ".join(f"{one['kind']} {one['name']}" for one in model["held_by"])
-            lines.append(f"  {model['name']}: {model['health']}" + f" ({holders})" * bool(holders))
-    return [*lines, *map(_memory_line, status["gpus"])]
+        yield f"{instance['name']} at {instance['url']} is {state}"
+        yield from map(_held_line, instance["models"])
+    yield from map(_memory_line, status["gpus"])
+    yield from _release_lines(status)
+    for source in (one for one in status.get("sources", ()) if one["state"] != "ready"):
+        yield f"The source {source['source']}: {source['problem'] or source['state']}"
+    yield from filter(None, [status.get("file_problem")])

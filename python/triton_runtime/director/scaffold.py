@@ -24,6 +24,9 @@ format = {FORMAT}
 repository = "models"
 listen = "{DEFAULT_ADDRESS}"
 
+# More models, named as for triton-runtime run. Those that are installed need no naming.
+# sources = ["hf://sentence-transformers/all-MiniLM-L6-v2"]
+
 # Load a model when a request names it, and unload it after idle_seconds with none.
 load_on_demand = false
 idle_seconds = 600

@@ -2,15 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import ClassVar, TypeVar
 
 import tomllib
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from triton_runtime.base.errors import Error, Problems, did_you_mean
-from triton_runtime.base.text import Json, read_text
+from triton_runtime.base.errors import Error, did_you_mean
+from triton_runtime.base.text import Json
 
 KeyPath = tuple[str, ...]
 
@@ -23,6 +23,15 @@ HINTS = (
     (r"^\s*[\w-]+\s*:", "Write KEY = VALUE."),
     (r"""=\s*\[?\s*[^\s"'\[\d#{]|=\s*[\d.]+:""", "Put text in double quotes."),
 )
+
+
+class Faults(Error):
+    def __init__(self, lines: Iterable[str], keys: Iterable[KeyPath]) -> None:
+        super().__init__("\n".join(lines))
+        self._keys = list(keys)
+
+    def touches(self, table: KeyPath) -> bool:
+        return any(key[: len(table)] == table for key in self._keys)
 
 
 class Table(BaseModel):
@@ -43,8 +52,8 @@ def _keys(table: Json, above: KeyPath = ()) -> Iterator[KeyPath]:
             yield from _keys(value, (*above, name))
 
 
-def _locate(text: str) -> tuple[dict[KeyPath, int], int]:
-    """Each key's line, and that of the first statement that does not parse.
+def _locate(text: str) -> tuple[dict[KeyPath, int], int, KeyPath]:
+    """Each key's line, and the line and table of the first statement that does not parse.
 
     tomllib gives no positions, so this feeds it one statement at a time.
     """
@@ -64,7 +73,7 @@ def _locate(text: str) -> tuple[dict[KeyPath, int], int]:
                 lines.setdefault(key if is_header else (*section, *key), start)
             section = keys[-1] if is_header else section
             statement, start = "", number + 1
-    return lines, start
+    return lines, start, section
 
 
 def _syntax_error(path: Path, text: str, error: tomllib.TOMLDecodeError) -> Error:
@@ -74,10 +83,11 @@ def _syntax_error(path: Path, text: str, error: tomllib.TOMLDecodeError) -> Erro
     # An unclosed list is noticed only on a later line.
     number = int(stated[1]) if stated else len(lines)
     number = number if is_repeat else min(number, _locate(text)[1])
+    table = _locate("\n".join(lines[:number]))[2]
     line = lines[number - 1].strip(" \t")
     hints = (hint for pattern, hint in HINTS if re.search(pattern, line))
     fix = "Keep only one." if is_repeat else next(hints, "Check its quotes, commas and brackets.")
-    return Error(f"{path}:{number}: {line[:60]!r} is not valid TOML: {cause}. {fix}")
+    return Faults([f"{path}:{number}: {line[:60]!r} is not valid TOML: {cause}. {fix}"], [table])
 
 
 def shown(value: object) -> str:
@@ -85,9 +95,9 @@ def shown(value: object) -> str:
 
 
 class TomlFile:
-    def __init__(self, path: Path) -> None:
-        self.path, self.problems = path, Problems()
-        text = read_text(path)
+    def __init__(self, path: Path, text: str) -> None:
+        self.path, self.text = path, text
+        self._faults: dict[str, KeyPath] = {}
         if len(text) > MAX_CHARACTERS:
             raise Error(f"{path} is over {MAX_CHARACTERS >> 10} KiB. Is it the right file?")
         try:
@@ -104,7 +114,11 @@ class TomlFile:
         return f"{self.path}:{line}: {repr('.'.join(key))[1:-1]}: {message}"
 
     def fault(self, key: KeyPath, message: str) -> None:
-        self.problems.add(self.line_about(key, message))
+        self._faults[self.line_about(key, message)] = key
+
+    def raise_faults(self) -> None:
+        if self._faults:
+            raise Faults(self._faults, self._faults.values())
 
     def table(self, key: KeyPath, value: object, schema: type[Schema]) -> Schema:
         """Records its faults. Those fields get their defaults, so the rest is still checked."""

@@ -15,7 +15,8 @@ from triton_runtime.host.units import Starter, quoted
 log = logging.getLogger(__name__)
 
 HEADER = "# Written by triton-runtime director units. Keep changes in a drop-in: systemctl edit.\n"
-ROUTER, TEMPLATE = "triton-director.service", "triton@.service"
+ROUTER, TEMPLATE, TARGET = "triton-director.service", "triton@.service", "triton.target"
+INSTALL = "\n[Install]\nWantedBy=multi-user.target\n"
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class Units:
     def _written(self) -> list[Path]:
         state, sockets = self.config.state, self.config.sockets
         apart = [sockets] if sockets and not sockets.is_relative_to(state.resolve()) else []
-        return [state, self.config.logs, *apart]
+        store = self.config.variables.get("TRITON_MODEL_STATE_DIR")
+        return [state, self.config.logs, *apart, *([Path(store)] if store else [])]
 
     def _unit(self, title: str, start: str, needs: Iterable[str], settings: Iterable[str]) -> str:
         config, (part, _, instance) = self.config, start.partition(" ")
@@ -40,12 +42,15 @@ class Units:
             f"Description={title}",
             f"RequiresMountsFor={quoted(config.file.parent)} {quoted(config.repository)}",
             "StartLimitIntervalSec=0",
+            f"PartOf={TARGET}",
             *needs,
             *(units.lines("before_gpus") if has_gpus else []),
             "\n[Service]",
             f"User={self.user}",
             f"{self.starter.line('director', part, config.file)} {instance}".rstrip(),
             "Environment=HOME=%C/triton-director",
+            # For the model store, which must outlive a cache.
+            f"Environment={quoted(f'XDG_DATA_HOME={config.state}/data')}",
             *(f"Environment={quoted(assignment)}" for assignment in carried),
             "CacheDirectory=triton-director",
             f"ReadWritePaths={' '.join(map(quoted, self._written))}",
@@ -53,8 +58,7 @@ class Units:
             *([*units.lines("gpus"), units.MAKE_DEVICES] if has_gpus else []),
             *settings,
             *self.starter.hardening(is_system=True),
-            "\n[Install]",
-            "WantedBy=multi-user.target\n",
+            INSTALL,
         )
         return HEADER + "\n".join(lines)
 
@@ -77,15 +81,20 @@ class Units:
             # NCCL pins the memory that it shares between GPUs.
             title = f"Triton instance %i, on {wide.hardware}"
             texts[f"triton@{wide.name}.service"] = self._instance(title, "LimitMEMLOCK=infinity")
-        return texts
+        whole = (
+            "[Unit]",
+            "Description=Triton director and its instances",
+            f"Wants={ROUTER} {names}",
+        )
+        return texts | {TARGET: HEADER + "\n".join([*whole, INSTALL])}
 
     def write(self, directory: Path) -> list[Path]:
         """Units that we wrote for instances that have since gone are removed."""
         units.require_user_name(self.user, "--user")
         if self.user == "root":
             log.warning("the services would run as root. Choose another user with --user.")
-        texts = self.texts()
-        existing = {path: path.read_bytes() for path in directory.glob("triton*.service")}
+        texts, services = self.texts(), directory.glob("triton*.service")
+        existing = {path: path.read_bytes() for path in (*services, *directory.glob(TARGET))}
         ours = [path for path, content in existing.items() if content.startswith(HEADER.encode())]
         if other := next((p for p in existing if p.name in texts and p not in ours), None):
             raise Error(f"{other} was not written by this command. Move it away first.")

@@ -15,6 +15,7 @@ from triton_runtime.base.outlet import Outlet
 from triton_runtime.base.process import STDERR
 from triton_runtime.gateway.failures import too_many
 from triton_runtime.gateway.metrics import Metrics
+from triton_runtime.gateway.paces import Paces
 from triton_runtime.settings import Gateway
 
 ID_HEADER = b"x-request-id"
@@ -30,11 +31,13 @@ _current = ContextVar["Exchange"]("exchange")
 
 class Exchange:
     def __init__(self, recorder: "Recorder", scope: Scope) -> None:
-        self._recorder, self.scope, self.began_at = recorder, scope, time.perf_counter()
+        self.recorder, self.scope, self.began_at = recorder, scope, time.perf_counter()
         given = dict(scope.get("headers", ())).get(ID_HEADER, b"")
         self.id: bytes = given if PLAIN_ID.fullmatch(given) else os.urandom(12).hex().encode()
         self.route, self.model, self.status, self.size = "other", "", 0, 0
         self.cleanup, self.held_bytes = ExitStack(), 0
+        self.is_routine = False
+        """Whether it is left out of the log."""
 
     def __enter__(self) -> "Exchange":
         _current.set(self)
@@ -42,27 +45,27 @@ class Exchange:
 
     def __exit__(self, *_: object) -> None:
         self.cleanup.close()
-        self._recorder.held_bytes -= self.held_bytes
-        self._recorder.record(self)
+        self.recorder.held_bytes -= self.held_bytes
+        self.recorder.record(self)
 
     def is_for(self, model: str) -> None:
         """Only for a model that exists, so that no client can add to the metrics' labels."""
         if not self.model:
             self.model = model
             if self.scope["method"] == "POST":
-                self._recorder.count_in(model)
-                self.cleanup.callback(self._recorder.count_out, model)
+                self.recorder.count_in(model)
+                self.cleanup.callback(self.recorder.count_out, model)
 
     def holds(self, size: int) -> None:
         """More of the body is in memory."""
         self.held_bytes += size
-        self._recorder.held_bytes += size
-        most = self._recorder.settings.max_held_bytes
-        if self.held_bytes > SMALL_BYTES and self._recorder.held_bytes > most:
+        self.recorder.held_bytes += size
+        most = self.recorder.settings.max_held_bytes
+        if self.held_bytes > SMALL_BYTES and self.recorder.held_bytes > most:
             raise too_many(f"The bodies in progress are at their limit of {most} bytes.")
 
     def used(self, prompt_tokens: int, completion_tokens: int = 0) -> None:
-        self._recorder.metrics.count_tokens(self.model, prompt_tokens, completion_tokens)
+        self.recorder.metrics.count_tokens(self.model, prompt_tokens, completion_tokens)
 
 
 def current() -> Exchange:
@@ -75,6 +78,7 @@ class Recorder:
         """Requests with `quiet_id` are our own, and are left out of the log."""
         self.settings, self._outlet, self._quiet_id = settings, outlet, quiet_id
         self.metrics, self.active, self.held_bytes = Metrics(), Counter[str](), 0
+        self.paces = Paces()
 
     def count_in(self, model: str) -> None:
         if self.active[model] >= (most := self.settings.max_requests):
@@ -88,9 +92,12 @@ class Recorder:
         """The line has no query, header or body, any of which may hold a key."""
         status, seconds = exchange.status or LEFT, time.perf_counter() - exchange.began_at
         self.metrics.count_request(exchange.route, exchange.model, status, seconds)
+        if exchange.model and status < 400 and exchange.scope["method"] == "POST":
+            self.paces.note(exchange.model, seconds)
         level, outlet = logging.WARNING if status >= 500 else logging.INFO, self._outlet
         identity, scope = exchange.id.decode(), exchange.scope
-        if not self.settings.logs_access or level < outlet.level or identity == self._quiet_id:
+        is_quiet = exchange.is_routine or identity == self._quiet_id
+        if is_quiet or not self.settings.logs_access or level < outlet.level:
             return
         method, client = scope.get("method", "-"), (scope.get("client") or "-")[0]
         path = scope.get("raw_path", b"-")[:MAX_PATH_BYTES].decode("latin-1")

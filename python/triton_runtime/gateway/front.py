@@ -1,7 +1,6 @@
 """Every route of the gateway, and who may use it. Only what is listed here reaches a Triton."""
 
 import asyncio
-import re
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -109,7 +108,7 @@ class Front(Door):
 
     def _rule_for(self, exchange: Exchange) -> Rule:
         scope = exchange.scope
-        path = re.sub("/$", "", scope["path"])
+        path = scope["path"].removesuffix("/") or "/"
         for pattern, label, rule in self._table:
             if found := pattern.fullmatch(path):
                 exchange.route, scope["path_params"] = label, found.groupdict()

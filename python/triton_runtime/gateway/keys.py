@@ -8,6 +8,7 @@ from pathlib import Path
 from starlette.types import Scope
 
 from triton_runtime.gateway.failures import ApiError
+from triton_runtime.gateway.origins import HAS_KEY, require_own_site
 from triton_runtime.gateway.reread import Reread
 from triton_runtime.host import admin_key
 from triton_runtime.host.credentials import read_keys
@@ -56,6 +57,8 @@ class Gate:
     def admit(self, scope: Scope, audience: str) -> None:
         is_for_operators = audience == OPERATORS and self.operators
         if audience == ANYONE or not (is_for_operators or self.users):
+            if audience == OPERATORS and scope["method"] == "POST":
+                require_own_site(scope)
             return
         headers = dict(scope["headers"])
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
@@ -67,3 +70,4 @@ class Gate:
         elif not self.users.has(bearer):
             message = "The API key is missing or wrong. Send it as Authorization: Bearer KEY."
             raise ApiError(401, message, code="invalid_api_key")
+        scope[HAS_KEY] = True

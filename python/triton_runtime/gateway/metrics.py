@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from triton_runtime.serving.live import health
 from triton_runtime.serving.live.bulletin import Bulletin
+from triton_runtime.serving.status.content import Hashed
 
 BUCKETS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 # By name: its type and its help.
@@ -33,8 +34,7 @@ class Sight(NamedTuple):
 
     instance: str | None
     is_up: bool
-    models: Sequence[tuple[health.Health, str | None]]
-    """Each with its content hash."""
+    models: Sequence[tuple[health.Health, Hashed]]
     bulletin: Bulletin
     waiting: Mapping[str, int]
 
@@ -43,7 +43,7 @@ class Sight(NamedTuple):
         yield "triton_server_up", own, self.is_up
         yield "triton_server_restarts", own, self.bulletin.restarts
         shown = [pair for pair in self.models if pair[0].state != health.NOT_LOADED]
-        for model, sha256 in shown:
+        for model, (sha256, _) in shown:
             labels = own | {"model": model.name, "version": model.version or ""}
             yield "triton_model_ready", labels, model.state == health.READY
             yield "triton_model_info", labels | {"health": model.state, "sha256": sha256 or ""}, 1

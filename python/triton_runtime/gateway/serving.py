@@ -22,6 +22,7 @@ from triton_runtime.gateway.exchange import Recorder
 from triton_runtime.gateway.keys import Gate, Keys
 from triton_runtime.gateway.reread import Reread
 from triton_runtime.host import credentials, kernel
+from triton_runtime.host.gpus import Gpu
 from triton_runtime.host.ports import Endpoint
 from triton_runtime.serving.status.content import ContentHashes
 from triton_runtime.serving.supervisor.systemd import Systemd
@@ -46,6 +47,7 @@ class Setup:
     starting: Starting
     hub_names: HubNames
     hashes: ContentHashes
+    read_gpus: Callable[[], Sequence[Gpu]]
     quiet_id: str | None = None
 
     @property

@@ -1,7 +1,7 @@
 """The gateway in front of one Triton."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,21 +16,43 @@ from triton_runtime.base.outlet import Outlet
 from triton_runtime.client.http import ASKING_SECONDS, Client
 from triton_runtime.gateway.body import Body
 from triton_runtime.gateway.catalog import Catalog
+from triton_runtime.gateway.dashboard import dashboard_rules
+from triton_runtime.gateway.dashboard.scene import Place, Scene
 from triton_runtime.gateway.door import Door
 from triton_runtime.gateway.front import Front, Rule
-from triton_runtime.gateway.keys import OPERATORS, Keys
+from triton_runtime.gateway.keys import OPERATORS, USERS, Keys
 from triton_runtime.gateway.metrics import Sight
 from triton_runtime.gateway.relay import GrpcRelay, HttpRelay
 from triton_runtime.gateway.routes import api_rules
 from triton_runtime.gateway.serving import Service, Setup
 from triton_runtime.gateway.triton import Triton
 from triton_runtime.gateway.upstream import ModelRoute
+from triton_runtime.host.gpus import Gpu
 from triton_runtime.host.invocation import RESTRICTION_FLAGS, Invocation
 from triton_runtime.host.ports import Endpoint, endpoint_of
 from triton_runtime.serving.live import health
 from triton_runtime.serving.live.bulletin import Bulletin
 
 MAX_TENSOR_BYTES = 2**31
+
+
+class _SingleScene(Scene):
+    def __init__(
+        self, triton: Triton, survey: Callable[[], list[health.Health]], setup: Setup
+    ) -> None:
+        self._triton, self._survey, self._read_gpus = triton, survey, setup.read_gpus
+
+    def _place(self) -> Place:
+        try:
+            return Place("Triton", self._triton.server(), self._survey())
+        except Error:
+            return Place("Triton", None, [], "it does not answer, and may be starting")
+
+    async def places(self) -> Sequence[Place]:
+        return [await asyncio.to_thread(self._place)]
+
+    async def gpus(self) -> Sequence[Gpu]:
+        return await asyncio.to_thread(self._read_gpus)
 
 
 class SingleFront(Front):
@@ -42,7 +64,10 @@ class SingleFront(Front):
         (metrics,) = (endpoint for endpoint in flags.endpoints if endpoint.protocol == "metrics")
         self._scraper = Client(metrics.host, metrics.port, ASKING_SECONDS)
         index = Rule(OPERATORS, "POST", "/v2/repository/index", self._index)
-        rules = [*api_rules(catalog, setup.gateway), index]
+        page = dashboard_rules(
+            _SingleScene(triton, self._survey, setup), catalog, setup.hashes, USERS
+        )
+        rules = [*api_rules(catalog, setup.gateway), *page, index]
         super().__init__(service.connections, service.gate, MAX_TENSOR_BYTES, rules)
 
     async def _index(self, _: Request) -> Response:
@@ -65,8 +90,7 @@ class SingleFront(Front):
     def _look(self, down: Sight) -> tuple[Sequence[Sight], str]:
         with suppress(Error):
             if server := self._triton.server():
-                models = self._survey()
-                hashed = list(zip(models, self._hashes.of(server, models), strict=True))
+                hashed = self._hashes.of(server, self._survey())
                 return [down._replace(is_up=True, models=hashed)], self._scraper.text("/metrics")
         return [down], ""
 

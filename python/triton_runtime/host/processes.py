@@ -109,6 +109,16 @@ def children(parent: Process) -> list[Process]:
     return list(_existing([int(pid) for listed in lists for pid in listed.split()]))
 
 
+def census() -> dict[int, tuple[int, int]]:
+    """Each process's parent and resident bytes. It is one read each, however many threads."""
+    found, page = {}, os.sysconf("SC_PAGE_SIZE")
+    for pid in psutil.pids():
+        if stat := seen(partial(_read, f"/proc/{pid}/stat"), b""):
+            fields = stat.rpartition(b")")[2].split(maxsplit=22)
+            found[pid] = int(fields[1]), int(fields[21]) * page
+    return found
+
+
 def tree(root: Process) -> list[Process]:
     """Children before their parents."""
     below = children(root) if is_alive(root) else []

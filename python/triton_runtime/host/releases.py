@@ -20,6 +20,12 @@ class StartedFrom(NamedTuple):
     release: str
 
     @classmethod
+    def now(cls, packages: Path) -> "StartedFrom | None":
+        """None for an install that is not in the store, such as pip's."""
+        release = os.path.realpath(packages)
+        return cls(str(packages), release) if release.startswith(NIX_STORE) else None
+
+    @classmethod
     def of(cls, process: Process) -> "StartedFrom | None":
         try:
             return cls(*json.loads(launch.environment_of(process)[VARIABLE])[:2])
@@ -32,9 +38,8 @@ class StartedFrom(NamedTuple):
 
 
 def mark(environment: Mapping[str, str], packages: Path) -> dict[str, str]:
-    release = os.path.realpath(packages)
-    own = {VARIABLE: json.dumps([str(packages), release])} if release.startswith(NIX_STORE) else {}
-    return {**environment, **own}
+    started = StartedFrom.now(packages)
+    return {**environment, **({VARIABLE: json.dumps(started)} if started else {})}
 
 
 def running() -> set[str]:

@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-import psutil
 from psutil import Process
 
 from triton_runtime.host import launch, processes
@@ -41,18 +40,27 @@ class Stub:
         found = launch.environment_of(self.process).get("_TRITON_STUB_MODEL_DIRECTORY")
         return Path(found) if found else None
 
+    @property
+    def model(self) -> str:
+        """Triton names an instance after its model, unless the config gives another name."""
+        named = re.fullmatch(r"(.+)_\d+_\d+", self.instance)
+        by_path = re.search(r"([^/]+)/\d+/[^/]*$", self.file)
+        return found[1] if (found := by_path or named) else self.instance
+
+
+def as_stub(process: Process) -> Stub | None:
+    """None also for a dead one, which stays as a zombie and has no arguments."""
+    arguments: list[str] = processes.seen(process.cmdline, [])
+    if arguments[1:2] == ["--library-path"]:  # The launcher ran it through a loader.
+        arguments = arguments[3:]
+    if len(arguments) < ARGUMENTS or Path(arguments[0]).name != STUB:
+        return None
+    return Stub(process, arguments[1], arguments[8], processes.is_stopped(process))
+
 
 def stubs_of(server: Process) -> list[Stub]:
-    """The living ones. A dead one stays as a zombie, which has no arguments."""
-    found = []
-    for child in processes.children(server):
-        with suppress(psutil.Error):
-            arguments = child.cmdline()
-            if arguments[1:2] == ["--library-path"]:  # The launcher ran it through a loader.
-                arguments = arguments[3:]
-            if len(arguments) >= ARGUMENTS and Path(arguments[0]).name == STUB:
-                found.append(Stub(child, arguments[1], arguments[8], processes.is_stopped(child)))
-    return found
+    """The living ones."""
+    return list(filter(None, map(as_stub, processes.children(server))))
 
 
 def death_watch(server: Process) -> Callable[[], bool]:

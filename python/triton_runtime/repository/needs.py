@@ -19,6 +19,7 @@ class Needs:
     parallel_size: int = 1
     share: float = 0
     """The part of each GPU that vLLM takes, however small its weights."""
+    steps: tuple[str, ...] = ()
 
 
 def size_of_weights(path: Path) -> int:

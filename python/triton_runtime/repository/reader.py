@@ -1,7 +1,7 @@
 """Reading a repository: apply every rule to every model, then look across models."""
 
 import graphlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -178,10 +178,15 @@ def _root_is_one_level_down(repository: Repository) -> bool:
     return True
 
 
-def read_repository(path: Path, target: Target, names: Iterable[str] | None = None) -> Repository:
-    """Every model, or else the named ones and their steps, which Triton can load by themselves."""
+def read_repository(
+    path: Path, target: Target, names: Iterable[str] | None = None, others: Sequence[Path] = ()
+) -> Repository:
+    """Every model, or else the named ones and their steps, which Triton can load by themselves.
+
+    `others` are further repositories of the same server.
+    """
     repository = Repository(path)
-    entries = {entry.name: entry for entry in sorted(path.iterdir())}
+    entries = {entry.name: entry for root in (*others, path) for entry in sorted(root.iterdir())}
     present = {name for name, entry in entries.items() if entry.is_dir()}
     if names is None:
         for entry in entries.values():

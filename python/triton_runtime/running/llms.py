@@ -7,8 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from triton_runtime.base.text import read_object
-from triton_runtime.host.gpus import MIB, hides_all, select_visible
-from triton_runtime.host.gpus.read import gpu_reader
+from triton_runtime.host.gpus import MIB
+from triton_runtime.host.gpus.read import visible_gpu_reader
 from triton_runtime.models.recipes.vllm import ARGUMENTS, CONFIG_FILE, ENGINE_FILE, WEIGHTS
 from triton_runtime.models.store.shelf import File, Shelved, mirror_model
 from triton_runtime.repository.fitting import Llm, fit
@@ -21,9 +21,7 @@ log = logging.getLogger(__name__)
 
 
 def visible_cards(settings: Gpus, environment: Mapping[str, str]) -> list[Card]:
-    if settings.skip or hides_all(settings.visible):
-        return []
-    gpus, _ = select_visible(gpu_reader(settings, environment)(), settings.visible)
+    gpus = visible_gpu_reader(settings, environment)()
     sizes = ((gpu.memory_total_mib, gpu.memory_free_mib) for gpu in gpus)
     return [Card(total * MIB, free * MIB) for total, free in sizes if total and free is not None]
 

@@ -9,16 +9,16 @@ from typing import Any
 from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json
 from triton_runtime.client.http import Client, model_route
-from triton_runtime.client.models import SAMPLE_TEXT, ModelClient
+from triton_runtime.client.models import SAMPLE_TEXT, ModelClient, made_up_request
 from triton_runtime.client.tensors import cosine, flat
-from triton_runtime.repository.model import Model
-from triton_runtime.tryout.example_file import (
+from triton_runtime.repository.example_file import (
     FILE,
     ExampleRanking,
     ExampleRequest,
     has_example,
     read_example,
 )
+from triton_runtime.repository.model import Model
 
 SHOWN_VALUES = 10
 
@@ -85,7 +85,7 @@ def _guess(client: Client, model: str) -> Attempt:
     target = ModelClient.find(client, model)
     if target.generates:
         return Attempt([f"{SAMPLE_TEXT!r} -> {target.try_once()}"], None)
-    if (request := target.made_up_request()) is None:
+    if (request := made_up_request(target.inputs)) is None:
         return Attempt(["ready; not tried, as its input is large"], None)
     try:
         outputs = target.ask(request)
@@ -96,7 +96,7 @@ def _guess(client: Client, model: str) -> Attempt:
 
 
 def try_example(client: Client, model: Model) -> Attempt:
-    example = read_example(model)
+    example = read_example(model.path)
     try:
         if isinstance(example, ExampleRequest):
             return _compare(client, model.name, example)
@@ -107,7 +107,7 @@ def try_example(client: Client, model: Model) -> Attempt:
 
 
 def try_model(client: Client, model: Model) -> Attempt:
-    if not has_example(model):
+    if not has_example(model.path):
         return _guess(client, model.name)
     try:
         return try_example(client, model)

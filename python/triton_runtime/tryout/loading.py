@@ -17,7 +17,7 @@ from triton_runtime.base.process import in_background
 from triton_runtime.base.text import MAX_TEXT_BYTES
 from triton_runtime.base.waiting import wait_until
 from triton_runtime.client.http import Refused, TimedOut
-from triton_runtime.client.models import ModelClient
+from triton_runtime.client.models import ModelClient, made_up_request
 from triton_runtime.client.streaming import StreamingClient
 from triton_runtime.host import processes, stubs
 from triton_runtime.host.installation import Installation
@@ -30,13 +30,13 @@ from triton_runtime.repository.check.trial import (
     SKIPPED,
     Trial,
 )
+from triton_runtime.repository.example_file import FILE, has_example
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import Repository
 from triton_runtime.serving.live.health import first_line
 from triton_runtime.serving.live.unloading import unload
 from triton_runtime.serving.start.view import publish_view
 from triton_runtime.tryout import examples
-from triton_runtime.tryout.example_file import FILE, has_example
 from triton_runtime.tryout.private import Workshop, workshop
 
 START_SECONDS, STOP_SECONDS = 60, 5
@@ -62,14 +62,16 @@ def _failure(model: Model, stage: str, error: Error) -> Trial:
 
 
 def _ask(client: StreamingClient, model: Model) -> str:
-    if has_example(model):
+    if has_example(model.path):
         return examples.try_example(client, model).lines[0]
     target = ModelClient.find(client, model.name)
     if target.generates:
         return target.try_once()
     refusals = []
     requests = {
-        str(found): found for size in MADE_UP_SIZES if (found := target.made_up_request(size))
+        str(found): found
+        for size in MADE_UP_SIZES
+        if (found := made_up_request(target.inputs, size))
     }
     for request in requests.values():
         try:
@@ -124,7 +126,7 @@ class _Server:
             for name in (*callees, model.name):
                 stage = LOADING + f" {name}, which it may call" * (name in callees)
                 self._load(name)
-            stage = f"on its {FILE}" if has_example(model) else "on a made-up request"
+            stage = f"on its {FILE}" if has_example(model.path) else "on a made-up request"
             return Trial(model.name, ANSWERED, _ask(self.client, model))
         except TimedOut:
             self._interrupt()

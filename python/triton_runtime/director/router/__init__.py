@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import uvloop
@@ -10,16 +9,16 @@ import uvloop
 from triton_runtime.base.outlet import service_log
 from triton_runtime.director import host_checks
 from triton_runtime.director.config import Config
+from triton_runtime.director.last_good import DirectorFile
 from triton_runtime.director.ledger import Holdings
 from triton_runtime.director.router.changes import Changes
-from triton_runtime.director.router.events import Events
-from triton_runtime.director.router.fleet import Fleet
+from triton_runtime.director.router.fleet import Fleet, Surroundings
+from triton_runtime.director.router.followed import FollowedFile
 from triton_runtime.director.router.routes import Routes
 from triton_runtime.director.router.traffic import Traffic
 from triton_runtime.gateway.keys import Keys
 from triton_runtime.gateway.serving import Service, Setup
 from triton_runtime.host import admin_key
-from triton_runtime.host.gpus import Gpu
 from triton_runtime.repository.target import Target
 
 log = logging.getLogger(__name__)
@@ -29,9 +28,10 @@ DRAIN_SECONDS = 30
 
 @dataclass(frozen=True)
 class Router:
+    file: DirectorFile
     config: Config
     target: Target
-    read_gpus: Callable[[], Sequence[Gpu]]
+    surroundings: Surroundings
     setup: Setup
 
     def _operators(self) -> Keys:
@@ -49,17 +49,17 @@ class Router:
         return keys
 
     async def _serve(self, service: Service, ledger: Holdings) -> None:
-        events = Events()
-        fleet = Fleet(self.config, ledger, events, self.read_gpus, self.setup.limits)
+        fleet = Fleet(FollowedFile(self.file, self.config), ledger, self.surroundings, self.setup)
         changes = Changes(fleet, replace(self.target, has_gpu=None))
         routes = Routes(service, self.setup, Traffic(fleet, changes))
 
         async def end_events() -> None:
-            events.close()  # A dashboard would otherwise hold up the stop.
+            fleet.events.close()  # A listener would otherwise hold up the stop.
 
         await fleet.refresh()
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(duty) for duty in (changes.retire_idle(), *fleet.watches())]
+            duties = changes.catch_up(), changes.retire_idle(), *fleet.watches()
+            tasks = list(map(group.create_task, duties))
             await service.serve([(routes, self.config.listen)], DRAIN_SECONDS, end_events)
             for task in tasks:
                 task.cancel()
@@ -67,6 +67,7 @@ class Router:
     def run(self) -> None:
         host_checks.hold_lock(self.config, "router")
         host_checks.require_ports(self.config, [], has_router=True)
+        self.config.stock.mkdir(exist_ok=True)
         ledger = Holdings.read(self.config)
         with service_log() as outlet:
             uvloop.run(self._serve(Service(self.setup, outlet, self._operators()), ledger))

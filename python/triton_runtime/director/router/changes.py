@@ -12,9 +12,12 @@ from triton_runtime.base.errors import Error, describe
 from triton_runtime.base.text import Json
 from triton_runtime.director.config import Placement
 from triton_runtime.director.ledger import MODEL, ON_DEMAND, PROFILE, Holder
+from triton_runtime.director.router import restarts
+from triton_runtime.director.router.eviction import Eviction
 from triton_runtime.director.router.fleet import Fleet
-from triton_runtime.director.router.loader import Loader, Report
+from triton_runtime.director.router.loader import Loader, NoRoom, Report
 from triton_runtime.director.router.member import Member
+from triton_runtime.director.router.progress import Progress
 from triton_runtime.gateway.failures import ApiError
 from triton_runtime.repository.target import Target
 
@@ -40,17 +43,19 @@ class Changes:
     def __init__(self, fleet: Fleet, target: Target) -> None:
         self._fleet, self._ledger = fleet, fleet.ledger
         self._loader, self._numbers = Loader(fleet, target), itertools.count(1)
+        self._eviction, self._evicting = Eviction(fleet, self._loader), asyncio.Lock()
         self._running: set[asyncio.Task[Json]] = set()
+        self.latest: dict[str, Progress] = {}
+        """By profile."""
 
     def _begin(self, action: str, holder: Holder, work: Work) -> Change:
         publish, number = self._fleet.events.publish, next(self._numbers)
-        about = {"change": number, "action": action, **vars(holder)}
-        states: dict[tuple[str, str], Json] = {}
+        about, progress = {"change": number, "action": action, **vars(holder)}, Progress(action)
+        if holder.kind == PROFILE:
+            self.latest[holder.name] = progress
 
-        def report(member: Member, model: str, state: str) -> None:
-            entry = {"instance": member.name, "model": model, "state": state}
-            states[member.name, model] = entry
-            publish("model", change=number, **entry)
+        def report(member: Member, model: str, state: str, problem: str | None = None) -> None:
+            publish("model", change=number, **progress.note(member.name, model, state, problem))
 
         async def run() -> Json:
             ending: Json = {"event": "done"}
@@ -66,7 +71,9 @@ class Changes:
                 log.warning("%s of %s: %s", action, holder, lines[0], exc_info=not is_foreseen)
             else:
                 log.info("%sed %s", action, holder)
-            ending |= {**about, "models": list(states.values())}
+            progress.ended_at, progress.problem = time.monotonic(), ending.get("error")
+            ending |= {**about, "models": list(progress.models.values())}
+            ending["file_problem"] = self._fleet.file.problem
             publish(**ending)
             return ending
 
@@ -75,11 +82,15 @@ class Changes:
         task.add_done_callback(self._running.discard)
         return Change({"event": "started", **about}, task)
 
-    def load_profile(self, name: str, placement: Placement, checks_memory: bool) -> Change:
-        holder = Holder(PROFILE, name)
-        return self._begin(
-            "load", holder, lambda say: self._loader.load(holder, placement, say, checks_memory)
-        )
+    def load_profile(
+        self, name: str, placement: Placement, checks_memory: bool, updates: bool
+    ) -> Change:
+        async def work(report: Report) -> None:
+            if updates:
+                await self._fleet.stock.complete(updates=True)
+            await self._loader.load(Holder(PROFILE, name), placement, report, checks_memory)
+
+        return self._begin("load", Holder(PROFILE, name), work)
 
     def unload_profile(self, name: str, placement: Placement) -> Change:
         """`placement` is the file's, which covers a load that was cut short."""
@@ -114,39 +125,69 @@ class Changes:
             if not (lines := await self._loader.objections({member: needs}, checks_memory)):
                 return [member]
             refusals += lines
-        raise ApiError(409, "\n".join(dict.fromkeys(refusals)))
+        raise NoRoom(refusals)
 
-    def load_model(
-        self, holder: Holder, instance: str | None, checks_memory: bool = True
-    ) -> Change:
+    async def _place(
+        self, holder: Holder, instance: str | None, checks_memory: bool, report: Report
+    ) -> None:
+        members = [] if instance else await self._choose(holder.name, checks_memory)
+        chosen = [instance] if instance else [member.name for member in members]
+        placement = {name: [holder.name] for name in chosen}
+        await self._loader.load(holder, placement, report, checks_memory)
+
+    def load_model(self, model: str, instance: str | None, checks_memory: bool) -> Change:
+        holder = Holder(MODEL, model)
+        return self._begin("load", holder, partial(self._place, holder, instance, checks_memory))
+
+    def load_on_demand(self, model: str) -> Change:
+        holder = Holder(ON_DEMAND, model)
+
         async def work(report: Report) -> None:
-            members = [] if instance else await self._choose(holder.name, checks_memory)
-            chosen = [instance] if instance else [member.name for member in members]
-            placement = {name: [holder.name] for name in chosen}
-            await self._loader.load(holder, placement, report, checks_memory)
+            try:
+                await self._place(holder, None, True, report)
+            except NoRoom:
+                async with self._evicting:  # Or another request's model could take the room.
+                    needs = await self._loader.needs([model])
+                    member = await self._eviction.make_room(needs, report)
+                    await self._place(holder, member.name if member else None, True, report)
 
         return self._begin("load", holder, work)
 
     def unload_model(self, model: str, instance: str | None) -> Change:
-        own = (Holder(MODEL, model), Holder(ON_DEMAND, model))
-
         async def work(report: Report) -> None:
             await self._fleet.refresh()
             asked = (member for member in self._fleet if instance in (None, member.name))
             having = [member for member in asked if model in self._fleet.occupants(member)]
-            async with self._loader.locking(member.name for member in having):
-                holders = {who for m in having for who in self._ledger.holders(m.name, model)}
-                if others := sorted(holders - set(own)):
-                    cause = f"{model} stays, since the {others[0]} needs it."
-                    raise ApiError(409, f"{cause} Unload that.")
-                recorded = [self._ledger.holdings.get(who, {}) for who in own]
-                leaving = {}
-                for member in having:
-                    steps = (name for held in recorded for name in held.get(member.name, ()))
-                    leaving[member.name] = [*steps, *member.with_steps([model])]
-                await self._loader.release(own, leaving, report)
+            await self._loader.take_off(model, having, report)
 
-        return self._begin("unload", own[0], work)
+        return self._begin("unload", Holder(MODEL, model), work)
+
+    def restart(self) -> Change:
+        """The router goes last, and only if it must, since that closes its port for a moment."""
+        work = partial(restarts.restart_each, self._fleet, self._loader)
+        is_outdated = restarts.router_is_outdated(self._fleet)
+        name = "whole" if is_outdated else "instances"
+        change = self._begin("restart", Holder("director", name), work)
+
+        def end(task: asyncio.Task[Json]) -> None:
+            if is_outdated and not task.cancelled() and task.result()["event"] == "done":
+                restarts.stop_router()
+
+        change.task.add_done_callback(end)
+        return change
+
+    async def catch_up(self) -> None:
+        """At a start the instances load the sources' models as they were, which may be outdated."""
+        stock = self._fleet.stock
+        before = stock.editions()
+        await stock.complete()
+        changed = {
+            name for name, edition in stock.editions().items() if edition != before.get(name)
+        }
+        for holder, held in list(self._ledger.holdings.items()):
+            if any(not changed.isdisjoint(models) for models in held.values()):
+                work = partial(self._loader.load, holder, held, checks_memory=True)
+                await self._begin("load", holder, work).task
 
     def _is_idle(self, holder: Holder) -> bool:
         held = self._ledger.holdings.get(holder, {})

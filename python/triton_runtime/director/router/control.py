@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from pydantic import BaseModel, ValidationError
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from triton_runtime.base.errors import Error, did_you_mean
+from triton_runtime.base.errors import did_you_mean
 from triton_runtime.base.files import directories_in
 from triton_runtime.base.text import Json
-from triton_runtime.director.config import Placement, read_config
+from triton_runtime.director.config import Placement
 from triton_runtime.director.ledger import MODEL, PROFILE, Holder
 from triton_runtime.director.router.changes import Change
 from triton_runtime.director.router.fleet import Fleet
@@ -27,6 +27,7 @@ UPLOAD = "The config and file: parameters upload code, and are refused. Use the 
 class _Parameters(BaseModel, strict=True):
     instance: str = ""  # Not optional: it may be left out, but null is refused.
     check_memory: bool = True
+    update: bool = False
     unload_dependents: bool = False
 
 
@@ -76,35 +77,42 @@ class ControlRoutes:
             return self.fleet.events.stream(lambda: begin().started)
         return JSONResponse(await begin().outcome())
 
-    def _profile(self, name: str) -> Placement:
+    async def _profile(self, name: str) -> Placement:
         """From the file as it is now, so that editing a profile needs no restart."""
-        try:
-            fresh = read_config(self.fleet.config.file)
-        except (Error, OSError) as error:
-            raise ApiError(400, str(error)) from None
-        _require_among("profile", name, fresh.profiles)
-        for instance in fresh.profiles[name]:
-            if fresh.instances[instance] != self.fleet.config.instances.get(instance):
-                raise ApiError(409, f"The instance {instance} has changed. Restart the director.")
-        self.fleet.config = replace(self.fleet.config, profiles=fresh.profiles)
-        return fresh.profiles[name]
+        await (file := self.fleet.file).refresh()
+        file.require_sound(name)
+        _require_among("profile", name, file.config.profiles)
+        for instance in file.config.profiles[name]:
+            file.require_running(instance)
+        return file.config.profiles[name]
 
     async def profile(self, request: Request) -> Response:
-        name = request.path_params["name"]
-        return JSONResponse({"name": name, "models": self._profile(name)})
+        placement = await self._profile(name := request.path_params["name"])
+        stocked = sorted(directories_in(self.fleet.config.stock))
+        return JSONResponse({"name": name, "models": placement, "from_sources": stocked})
 
     async def load_profile(self, request: Request) -> Response:
-        name = request.path_params["name"]
-        checks = (await _parameters(request, "check_memory")).check_memory
-        placement, changes = self._profile(name), self.traffic.changes
-        return await self._answer(request, lambda: changes.load_profile(name, placement, checks))
+        name, given = (
+            request.path_params["name"],
+            await _parameters(request, "check_memory", "update"),
+        )
+        arguments = name, await self._profile(name), given.check_memory, given.update
+        return await self._answer(request, lambda: self.traffic.changes.load_profile(*arguments))
 
     async def unload_profile(self, request: Request) -> Response:
-        name = request.path_params["name"]
+        name, changes = request.path_params["name"], self.traffic.changes
         await _parameters(request)
-        placement = self.fleet.ledger.holdings.get(Holder(PROFILE, name)) or self._profile(name)
-        changes = self.traffic.changes
+        held = self.fleet.ledger.holdings.get(Holder(PROFILE, name))
+        placement = held or await self._profile(name)
         return await self._answer(request, lambda: changes.unload_profile(name, placement))
+
+    async def restart(self, request: Request) -> Response:
+        await _parameters(request)
+        await (file := self.fleet.file).refresh()
+        file.require_sound()
+        for instance in (*file.config.instances, *file.newest.instances):
+            file.require_running(instance)
+        return await self._answer(request, self.traffic.changes.restart)
 
     async def change_model(self, action: str, request: Request) -> Response:
         name = request.path_params["name"]
@@ -113,12 +121,12 @@ class ControlRoutes:
         instance = given.instance if "instance" in given.model_fields_set else None
         if instance is not None:
             _require_among("instance", instance, self.fleet.members)
-        if (holder := Holder(MODEL, name)) not in self.fleet.ledger.holdings:
+        if Holder(MODEL, name) not in self.fleet.ledger.holdings:
             self.traffic.require_known(name)
         if action == "unload":
             return await self._answer(request, lambda: changes.unload_model(name, instance))
         checks = given.check_memory
-        return await self._answer(request, lambda: changes.load_model(holder, instance, checks))
+        return await self._answer(request, lambda: changes.load_model(name, instance, checks))
 
     async def index(self, request: Request) -> Response:
         """As Triton's, with the instances that have each version."""
@@ -135,13 +143,12 @@ class ControlRoutes:
                 entry = entries.setdefault((model.name, model.version), {**fields, "instances": []})
                 entry["instances"] += [member.name] * (entry["state"] == state.upper())
         listed = {name for name, _ in entries}
-        catalog = () if only_ready else directories_in(self.fleet.config.repository)
+        catalog = () if only_ready else self.fleet.config.models()
         rest = [{"name": name} for name in catalog if name not in listed]
         return JSONResponse(sorted([*entries.values(), *rest], key=lambda entry: entry["name"]))
 
     async def status(self, _: Request) -> Response:
-        await self.fleet.refresh()
-        return JSONResponse({**self.fleet.status(), "gpus": await self.fleet.memory()})
+        return JSONResponse(await self.fleet.full_status())
 
     async def events(self, _: Request) -> Response:
         return self.fleet.events.stream(lambda: {"event": "status", **self.fleet.status()})

@@ -1,34 +1,63 @@
 """All the instances, and what is said of them."""
 
 import asyncio
+import logging
+import os
 from collections.abc import Callable, Coroutine, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from triton_runtime import __version__
+from triton_runtime.base.errors import Error, describe
 from triton_runtime.base.text import Json
 from triton_runtime.director.config import Config
 from triton_runtime.director.ledger import PROFILE, Holdings
 from triton_runtime.director.router.events import Events
+from triton_runtime.director.router.followed import FollowedFile
 from triton_runtime.director.router.member import Member, in_thread
+from triton_runtime.director.router.stock import Gather, Stock
+from triton_runtime.gateway.serving import Setup
 from triton_runtime.host.gpus import Gpu
+from triton_runtime.host.releases import StartedFrom
 from triton_runtime.serving.live import health
 
+log = logging.getLogger(__name__)
+
 LOOK_SECONDS = 1
+SOURCES_SECONDS = 2
 MEMORY_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the router needs of the install and the host."""
+
+    read_gpus: Callable[[], Sequence[Gpu]]
+    gather: Gather
+    started_from: StartedFrom | None
+
+
+def _release(started: StartedFrom | None) -> Json:
+    installed = started.installed if started else None
+    return {"release": started.release if started else None, "installed_release": installed}
 
 
 class Fleet:
     def __init__(
-        self,
-        config: Config,
-        ledger: Holdings,
-        events: Events,
-        read_gpus: Callable[[], Sequence[Gpu]],
-        limits: tuple[int, float],
+        self, file: FollowedFile, ledger: Holdings, around: Surroundings, setup: Setup
     ) -> None:
-        self.config, self.ledger, self.events, self._read_gpus = config, ledger, events, read_gpus
+        self.file, self.ledger, self.events, self.hashes = file, ledger, Events(), setup.hashes
+        self._read_gpus, self.started_from = around.read_gpus, around.started_from
         self.members = {
-            n: Member(one, config.mark(one), limits) for n, one in config.instances.items()
+            name: Member(instance, self.config.mark(instance), setup.limits)
+            for name, instance in self.config.instances.items()
         }
+        self.stock = Stock(file, around.gather, lambda: set().union(*map(self.occupants, self)))
+
+    @property
+    def config(self) -> Config:
+        return self.file.config
 
     def __iter__(self) -> Iterator[Member]:
         return iter(self.members.values())
@@ -63,6 +92,7 @@ class Fleet:
             "url": member.client.url(),
             "pid": member.server.pid if member.server and not member.problem else None,
             "problem": member.problem,
+            **_release(member.started_from),
             "models": list(models),
         }
 
@@ -79,7 +109,23 @@ class Fleet:
             "healthy": not any(self.faults()),
             "loaded_profiles": sorted(h.name for h in self.ledger.holdings if h.kind == PROFILE),
             "instances": list(map(self._instance, self)),
+            "router": {"pid": os.getpid(), "version": __version__, **_release(self.started_from)},
+            "sources": self.stock.status(),
+            "file_problem": self.file.problem,
         }
+
+    async def full_status(self) -> Json:
+        """With all that takes a look at the disk or the GPUs."""
+        await self.file.refresh()
+        await asyncio.gather(self.refresh(), self.stock.refresh(SOURCES_SECONDS))
+        asking = (partial(self.hashes.of, one.server, one.models, 0) for one in self)
+        contents = await asyncio.gather(*map(in_thread, asking))
+        status = self.status()
+        for instance, hashed in zip(status["instances"], contents, strict=True):
+            served = {model.name: content for model, content in hashed if model.is_loaded}
+            for model in instance["models"]:
+                model["sha256"], model["stale"] = served.get(model["name"], (None, False))
+        return {**status, "gpus": await self.memory()}
 
     async def _watch(self, member: Member) -> None:
         known = self._instance(member)
@@ -99,5 +145,16 @@ class Fleet:
             await asyncio.sleep(MEMORY_SECONDS)
             await self.report_memory()
 
+    async def _watch_file(self) -> None:
+        said: list[str] = []
+        while True:
+            await asyncio.sleep(LOOK_SECONDS)
+            await self.file.refresh()
+            try:
+                await self.stock.follow()
+            except (Error, OSError) as error:
+                if said != (said := describe(error)):
+                    log.warning("%s", said[0])
+
     def watches(self) -> list[Coroutine[Any, Any, None]]:
-        return [self._watch_memory(), *map(self._watch, self)]
+        return [self._watch_memory(), self._watch_file(), *map(self._watch, self)]

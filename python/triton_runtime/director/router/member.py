@@ -4,8 +4,8 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -19,6 +19,7 @@ from triton_runtime.client.http import ASKING_SECONDS, Client, TimedOut, Unanswe
 from triton_runtime.director.config import Instance
 from triton_runtime.gateway.triton import Triton
 from triton_runtime.host import launch, processes, stubs
+from triton_runtime.host.releases import StartedFrom
 from triton_runtime.serving.live import health, unloading
 from triton_runtime.serving.live.bulletin import Bulletin
 from triton_runtime.serving.live.health import Health
@@ -49,11 +50,15 @@ class Member:
         self.bulletin = Bulletin()
         """The last that was seen, so that its counts don't fall while the instance is down."""
         self.server: Process | None = None
+        self.started_from: StartedFrom | None = None
         self.problem: str | None = "it has not been asked yet"
         self.models: list[Health] = []
         self.ready: dict[str, list[Health]] = {}
         """The versions of each model that can answer."""
         self.leaving: set[str] = set()
+        self.paused: set[str] = set()
+        """Models that are about to be back, whose requests wait for `resumed`."""
+        self.resumed = asyncio.Event()
         self.busy = Counter[str]()
         self.used_at: dict[str, float] = {}
         self.changing = asyncio.Lock()
@@ -77,6 +82,7 @@ class Member:
             found = launch.find_server(self.http)
             mark = found and launch.environment_of(found).get(launch.DIRECTOR_VARIABLE)
             self.server = found if mark == self._mark else None
+            self.started_from = StartedFrom.of(self.server) if self.server else None
             if found and not self.server:
                 raise Error(f"the Triton on port {self.http.port} is not this director's")
         if not self.server:
@@ -113,7 +119,8 @@ class Member:
             await asyncio.sleep(pause := min(pause * 1.1, 1))
 
     def serves(self, model: str, version: str | None = None) -> bool:
-        versions = () if model in self.leaving else self.ready.get(model, ())
+        is_away = model in self.leaving or model in self.paused
+        versions = () if is_away else self.ready.get(model, ())
         return any(version in (None, found.version) for found in versions)
 
     def state_of(self, model: str) -> str:
@@ -166,11 +173,26 @@ class Member:
     def _is_frozen(self) -> bool:
         return bool(self.problem and self.server and processes.is_alive(self.server))
 
+    async def _drain(self, models: Collection[str], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while any(self.busy[model] for model in models) and time.monotonic() < deadline:
+            await asyncio.sleep(POLL_SECONDS)
+
+    @asynccontextmanager
+    async def pausing(self, models: Iterable[str], seconds: float) -> AsyncIterator[None]:
+        """The block starts when their requests have ended, or after `seconds`."""
+        self.paused = set(models)
+        self.resumed.clear()
+        try:
+            await self._drain(self.paused, seconds)
+            yield
+        finally:
+            self.paused = set()
+            self.resumed.set()
+
     async def unload(self, model: str) -> None:
         """Returns when its requests have ended and its processes are gone, whatever that takes."""
-        deadline = time.monotonic() + REQUEST_SECONDS
-        while self.busy[model] and time.monotonic() < deadline:
-            await asyncio.sleep(POLL_SECONDS)
+        await self._drain([model], REQUEST_SECONDS)
         await self.refresh()
         is_there = self._is_frozen or self._is_in(model, "loading", "failed", "unloading")
         if self.server and is_there:

@@ -49,8 +49,7 @@ async def _page(member: Member) -> str:
 
 async def sights(fleet: Fleet, hashes: ContentHashes) -> list[Sight]:
     def sight(member: Member, waiting: Mapping[str, int]) -> Sight:
-        server, models = member.server, member.models
-        hashed = list(zip(models, hashes.of(server, models), strict=True)) if server else []
+        hashed = hashes.of(server := member.server, member.models)
         member.bulletin = Bulletin.of(server) if server and member.is_up() else member.bulletin
         return Sight(member.name, member.is_up(), hashed, member.bulletin, waiting)
 

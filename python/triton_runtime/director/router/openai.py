@@ -59,5 +59,8 @@ class DirectorCatalog(Catalog):
 
 
 def catalog_of(traffic: Traffic, setup: Setup) -> Catalog:
-    repositories, tokenizer = [traffic.fleet.config.repository], setup.gateway.tokenizer
-    return DirectorCatalog(Instances(traffic), repositories, tokenizer, None, setup.hub_names)
+    def hub_names() -> dict[str, str]:
+        return {**setup.hub_names(), **traffic.fleet.stock.hub_names}
+
+    repositories, tokenizer = traffic.fleet.config.repositories, setup.gateway.tokenizer
+    return DirectorCatalog(Instances(traffic), repositories, tokenizer, None, hub_names)

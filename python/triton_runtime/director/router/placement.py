@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import psutil
 
@@ -12,6 +14,24 @@ from triton_runtime.repository.needs import Needs
 
 Arrivals = Mapping[Instance, Mapping[str, Needs]]
 """The models that each instance would gain."""
+
+
+class Vacancy(NamedTuple):
+    """The memory that is free."""
+
+    gpus: Mapping[int | str, Gpu]
+    host_mib: int
+
+    @classmethod
+    def now(cls, gpus: Sequence[Gpu]) -> "Vacancy":
+        return cls(by_name(gpus), psutil.virtual_memory().available // MIB)
+
+    @classmethod
+    def of_empty(cls, gpus: Sequence[Gpu]) -> "Vacancy":
+        """As if nothing ran on the host."""
+        named = by_name(gpus).items()
+        empty = {name: replace(gpu, memory_free_mib=gpu.memory_total_mib) for name, gpu in named}
+        return cls(empty, psutil.virtual_memory().total // MIB)
 
 
 def _mismatches(instance: Instance, model: str, needs: Needs) -> Iterator[str]:
@@ -33,8 +53,9 @@ def _rivalries(instance: Instance, occupants: Mapping[Instance, Collection[str]]
             )
 
 
-def _shortages(arrivals: Arrivals, gpus: Mapping[int | str, Gpu]) -> Iterator[str]:
+def _shortages(arrivals: Arrivals, vacancy: Vacancy) -> Iterator[str]:
     """The weights are a lower bound: a model that passes may still not fit."""
+    gpus = vacancy.gpus
     wanted: dict[int | str | None, Counter[str]] = {}
     totals: dict[int | str | None, int] = {i: gpu.memory_total_mib or 0 for i, gpu in gpus.items()}
     for instance, models in arrivals.items():
@@ -47,7 +68,7 @@ def _shortages(arrivals: Arrivals, gpus: Mapping[int | str, Gpu]) -> Iterator[st
                     wanted.setdefault(index, Counter())[model] += size * copies
     free = {index: gpu.memory_free_mib for index, gpu in gpus.items()}
     for index, sizes in wanted.items():
-        mib = psutil.virtual_memory().available // MIB if index is None else free.get(index)
+        mib = vacancy.host_mib if index is None else free.get(index)
         if mib is not None and sizes.total() > mib * MIB:
             parts = ", ".join(f"{model} {size_text(size)}" for model, size in (+sizes).items())
             yield (
@@ -60,14 +81,14 @@ def _shortages(arrivals: Arrivals, gpus: Mapping[int | str, Gpu]) -> Iterator[st
 def objections(
     arrivals: Arrivals,
     occupants: Mapping[Instance, Collection[str]],
-    gpus: Sequence[Gpu] | None,
+    vacancy: Vacancy | None,
 ) -> list[str]:
-    """`gpus` None leaves memory unchecked."""
+    """With no `vacancy`, memory is not checked."""
     found: list[str] = []
     for instance, models in arrivals.items():
         for model, needs in models.items():
             found += _mismatches(instance, model, needs)
         found += _rivalries(instance, occupants)
-    if not found and gpus is not None:
-        found += _shortages(arrivals, by_name(gpus))
+    if not found and vacancy:
+        found += _shortages(arrivals, vacancy)
     return list(dict.fromkeys(found))

@@ -11,8 +11,10 @@ from triton_runtime.director.router import metrics
 from triton_runtime.director.router.control import ControlRoutes
 from triton_runtime.director.router.member import Member, in_thread
 from triton_runtime.director.router.openai import catalog_of
+from triton_runtime.director.router.scene import DirectorScene
 from triton_runtime.director.router.traffic import Traffic
 from triton_runtime.gateway.body import Body
+from triton_runtime.gateway.dashboard import dashboard_rules
 from triton_runtime.gateway.failures import ApiError, Unreachable
 from triton_runtime.gateway.front import Front, Rule
 from triton_runtime.gateway.keys import OPERATORS
@@ -32,12 +34,14 @@ class Routes(Front):
         self._traffic, self._fleet, self._hashes = traffic, traffic.fleet, setup.hashes
         control = ControlRoutes(traffic, traffic.fleet)
         rules = [
-            *api_rules(catalog_of(traffic, setup), setup.gateway),
+            *api_rules(catalog := catalog_of(traffic, setup), setup.gateway),
+            *dashboard_rules(DirectorScene(traffic), catalog, setup.hashes, OPERATORS),
             Rule(OPERATORS, "POST", "/v2/repository/index", control.index),
             Rule(OPERATORS, "POST", f"{MODEL}/load", partial(control.change_model, "load")),
             Rule(OPERATORS, "POST", f"{MODEL}/unload", partial(control.change_model, "unload")),
             Rule(OPERATORS, "GET", "/director/status", control.status),
             Rule(OPERATORS, "GET", "/director/events", control.events),
+            Rule(OPERATORS, "POST", "/director/restart", control.restart),
             Rule(OPERATORS, "GET", PROFILE, control.profile),
             Rule(OPERATORS, "POST", f"{PROFILE}/load", control.load_profile),
             Rule(OPERATORS, "POST", f"{PROFILE}/unload", control.unload_profile),

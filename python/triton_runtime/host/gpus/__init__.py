@@ -33,6 +33,8 @@ class Gpu:
     fault: str | None = None
     """Why it cannot be reached, if it cannot."""
     capability: tuple[int, int] | None = None
+    processes: Sequence[tuple[int, int]] = ()
+    """The pid and the MiB of each, where the driver tells."""
 
 
 def _matches(entry: str, gpus: Sequence[Gpu]) -> Iterator[Gpu]:

@@ -44,6 +44,11 @@ def _clock_reasons(card: object) -> str | None:
     return None if reasons is None else f"0x{reasons:016X}"
 
 
+def _processes(card: object) -> list[tuple[int, int]]:
+    running = _field(pynvml.nvmlDeviceGetComputeRunningProcesses, card) or ()
+    return [(one.pid, one.usedGpuMemory // MIB) for one in running if one.usedGpuMemory]
+
+
 def _gpu(index: int) -> Gpu:
     try:
         card = pynvml.nvmlDeviceGetHandleByIndex(index)
@@ -61,6 +66,7 @@ def _gpu(index: int) -> Gpu:
             _clock_reasons(card),
             list(_slices(card, uuid)),
             capability=_field(pynvml.nvmlDeviceGetCudaComputeCapability, card),
+            processes=_processes(card),
         )
     except pynvml.NVMLError as error:
         return Gpu(index, fault=str(error))

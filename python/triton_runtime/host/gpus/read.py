@@ -2,11 +2,12 @@
 
 import shutil
 from collections.abc import Callable, Mapping
+from functools import cache, partial
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
 from triton_runtime.host.driver import NVML, find_libraries
-from triton_runtime.host.gpus import Gpu, smi
+from triton_runtime.host.gpus import Gpu, hides_all, select_visible, smi
 from triton_runtime.settings import Gpus
 
 
@@ -33,13 +34,20 @@ def read_gpus(driver: Mapping[str, Path], environment: Mapping[str, str]) -> tup
 
 
 def gpu_reader(settings: Gpus, environment: Mapping[str, str]) -> Callable[[], list[Gpu]]:
-    """It finds the driver once, and takes any failure for a host with no GPU."""
-    driver = find_libraries(settings.library_path)
+    """It finds the driver at its first use, and takes any failure for a host with no GPU."""
+    driver = cache(partial(find_libraries, settings.library_path))
 
     def read() -> list[Gpu]:
         try:
-            return read_gpus(driver, environment)[1]
+            return read_gpus(driver(), environment)[1]
         except Error:
             return []
 
     return read
+
+
+def visible_gpu_reader(settings: Gpus, environment: Mapping[str, str]) -> Callable[[], list[Gpu]]:
+    """Of those that a server with these settings can use."""
+    read = gpu_reader(settings, environment)
+    is_hidden = settings.skip or hides_all(settings.visible)
+    return lambda: [] if is_hidden else select_visible(read(), settings.visible)[0]

@@ -16,6 +16,9 @@ log = logging.getLogger(__name__)
 
 LEASE_FORMAT = Format(1)
 
+_held: set[tuple[Path, str]] = set()
+"""By store, so that a process which lasts does not take one lease over and over."""
+
 
 def leased(store: ModelStore) -> set[str]:
     """The content hashes that running servers started with. It removes ended leases."""
@@ -37,13 +40,15 @@ def take_lease(store: ModelStore) -> dict[str, str]:
     content = {}
     try:
         content = {name: record.current.sha256 for name, record in store.stored().items()}
-        if hashes := sorted(content.values()):
+        hashes = sorted(content.values())
+        if not _held >= (wanted := {(store.root, sha256) for sha256 in hashes}):
             leased(store)
             with replacing(store.internal / f"leases/{os.urandom(8).hex()}.json") as draft:
                 draft.write_bytes(LEASE_FORMAT.encode({"sha256": hashes}))
                 descriptor = os.open(draft, os.O_RDWR)
                 try_lock(descriptor)
                 os.set_inheritable(descriptor, True)
+            _held.update(wanted)
     except (Error, OSError) as error:
         log.debug("no lease on the model store: %s", error)
     return content

@@ -6,7 +6,7 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -200,9 +200,10 @@ class Shelf:
             os.path.lexists(f"{root}/{path}") for path in content
         )
 
-    def sync(self, contents: Mapping[str, Shelved]) -> None:
-        """Make our entries exactly `contents`, and leave all others alone."""
-        present, wanted = self._entries.targets(), {}
+    def sync(self, contents: Mapping[str, Shelved], kept: Collection[str] = ()) -> None:
+        """Make our entries exactly `contents` and those of `kept`, and leave all others alone."""
+        present = self._entries.targets()
+        wanted = {name: target for name, target in present.items() if name in kept}
         # All building comes before the switch, so that a full disk changes nothing.
         for name, content in contents.items():
             if not self.owns(name) and os.path.lexists(self.directory / name):

@@ -38,6 +38,8 @@ class Bulletin:
     """While something is being loaded again: the models that are to be there afterwards."""
     failures: Mapping[str, str] = field(default_factory=dict)
     """Why a model's last load failed. Triton forgets this if an earlier load still answers."""
+    loads: Mapping[str, float] = field(default_factory=dict)
+    """When Triton last began to read each model that it has, by the clock that files have."""
 
     @classmethod
     def of(cls, supervised: Process | None) -> "Bulletin":

@@ -16,7 +16,7 @@ from triton_runtime.settings import Gpus
 log = logging.getLogger(__name__)
 
 SKIP = "TRITON_SKIP_GPU_CHECK=1"
-NOT_IN_JSON = ("uuid", "slices", "fault", "capability")
+NOT_IN_JSON = ("uuid", "slices", "fault", "capability", "processes")
 
 
 def _read(

@@ -1,5 +1,6 @@
 """The content hash of what a server has loaded, which may not be what the repository has now."""
 
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,11 +17,15 @@ from triton_runtime.host.stubs import Stub
 from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.manifest import manifests_of, walk
 from triton_runtime.models.store.models import ModelStore
+from triton_runtime.serving.live.bulletin import Bulletin
 from triton_runtime.serving.live.health import Health
 
 # A probe must be quick. What it hashes is remembered, so the next one gets further.
 HASHING_BYTES = 256 * 2**20
 REMEMBERED_SECONDS = 60
+
+Hashed = tuple[str | None, bool]
+"""The hash if we can know it, and whether the repository has changed since the load."""
 
 
 def _changed_at(model: Path) -> float:
@@ -45,7 +50,7 @@ class Contents:
         self._flags, self._server = flags, server
         self._launch = launch.Launch.of(server) if server else None
         self._steps = {m.name: [name for name, _ in m.steps] for m in models if m.steps}
-        self._models = models
+        self._models, self.loads = models, Bulletin.of(server).loads
         self._allowance = HASHING_BYTES
 
     def _path(self, name: str) -> Path:
@@ -77,13 +82,14 @@ class Contents:
             running, key=lambda stub: processes.started_at(stub.process.pid), default=None
         )
 
-    def _loaded_at(self, name: str) -> float | None:
+    def loaded_at(self, name: str) -> float | None:
         """None where we must assume that Triton has followed the repository."""
         if self._flags.control_mode == "none" and self._server:
             return self._launch.at if self._launch else processes.started_at(self._server.pid)
         if stub := self._stub(name):
             return processes.started_at(stub.process.pid)
-        return 0 if any(m.failed_update for m in self._models if m.name == name) else None
+        has_failed = any(m.failed_update for m in self._models if m.name == name)
+        return self.loads.get(name, 0 if has_failed else None)
 
     def _loaded_path(self, name: str) -> Path:
         return ((stub := self._stub(name)) and stub.directory) or self._path(name)
@@ -91,9 +97,26 @@ class Contents:
     def _hash(self, name: str, path_of: Callable[[str], Path]) -> str:
         return manifests_of(name, path_of, self._steps_of, self._digest)[name].sha256
 
+    def _differs(self, name: str, path: Path) -> bool:
+        """A link further along the way may have been pointed at older files."""
+        at, stub = self.loaded_at(name), self._stub(name)
+        has_moved = stub and stub.directory and stub.directory != path.resolve()
+        return bool(has_moved) or (at is not None and _changed_at(path) > at)
+
     def _has_changed(self, name: str, path_of: Callable[[str], Path]) -> bool:
-        times = ((one, self._loaded_at(one)) for one in with_steps([name], self._steps_of))
-        return any(at is not None and _changed_at(path_of(one)) > at for one, at in times)
+        return any(self._differs(one, path_of(one)) for one in with_steps([name], self._steps_of))
+
+    def is_outdated(self, name: str) -> bool:
+        """Whether its own files have changed since the load, whatever its steps' have done."""
+        with suppress(Error, OSError):
+            return self._differs(name, self._path(name))
+        return False
+
+    def stored(self, name: str, steps_of: Callable[[str], Sequence[str]]) -> str | None:
+        """The hash of what the repository has now, if we can know it."""
+        with suppress(Error, OSError):
+            return manifests_of(name, self._path, steps_of, self._digest)[name].sha256
+        return None
 
     def _remembered(self, model: Health, sha256: str | None = None) -> str | None:
         """For as long as the stub lives, since an edit in place leaves nothing to hash."""
@@ -110,8 +133,7 @@ class Contents:
                 return self._hash(model.name, self._loaded_path)
         return self._remembered(model)
 
-    def served(self, model: Health) -> tuple[str | None, bool]:
-        """The hash if we can know it, and whether the repository has changed since the load."""
+    def served(self, model: Health) -> Hashed:
         if not model.is_loaded:
             return None, False
         is_fixed = self._launch and self._flags.control_mode == "none"
@@ -124,24 +146,43 @@ class Contents:
 
 
 class ContentHashes:
-    """For metrics, which are asked for far more often than a model changes."""
+    """For a process that is asked far more often than a model changes. Its calls may block."""
 
     def __init__(self, store: ModelStore, digests: Digests) -> None:
         self._store, self._digests = store, digests
-        self._known: dict[object, tuple[float, str | None]] = {}
+        self._known: dict[object, tuple[float, Hashed]] = {}
+        self._looking = threading.Lock()
 
-    def of(self, server: Process, models: Sequence[Health]) -> list[str | None]:
-        """This may block."""
-        now, flags = time.monotonic(), Invocation(processes.seen(server.cmdline, []))
-        self._known = {key: known for key, known in self._known.items() if known[0] > now}
+    def _contents(
+        self, flags: Sequence[str], server: Process | None, models: Sequence[Health]
+    ) -> Contents:
         self._store.digests.reread()
-        contents = Contents(self._store, self._digests, flags, server, models)
+        return Contents(self._store, self._digests, Invocation(flags), server, models)
+
+    def in_server(self, server: Process, models: Sequence[Health]) -> Contents:
+        return self._contents(processes.seen(server.cmdline, []), server, models)
+
+    def in_repositories(self, repositories: Sequence[Path]) -> Contents:
+        return self._contents([f"--model-repository={path}" for path in repositories], None, ())
+
+    def of(
+        self, server: Process | None, models: Sequence[Health], seconds: float = REMEMBERED_SECONDS
+    ) -> list[tuple[Health, Hashed]]:
+        """What is said of a model may be `seconds` old, unless it has been loaded again."""
+        if server is None:
+            return []
+        contents = self.in_server(server, models)
         stubs = {model.name: tuple(stub.process for stub in model.stubs) for model in models}
-        keys = [
-            (server, m.name, m.version, m.state, stubs[m.name], *(stubs.get(s) for s, _ in m.steps))
-            for m in models
-        ]
-        for key, model in zip(keys, models, strict=True):
-            if key not in self._known:
-                self._known[key] = now + REMEMBERED_SECONDS, contents.served(model)[0]
-        return [self._known[key][1] for key in keys]
+        found = []
+        with self._looking:
+            now = time.monotonic()
+            recent = now - REMEMBERED_SECONDS
+            self._known = {key: known for key, known in self._known.items() if known[0] > recent}
+            for model in models:
+                parts = (stubs.get(name) for name in (model.name, *dict(model.steps)))
+                loaded_at = contents.loads.get(model.name)
+                key = server, model.name, model.version, model.state, loaded_at, *parts
+                if key not in self._known or self._known[key][0] < now - seconds:
+                    self._known[key] = now, contents.served(model)
+                found.append((model, self._known[key][1]))
+        return found

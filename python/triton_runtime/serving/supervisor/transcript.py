@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -63,7 +64,9 @@ class Transcript:
         """With `log_file`, Triton appends its log there and prints little."""
         self._log_file, self._pass_on = log_file, pass_on
         self._log_position = log_file.stat().st_size if log_file and log_file.is_file() else 0
-        self.loading: dict[str, None] = {}
+        self.loading: dict[str, float] = {}
+        self.loads: dict[str, float] = {}
+        """When each model's last good load began."""
         self.failures: dict[str, str] = {}
         self.is_stopping = self.is_unloading_all = False
         self.model_fault = self._other_fault = self._last = ""
@@ -80,9 +83,10 @@ class Transcript:
             self.model_fault = self.model_fault or f"{found[1]} failed to load: {cause}"
             self.loading.pop(found[1], None)
         elif found := LOADING.fullmatch(message):
-            self.loading[found[1]] = None
+            self.loading[found[1]] = time.time()
         elif found := LOADED.fullmatch(message):
-            self.loading.pop(found[1], None)
+            if began_at := self.loading.pop(found[1], None):
+                self.loads[found[1]] = began_at
             self.failures.pop(found[1], None)
         elif TOLD_TO_STOP.fullmatch(message):
             self.is_stopping = True

@@ -120,12 +120,13 @@ class Watch:
                 self._replace(name, self._board.now.repairs[name].problem, has_stubs)
 
     def _post(self) -> None:
-        self._server.transcript.read_log_file()
+        (transcript := self._server.transcript).read_log_file()
         if self._repairs.running:
             self._repairing_at = time.monotonic()
         is_recent = time.monotonic() < self._repairing_at + RETURNING_SECONDS
         returning = sorted(self.loaded) if is_recent else ()
-        self._board.post(returning=returning, failures=self._server.transcript.failures.copy())
+        failures, loads = transcript.failures.copy(), transcript.loads.copy()
+        self._board.post(returning=returning, failures=failures, loads=loads)
 
     def _tick(self) -> list[Process]:
         """Returns the living stubs."""

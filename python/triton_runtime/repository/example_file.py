@@ -1,12 +1,12 @@
 """A model's `example.json`: a request to send it, or sentences for it to rank."""
 
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json, read_object
-from triton_runtime.repository.model import Model
 
 FILE = "example.json"
 
@@ -41,12 +41,12 @@ class ExampleRanking(BaseModel):
     others: list[str]
 
 
-def has_example(model: Model) -> bool:
-    return (model.path / FILE).exists()
+def has_example(model: Path) -> bool:
+    return (model / FILE).exists()
 
 
-def read_example(model: Model) -> ExampleRequest | ExampleRanking:
-    fields = read_object(path := model.path / FILE)
+def read_example(model: Path) -> ExampleRequest | ExampleRanking:
+    fields = read_object(path := model / FILE)
     try:
         return (ExampleRanking if "query" in fields else ExampleRequest).model_validate(fields)
     except ValidationError as error:
