@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 from support import echo, python_model, run, snapshot, vector_config, wait_for, write_tree
+from support.directors import ensemble, plain
 from support.gpus import driver
 from support.hosts import ISOLATED, alive
 from support.llms import llm
@@ -26,24 +27,6 @@ CARDS = [
     f'{{"GPU-{n}", "NVIDIA L4", 24000, {free}, 34, 0, 0, 0}}'
     for n, free in enumerate((23000, 22000))
 ]
-
-
-def plain(*names):
-    return [python_model(name, "x") for name in names]
-
-
-def ensemble(name, step):
-    maps = (
-        'input_map { key: "INPUT0" value: "INPUT0" } output_map { key: "OUTPUT0" value: "OUTPUT0" }'
-    )
-    tensors = vector_config("").partition("\n")[2]
-    scheduling = (
-        f'ensemble_scheduling {{ step {{ model_name: "{step}" model_version: -1 {maps} }} }}'
-    )
-    return {
-        f"{name}/1": None,
-        f"{name}/config.pbtxt": f'platform: "ensemble" max_batch_size: 4 {tensors}{scheduling}',
-    }
 
 
 def test_profiles_share_models_and_an_unload_leaves_no_process(director):

@@ -1,14 +1,12 @@
 """Killing the parts of a director, and wearing it in."""
 
 import socket
-import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from support import echo, python_model, wait_for
+from support import python_model, wait_for
 from support.hosts import alive
 from triton_runtime.host import processes
 
@@ -17,27 +15,6 @@ pytestmark = pytest.mark.slow
 PROFILES = {"p": {"a": ["own", "shared"], "b": ["other", "shared"]}, "q": {"a": ["dropped"]}}
 MODELS = [python_model(name, "x") for name in ("own", "other", "shared", "dropped")]
 BACK_SECONDS = 30
-
-
-@contextmanager
-def under_load(director, model):
-    """Any failed request fails the test."""
-    is_over = threading.Event()
-
-    def ask():
-        count = 0
-        while not is_over.wait(0.01):
-            count += 1
-            assert echo(director.client, model, [count]) == [count]
-        return count
-
-    with ThreadPoolExecutor(3) as pool:
-        askers = [pool.submit(ask) for _ in range(3)]
-        try:
-            yield
-        finally:
-            is_over.set()
-    assert all(asker.result() for asker in askers)
 
 
 def test_a_killed_instance_harms_no_other_and_gets_its_models_back(director):
@@ -52,7 +29,7 @@ def test_a_killed_instance_harms_no_other_and_gets_its_models_back(director):
         lambda: [director.part("a"), director.triton("a")],
         lambda: [next(stub for stub in director.stubs() if "/own/" in stub.cmdline()[1])],
     )
-    with under_load(director, "other"):
+    with director.under_load("other") as answers:
         for chosen in victims:
             old = [stub for stub in director.stubs() if "/own/" in stub.cmdline()[1]]
             hold.touch()
@@ -63,6 +40,7 @@ def test_a_killed_instance_harms_no_other_and_gets_its_models_back(director):
             hold.unlink()
             wait_for(lambda: director.answers("own") and director.client.is_ready(), BACK_SECONDS)
             assert (director.loaded()["a"], alive(old)) == (["own", "shared"], [])
+    assert answers == {1}
     assert "a: Triton was ended by signal 9" in director.running.log
     assert "successfully loaded 'own'" in (director.root / "logs/a.log").read_text()
 

@@ -7,10 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support import SAMPLES, run, write_tree
+from support import SAMPLES, python_model, run, snapshot, write_tree
 from support.gpus import driver
 from triton_runtime.base.errors import Error
 from triton_runtime.director.config import Instance, read_config
+from triton_runtime.director.last_good import DirectorFile
 from triton_runtime.director.ledger import Holder, Holdings
 
 SAMPLE = (SAMPLES / "director-1.toml").read_text()
@@ -31,6 +32,14 @@ def test_format_1_opens_however_it_was_saved(tmp_path, encoding):
     assert config.profiles == {"vision": {"gpu0": ["detector", "captioner"], "gpu1": ["detector"]}}
     assert (config.repository, config.listen.port) == (tmp_path / "models", 7990)
     assert (config.load_on_demand, config.idle_seconds) == (True, 90)
+
+
+def test_a_last_good_copy_of_format_1_stands_in(tmp_path):
+    write_tree(tmp_path, {"models": None, "state": None, "director.toml": "?"})
+    shutil.copy(SAMPLES / "director-last-good-1.json", tmp_path / "state/last-good.json")
+    config, fault = DirectorFile(tmp_path / "director.toml", lambda _: None).current()
+    assert (list(config.instances), config.variables) == (["cpu"], {"TRITON_LOG_VERBOSE": "1"})
+    assert "director.toml:1: " in str(fault)
 
 
 def test_a_ledger_of_format_1_opens(tmp_path):
@@ -87,6 +96,12 @@ def test_a_ledger_of_format_1_opens(tmp_path):
         ("gpu1 = [", "wide-01 = [", 19, "it shares a GPU with gpu0"),
         ('["detector", "captioner"]', '"detector"', 18, "Use a list of models"),
         ('"captioner"', '"a;b"', 18, "unsafe for Triton"),
+        ("idle_seconds = 90", 'sources = "hf://a/b"', 5, "Use a list of sources"),
+        ("port = 8100", 'flags = "--log-verbose=1"', 12, "Use a list of flags"),
+        ("port = 8100", 'flags = ["--http-port=1"]', 12, "the director itself decides --http-port"),
+        ("port = 8100", 'flags = ["--model-contr", "poll"]', 12, "decides --model-control-mode"),
+        ("port = 8100", 'env = ["A=1"]', 12, "Use a table of variables"),
+        ("port = 8100", 'env = { "A B" = "1" }', 12, "Use a table of variables"),
     ],
 )
 def test_a_fault_gets_its_line_key_and_fix(tmp_path, old, new, line, said):
@@ -116,6 +131,35 @@ def test_a_file_with_faults_starts_nothing_and_names_them_all(director):
     assert "director.toml:4: instances.a.gpus: this host has no working GPU 7" in said
 
 
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ('flags = ["--log-verbos3=1"]', "Did you mean --log-verbose?"),
+        ('flags = ["--log-verbose 1"]', "Write each as --name=value"),
+        ('flags = ["log-verbose=1"]', "Triton has no flag"),
+        ("env.CUDA_VISIBLE_DEVICES = 1", "env.CUDA_VISIBLE_DEVICES: the director decides"),
+        ('env.TRITON_HANG_TIMEOUT = "soon"', "env: TRITON_HANG_TIMEOUT is 'soon'"),
+    ],
+)
+def test_check_finds_what_would_stop_an_instance(director, line, said):
+    director.describe({"a": []}, {}).edit("gpus = []", f"gpus = []\n{line}")
+    found = director.command("check", director.file, status=1).stderr
+    assert ("director.toml:5: instances.a." in found, said in found) == (True, True), found
+
+
+def test_check_knows_the_sources_and_the_installed_models_and_fetches_nothing(director):
+    sources = ["hf://org/ranker", "mine=./elsewhere/m"]
+    profiles = {"p": {"a": ["minilm", "ranker", "mine", "rankr"]}}
+    director.describe({"a": []}, profiles, sources=sources)
+    assert "3: sources: " in director.command("check", director.file, status=1).stderr
+    write_tree(director.root / "elsewhere", python_model("m", "x"))
+    before, checked = snapshot(director.root), director.command("check", director.root)
+    assert checked.stdout == f"{director.file} has no fault.\n"
+    (warning,) = checked.stderr.splitlines()
+    assert "has no model rankr. Did you mean ranker?" in warning
+    assert snapshot(director.root) == before
+
+
 def test_init_and_units_follow_the_gpus(director):
     driver(director, *(f'{{"GPU-{n}", "NVIDIA L4", 23034, 22000, 34, 0, 0, 0}}' for n in range(3)))
     root = director.root / 'a "$b" 100%'
@@ -137,7 +181,12 @@ def test_init_and_units_follow_the_gpus(director):
     assert "exists" in director.command("init", root, status=1).stderr
 
     units = director.command("units", file, "--user", "daemon").stdout.splitlines()
-    names = ["triton-director.service", "triton@.service", "triton@wide-01.service"]
+    names = [
+        "triton-director.service",
+        "triton@.service",
+        "triton@wide-01.service",
+        "triton.target",
+    ]
     assert units == [f"{root}/systemd/{name}" for name in names]
     copies = shutil.copytree(root / "systemd", director.root / "units")
     paths = [copies / name for name in names]
@@ -149,7 +198,9 @@ def test_init_and_units_follow_the_gpus(director):
 
     (root / "director.toml").write_text("[instances.cpu]\ngpus = []\n")
     director.command("units", file)
-    assert sorted(path.name for path in (root / "systemd").iterdir()) == names[:2]
+    assert sorted(path.name for path in (root / "systemd").iterdir()) == sorted(
+        [*names[:2], names[3]]
+    )
     (root / "systemd" / names[0]).write_text("mine")
     assert "Move it away" in director.command("units", file, status=1).stderr
 

@@ -2,13 +2,16 @@
 
 import json
 import random
+import threading
 import urllib.error
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 
 import psutil
 
-from support import wait_for, write_tree
+from support import echo, python_model, vector_config, wait_for, write_tree
 from support.hosts import alive
 from support.llms import LlmHost
 from triton_runtime.client.http import Client
@@ -22,6 +25,24 @@ def free_block(count):
         ports = range(first := random.SystemRandom().randrange(10000, 30000), first + count)
         if all(Endpoint.at("http", "127.0.0.1", port).is_free() for port in ports):
             return ports
+
+
+def plain(*names):
+    return [python_model(name, "x") for name in names]
+
+
+def ensemble(name, step):
+    maps = (
+        'input_map { key: "INPUT0" value: "INPUT0" } output_map { key: "OUTPUT0" value: "OUTPUT0" }'
+    )
+    tensors = vector_config("").partition("\n")[2]
+    scheduling = (
+        f'ensemble_scheduling {{ step {{ model_name: "{step}" model_version: -1 {maps} }} }}'
+    )
+    return {
+        f"{name}/1": None,
+        f"{name}/config.pbtxt": f'platform: "ensemble" max_batch_size: 4 {tensors}{scheduling}',
+    }
 
 
 class Director(LlmHost):
@@ -79,6 +100,35 @@ class Director(LlmHost):
         keys = {"admin-key": self.variables.get("TRITON_ADMIN_KEY", "")}
         found = replace(self.client, keys=keys).call("/director/status")["instances"]
         return {one["name"]: one for one in found}
+
+    def held(self, instance):
+        return {model["name"]: model for model in self.instances()[instance]["models"]}
+
+    def edit(self, old, new):
+        text = self.file.read_text()
+        assert old in text
+        self.file.write_text(text.replace(old, new))
+
+    @contextmanager
+    def under_load(self, *models):
+        """Any failed request fails the test. Gives the set of the answers to [1]."""
+        is_over, answers = threading.Event(), set()
+
+        def ask(model):
+            answers.update(echo(self.client, model, [1]))
+            while not is_over.wait(0.01):
+                answers.update(echo(self.client, model, [1]))
+            answers.update(echo(self.client, model, [1]))
+
+        with ThreadPoolExecutor(3 * len(models)) as pool:
+            askers = [pool.submit(ask, model) for model in models * 3]
+            try:
+                wait_for(lambda: answers or any(asker.done() for asker in askers))
+                yield answers
+            finally:
+                is_over.set()
+        for asker in askers:
+            asker.result()
 
     def direct(self, instance):
         return Client("127.0.0.1", self.instance_ports[instance])

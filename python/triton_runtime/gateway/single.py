@@ -13,6 +13,7 @@ from starlette.types import Scope, Send
 from triton_runtime import client
 from triton_runtime.base.errors import Error
 from triton_runtime.base.outlet import Outlet
+from triton_runtime.base.text import Json
 from triton_runtime.client.http import ASKING_SECONDS, Client
 from triton_runtime.gateway.body import Body
 from triton_runtime.gateway.catalog import Catalog
@@ -61,6 +62,7 @@ class SingleFront(Front):
     ) -> None:
         self._triton, self._flags, self._hashes = triton, flags, setup.hashes
         self._control = client.connect(client.control_endpoint(flags.endpoints), flags)
+        self._configs: dict[object, Json] = {}
         (metrics,) = (endpoint for endpoint in flags.endpoints if endpoint.protocol == "metrics")
         self._scraper = Client(metrics.host, metrics.port, ASKING_SECONDS)
         index = Rule(OPERATORS, "POST", "/v2/repository/index", self._index)
@@ -74,7 +76,7 @@ class SingleFront(Front):
         return JSONResponse(await asyncio.to_thread(self._control.index))
 
     def _survey(self) -> list[health.Health]:
-        return health.survey(self._control, self._triton.server())
+        return health.survey(self._control, self._triton.server(), self._configs)
 
     async def faults(self) -> list[str]:
         loaded = [model for model in await asyncio.to_thread(self._survey) if model.is_loaded]

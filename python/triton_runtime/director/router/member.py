@@ -13,6 +13,7 @@ from psutil import Process
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import in_background
+from triton_runtime.base.text import Json
 from triton_runtime.base.walk import with_steps
 from triton_runtime.client.grpc import GrpcClient
 from triton_runtime.client.http import ASKING_SECONDS, Client, TimedOut, Unanswered
@@ -62,6 +63,7 @@ class Member:
         self.busy = Counter[str]()
         self.used_at: dict[str, float] = {}
         self.changing = asyncio.Lock()
+        self._configs: dict[object, Json] = {}
         self._looking, self._looked_at = asyncio.Lock(), 0.0
 
     @property
@@ -90,7 +92,7 @@ class Member:
         return self.server
 
     def _survey(self) -> list[Health]:
-        return health.survey(self.client, self._own_server())
+        return health.survey(self.client, self._own_server(), self._configs)
 
     async def refresh(self) -> None:
         """Callers that wait together share the next look."""

@@ -12,7 +12,7 @@ from triton_runtime.gateway.dashboard.scene import Place
 from triton_runtime.host import processes, stubs
 from triton_runtime.host.gpus import MIB, Gpu
 
-HISTORY_SECONDS = 120
+HISTORY_SECONDS = 60
 
 
 class Tenant(NamedTuple):

@@ -1,7 +1,7 @@
 """Whether each model can answer. Triton reports one as ready after its stub has died."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from psutil import Process
@@ -66,12 +66,14 @@ def _loaded(name: str, version: str, config: Json, running: list[Stub] | None) -
     return Health(name, version, READY, stubs=own)
 
 
-def _entry(client: Control, entry: Json, running: list[Stub] | None) -> Health:
+def _entry(
+    config_of: Callable[[str, str], Json], entry: Json, running: list[Stub] | None
+) -> Health:
     name, version = entry["name"], entry.get("version")
     state, reason = entry.get("state", ""), entry.get("reason", "")
     if state == "READY":
         try:
-            config = client.config(name, entry["version"])
+            config = config_of(name, entry["version"])
             found = _loaded(name, entry["version"], config, running)
             return replace(found, keeps_state="sequence_batching" in config)
         except TimedOut:  # So would every other model, each in its turn.
@@ -117,10 +119,26 @@ def _through_steps(models: list[Health]) -> list[Health]:
     return models
 
 
-def survey(client: Control, server: Process | None) -> list[Health]:
-    """An entry for each version that Triton knows. `server` is None if we cannot see it."""
-    index = client.index()
+def survey(
+    client: Control, server: Process | None, configs: dict[object, Json] | None = None
+) -> list[Health]:
+    """An entry for each version that Triton knows. `server` is None if we cannot see it.
+
+    A caller that asks often keeps `configs`, which saves a request for each unchanged model.
+    """
+    index, configs = client.index(), {} if configs is None else configs
     # After the index, so that every model that is ready there has had its stubs started.
-    running = stubs.stubs_of(server) if server else None
-    models, bulletin = [_entry(client, entry, running) for entry in index], Bulletin.of(server)
+    running, bulletin = stubs.stubs_of(server) if server else None, Bulletin.of(server)
+    earlier, used = dict(configs), dict[object, Json]()
+
+    def config_of(name: str, version: str) -> Json:
+        if name not in bulletin.loads:  # Nothing would tell us of a reload.
+            return client.config(name, version)
+        own = (stub.process for stub in stubs.serving(running or [], name, version))
+        key = name, version, bulletin.loads[name], *own
+        return used.setdefault(key, earlier.get(key) or client.config(name, version))
+
+    models = [_entry(config_of, entry, running) for entry in index]
+    configs.clear()
+    configs.update(used)
     return _through_steps([_as_supervised(model, bulletin) for model in models])

@@ -55,7 +55,6 @@ export const sizeText = (mib) => (mib < 1024 ? `${mib} MiB` : `${(mib / 1024).to
 
 export function timeText(seconds) {
   if (seconds == null) return "";
-  if (seconds < 0.1) return `${(seconds * 1000).toFixed(seconds < 0.01 ? 1 : 0)} ms`;
-  if (seconds < 60) return `${seconds.toFixed(1)} s`;
-  return `${Math.floor(seconds / 60)} min ${Math.floor(seconds % 60)} s`;
+  if (seconds < 1) return `${(seconds * 1000).toFixed(seconds < 0.01 ? 1 : 0)} ms`;
+  return `${seconds.toFixed(1)} s`;
 }

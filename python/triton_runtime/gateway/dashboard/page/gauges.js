@@ -69,7 +69,7 @@ export function showGauges({ gauges, history_seconds: seconds }) {
     setText(parts.detail, gauge.detail);
     setText(parts.used, sizeText(gauge.used));
     setText(parts.total, gauge.total && `of ${sizeText(gauge.total)}`);
-    setText(parts.span, `The last ${seconds / 60} minutes`);
+    setText(parts.span, `${seconds} s ago`);
     setText(parts.scale, gauge.is_gpu ? "" : `Drawn up to ${sizeText(scale)}`);
     setText(parts.problem, gauge.problem);
     Object.assign(parts.bar, {

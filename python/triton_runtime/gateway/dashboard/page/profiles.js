@@ -1,7 +1,7 @@
 // Loading and unloading. The server keeps how a change is going, so every tab shows the same.
 
 import { ask, eventsOf, problemText } from "./api.js";
-import { byId, fromTemplate, setState, setText, showList, timeText } from "./dom.js";
+import { byId, fromTemplate, setState, setText, showList } from "./dom.js";
 
 /** It returns once the change has begun, which then carries on without us. */
 async function begin(action, profile) {
@@ -48,7 +48,7 @@ function showCard(card, profile) {
   card.unload.ariaDisabled = Boolean(profile.is_busy || !profile.is_loaded);
   setState(card.state, stateOf(profile));
   const isTimed = profile.is_busy || (profile.is_loaded && !profile.problem);
-  setText(card.time, isTimed && profile.seconds ? timeText(profile.seconds) : "");
+  setText(card.time, isTimed && profile.seconds ? `${profile.seconds.toFixed(1)} s` : "");
   setText(card.problem, card.refusal ?? profile.problem);
   const keyOf = (model) => `${model.instance}/${model.model}`;
   showList(card.models, profile.models, keyOf, () => fromTemplate("member"), showMember);
