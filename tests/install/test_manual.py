@@ -85,7 +85,7 @@ def test_keys_and_a_bundle(shell):
 
 
 def test_the_director_from_init_to_unload(shell):
-    starting, using, _units = blocks(CHECKOUT / "docs/director.md")
+    starting, using, _restart = blocks(CHECKOUT / "docs/director.md")
     init, serve = starting.replace("/srv/triton", "host").splitlines()
     adding = "cp -r models/onnx_identity host/models\n"
     adding += "printf '[profiles.vision]\\ncpu = [\"onnx_identity\"]\\n' >> host/director.toml\n"

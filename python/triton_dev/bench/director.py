@@ -1,9 +1,14 @@
-"""What the router costs: MiniLM's throughput through it, and its memory for a large body."""
+"""What the router costs: in throughput, with dashboards open, for a load, and for a large body."""
 
 import http.client
 import json
 import os
-from collections.abc import Iterator
+import shutil
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -12,13 +17,24 @@ from triton_dev.bench.measure import MIB, Result, children_of, peak_mib
 from triton_dev.bench.traffic import BEARER, KEYED, Post, requests_a_second, wait_for
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command
+from triton_runtime.base.waiting import wait_until
+from triton_runtime.client.grpc import GrpcClient
 from triton_runtime.client.http import Client
 
 ROUNDS, SECONDS, CONCURRENCY = 31, 1, 8
-ROUTER_PORT, INSTANCE_PORT = 27990, 28000
+DASHBOARDS, WATCHED_SECONDS, LOADS = 10, 2, 11
+ROUTER_PORT, INSTANCE_PORT, OTHER_PORT = 27990, 28000, 28010
+SMALL = {
+    "small_0": INSTANCE_PORT,
+    "small_1": INSTANCE_PORT,
+    "small_2": OTHER_PORT,
+    "small_3": OTHER_PORT,
+}
 FILE = f"""\
 listen = "127.0.0.1:{ROUTER_PORT}"
 instances.cpu = {{ gpus = [], port = {INSTANCE_PORT} }}
+instances.other = {{ gpus = [], port = {OTHER_PORT} }}
+profiles.small = {{ cpu = ["small_0", "small_1"], other = ["small_2", "small_3"] }}
 profiles.all.cpu = ["minilm", "identity_fp32"]
 """
 TEXT = "Copy the packages across the air gap and start the server offline."
@@ -41,12 +57,85 @@ def _echo(mebibytes: int) -> None:
         raise Error(f"the router changed a large body: {said!r}")
 
 
+@contextmanager
+def _dashboards() -> Iterator[None]:
+    """They ask as the page does, each at its own moment. Browsers would be on other machines."""
+    is_over = threading.Event()
+
+    def watch(pause: float) -> None:
+        with closing(http.client.HTTPConnection("127.0.0.1", ROUTER_PORT)) as connection:
+            while not is_over.wait(pause):
+                connection.request("GET", "/dashboard/state", headers=BEARER)
+                pause = json.load(connection.getresponse())["next_seconds"]
+
+    with ThreadPoolExecutor(DASHBOARDS) as pool:
+        watchers = [pool.submit(watch, number / DASHBOARDS) for number in range(DASHBOARDS)]
+        try:
+            yield
+        finally:
+            is_over.set()
+    for watcher in watchers:
+        watcher.result()
+
+
+def _watched_results(posts: list[Post], router: int) -> Iterator[Result]:
+    def rate() -> float:
+        return requests_a_second(ROUTER_PORT, posts, CONCURRENCY, WATCHED_SECONDS)
+
+    def watched() -> float:
+        with _dashboards():
+            return rate()
+
+    def idle_share() -> float:
+        before = time.clock_gettime(clock := (~router << 3) | 2)  # Linux's clock of its CPU time.
+        time.sleep(10)
+        return (time.clock_gettime(clock) - before) * 10
+
+    watched()
+    # Each order as often as the other, so that a drift cancels.
+    rounds = [(watched(), rate(), rate(), watched()) for _ in range(ROUNDS)]
+    lost = [100 - 100 * (first + last) / (second + third) for first, second, third, last in rounds]
+    yield Result.of("director: percent of its throughput that ten dashboards cost", 2, lost)
+    alone = idle_share()
+    with _dashboards():
+        yield Result.of("director: percent of a core that they cost", None, [idle_share() - alone])
+
+
+def _loading_result(router: Client) -> Result:
+    clients = {name: GrpcClient("127.0.0.1", port + 1, 60, {}) for name, port in SMALL.items()}
+
+    def is_gone(name: str) -> bool:
+        own = (entry for entry in clients[name].index() if entry["name"] == name)
+        return all(entry.get("state", "UNAVAILABLE") == "UNAVAILABLE" for entry in own)
+
+    def directly() -> None:
+        with ThreadPoolExecutor(len(clients)) as pool:
+            list(pool.map(lambda name: clients[name].load(name, 60), clients))
+
+    def seconds_of(load: Callable[[], object]) -> float:
+        start = time.perf_counter()
+        load()
+        taken = time.perf_counter() - start
+        if any(map(is_gone, clients)):
+            raise Error("a small model was not loaded.")
+        router.call("/director/profiles/small/unload", {})
+        if not wait_until(lambda: all(map(is_gone, clients)), 60):
+            raise Error("a small model was not unloaded.")
+        return taken
+
+    seconds_of(as_profile := partial(router.call, "/director/profiles/small/load", {}))
+    ratios = [seconds_of(as_profile) / seconds_of(directly) for _ in range(LOADS)]
+    return Result.of("director: loading four small models / directly, in parallel", 1.3, ratios)
+
+
 def results(prefix: Path, scratch: Path) -> Iterator[Result]:
     environment = {"PATH": os.defpath, "HOME": str(scratch), **KEYED}
     environment["FLOX_ENV_PROJECT"] = str(CHECKOUT)
-    quiet = environment | {"TRITON_VERBOSITY": "0"}
-    models = Command([prefix / "bin/triton-setup-models"], quiet).output()
-    (scratch / "director.toml").write_text(f"repository = {json.dumps(models)}\n{FILE}")
+    for name in SMALL:
+        home = shutil.copytree(CHECKOUT / "models/identity_fp32", scratch / "models" / name)
+        config = home / "config.pbtxt"
+        config.write_text(config.read_text().replace("identity_fp32", name))
+    (scratch / "director.toml").write_text(FILE)
     command = Command([prefix / "bin/triton-runtime", "director", "run", scratch], environment)
     router, direct = (
         Client("127.0.0.1", port, keys=BEARER) for port in (ROUTER_PORT, INSTANCE_PORT)
@@ -70,6 +159,8 @@ def results(prefix: Path, scratch: Path) -> Iterator[Result]:
         yield Result.of("director: MiniLM through the router / direct", None, ratios, floor=0.85)
 
         process, peaks = max(children_of(child.pid)), []
+        yield from _watched_results(posts, process)
+        yield _loading_result(router)
         for mebibytes in (16, 512):
             _echo(mebibytes)
             peaks.append(peak_mib(process))
