@@ -37,7 +37,7 @@ class Connections:
             oldest, since = next(iter(self.idle.items()))
             if time.monotonic() - since > IDLE_SECONDS:
                 self.forget(oldest)
-                oldest.shutdown()
+                oldest.close_idle()
         return len(self.open) < self.settings.max_connections
 
     def forget(self, connection: "Connection") -> None:
@@ -166,10 +166,20 @@ class Connection(HttpToolsProtocol):
         super().on_response_complete()
         self._rest_if_done()
 
-    def shutdown(self) -> None:
-        """Closing TLS politely waits for the client, which is not listening if it is idle."""
-        is_idle = self.cycle is None or self.cycle.response_complete
-        if is_idle and self.scheme == "https" and not self.transport.get_write_buffer_size():
+    def close_idle(self) -> None:
+        """Closing TLS politely waits for the client, which is not listening."""
+        if self.scheme == "https" and not self.transport.get_write_buffer_size():
             self.transport.abort()
         else:
-            super().shutdown()
+            self.transport.close()
+
+    def shutdown(self) -> None:
+        """At a stop. A request may be on its way, so the next answer tells the client to leave."""
+        if self.is_over:
+            return
+        self.retire(within=0)
+        now = time.monotonic()
+        if now - self._everyone.idle.get(self, now) > IDLE_SECONDS:
+            self.close_idle()
+        else:
+            self.loop.call_later(IDLE_SECONDS, self.shutdown)
