@@ -66,6 +66,7 @@ class Front(Door):
             Rule(ANYONE, "GET", "/v2/health/live", self._live),
             Rule(ANYONE, "GET", "/v2/health/ready", self._ready),
             Rule(ANYONE, "GET", "/health/ready", self._ready),
+            Rule(ANYONE, "GET", "/health/live", self.liveness),
             Rule(ANYONE, "GET", "/metrics", self._metrics),
             Rule(USERS, "GET", "/v2", self._metadata),
         ]
@@ -86,6 +87,10 @@ class Front(Door):
 
     async def _live(self, _: Request) -> Response:
         return Response()
+
+    async def liveness(self, request: Request) -> Response:
+        """It fails where a restart of the whole service could help."""
+        return await self._live(request)
 
     async def _ready(self, _: Request) -> Response:
         if faults := await self._faults():

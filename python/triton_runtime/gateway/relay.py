@@ -1,6 +1,7 @@
 """Triton's own ports, with the gateway in its place, so that only we need to know the admin key."""
 
 import asyncio
+import math
 import re
 from collections.abc import AsyncIterator, Collection
 from functools import partial
@@ -24,7 +25,7 @@ from triton_runtime.gateway.upstream import ModelRoute
 from triton_runtime.host.admin_key import HEADER
 from triton_runtime.host.ports import Endpoint
 
-MAX_BYTES = 2**31 - 1
+MAX_BYTES = MAX_MILLISECONDS = 2**31 - 1
 # What is in the path of each closed API, over HTTP or gRPC.
 CLOSED = {
     "model-repository": r"v2/repository|Service/Repository",
@@ -108,8 +109,12 @@ class GrpcRelay(grpc.GenericRpcHandler):  # type: ignore[misc]
             return grpc.stream_stream_rpc_method_handler(partial(self._stream, details.method))
         return grpc.unary_unary_rpc_method_handler(partial(self._once, details.method))
 
-    async def listen(self, endpoint: Endpoint) -> Any:
+    async def listen(self, endpoint: Endpoint, age_seconds: float | None) -> Any:
         options = [("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", MAX_BYTES)]
+        # gRPC cancels the calls that cross a stop, but none that cross the end of this age.
+        if age_seconds:
+            age = min(math.ceil(age_seconds * 1000), MAX_MILLISECONDS)
+            options.append(("grpc.max_connection_age_ms", age))
         server = grpc.aio.server(handlers=[self], options=options)
         try:
             server.add_insecure_port(authority(str(endpoint.address), endpoint.port))

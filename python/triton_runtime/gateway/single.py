@@ -20,6 +20,7 @@ from triton_runtime.gateway.catalog import Catalog
 from triton_runtime.gateway.dashboard import dashboard_rules
 from triton_runtime.gateway.dashboard.scene import Place, Scene
 from triton_runtime.gateway.door import Door
+from triton_runtime.gateway.failures import ApiError
 from triton_runtime.gateway.front import Front, Rule
 from triton_runtime.gateway.keys import OPERATORS, USERS, Keys
 from triton_runtime.gateway.metrics import Sight
@@ -79,12 +80,21 @@ class SingleFront(Front):
         return health.survey(self._control, self._triton.server(), self._configs)
 
     async def faults(self) -> list[str]:
-        loaded = [model for model in await asyncio.to_thread(self._survey) if model.is_loaded]
-        if not loaded and self._flags.loads_all:
+        models, flags = await asyncio.to_thread(self._survey), self._flags
+        loaded = [model for model in models if model.is_loaded]
+        if not loaded and flags.loads_all:
             return ["No model is loaded"]
+        # The first start needed them all, but a restart goes on without one that no longer loads.
+        needs_all = flags.control_mode == "none" and flags.exits_on_error
+        needed = loaded + [model for model in models if needs_all and model.state == "failed"]
         absent = set(Bulletin.of(Process()).returning) - {model.name for model in loaded}
-        unwell = (f"{one.name}: {one.problem}" for one in loaded if one.state != health.READY)
+        unwell = (f"{one.name}: {one.problem}" for one in needed if one.state != health.READY)
         return [*unwell, *(f"{name} is being loaded again" for name in sorted(absent))]
+
+    async def liveness(self, request: Request) -> Response:
+        if not await asyncio.to_thread(self._triton.server):
+            raise ApiError(503, "Triton is neither up nor starting.")
+        return Response()
 
     async def version(self) -> str:
         return await asyncio.to_thread(self._control.version)
@@ -137,7 +147,8 @@ async def serve(
         if endpoint.protocol == "http":
             doors.append((HttpRelay(service.connections, *relay), endpoint))
         else:
-            grpc_servers.append(await GrpcRelay(*relay).listen(endpoint))
+            age = setup.gateway.grpc_age_seconds
+            grpc_servers.append(await GrpcRelay(*relay).listen(endpoint, age))
 
     async def stop_grpc() -> None:
         for server in grpc_servers:

@@ -69,4 +69,9 @@ class Gateway:
     read_seconds: float = setting(
         "TRITON_OPENAI_READ_TIMEOUT", PAUSE, "A request that stalls for this long gets 408", "10"
     )
+    grpc_age_seconds: float | None = setting(
+        "TRITON_GRPC_CONNECTION_AGE",
+        PAUSE,
+        "Where it holds the gRPC port, it asks each client to connect afresh after this long",
+    )
     logs_access: bool = setting("TRITON_ACCESS_LOG", BOOLEAN, "Log a line for each request", "true")
