@@ -2,17 +2,12 @@
 
 import json
 import re
-from urllib.parse import urlencode
 
 import pytest
 
-from support import CHECKOUT, python_model, run, wait_for, write_tree
+from support import CHECKOUT, prometheus, python_model, run, wait_for, write_tree
 from support.fronts import EVERY_WAY, by_director, by_run, tensors, with_minilm
 from support.llms import llm
-from support.ports import own_ports
-from triton_dev import CACHE
-from triton_runtime.base.files import locked
-from triton_runtime.client.http import Client, answers
 
 pytestmark = pytest.mark.slow
 
@@ -20,38 +15,22 @@ ALERTS = CHECKOUT / "monitoring/alerts.yml"
 CHAT = {"model": "llm", "messages": [{"role": "user", "content": "say(private words)"}]}
 
 
-@pytest.fixture(scope="module")
-def tools():
-    """Debian 13 has promtool in a package of its own, and conda-forge has none."""
-    with locked(CACHE / "prometheus.lock"):
-        if not (root := CACHE / "prometheus").exists():
-            run(CHECKOUT / "scripts/apt-unpack", root, "prometheus", "promtool")
-    return root / "usr/bin"
-
-
-def test_every_alert_passes_its_test(tools):
+def test_every_alert_passes_its_test():
     cases = CHECKOUT / "tests/gateway/alerts_test.yml"
-    run(tools / "promtool", "test", "rules", cases)
+    run(prometheus.tools() / "promtool", "test", "rules", cases)
     tested = set(re.findall(r"alertname: (\w+)", cases.read_text()))
     assert tested == set(re.findall(r"alert: (\w+)", ALERTS.read_text()))
 
 
 @pytest.mark.parametrize("start", [by_run, by_director])
-def test_every_query_of_the_dashboard_and_series_of_the_alerts_has_data(host, tools, start):
+def test_every_query_of_the_dashboard_and_series_of_the_alerts_has_data(host, start):
     gateway = start(with_minilm(host), llm("llm"), TRITON_OPENAI_API_KEY="open-sesame")
-    job = {"job_name": "triton", "static_configs": [{"targets": [f"127.0.0.1:{gateway.port}"]}]}
-    config = {"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}
-    file = write_tree(host.root, {"prometheus.yml": json.dumps(config)}) / "prometheus.yml"
-    prometheus = Client("127.0.0.1", *own_ports(1))
-    flags = (f"--config.file={file}", f"--storage.tsdb.path={host.root}/series")
-    host.start(tools / "prometheus", *flags, f"--web.listen-address=127.0.0.1:{prometheus.port}")
-    wait_for(lambda: answers(prometheus.url("/-/ready")))
+    ask = prometheus.watching(gateway)
 
     def found(query):
         for name, value in (("$model", ".*"), ("$__rate_interval", "1m"), ("$__range", "1h")):
             query = query.replace(name, value)
-        series = prometheus.call(f"/api/v1/query?{urlencode({'query': query})}")["data"]["result"]
-        return [one["metric"] for one in series if one["value"][1] != "NaN"]
+        return [one["metric"] for one in ask(query) if one["value"][1] != "NaN"]
 
     def lacking(queries):
         key = "Authorization: Bearer open-sesame"
