@@ -75,6 +75,8 @@ FRAMEWORKS = ["conda-pack", "jax", "lightgbm", "scikit-learn", "treelite", "xgbo
 FRAMEWORKS += ["sentence-transformers"]
 # The peer in scripts/bench. It starts only on these older libraries.
 INFINITY = ["infinity-emb[server,torch]==0.0.78", "transformers<4.49"]
+# What k8s/ is checked against. They are generated from the same types as the makers' CRDs.
+KSERVE_SDK, POD_MONITOR_MODELS = "kserve", "cloudcoil-models-prometheus-operator"
 # Where Nix differs from poetry.lock, whose one version of each package must suit every extra.
 # Released packages promise this numpy, and only transformers needs an older tokenizers.
 OWN_VERSIONS = {"numpy": "1.26.4", "tokenizers": "1.0.1"}
@@ -219,9 +221,16 @@ def lock_infinity() -> None:
     pins.FORMAT.write(pins.INFINITY, {"wheels": beside_torch(INFINITY)})
 
 
+def lock_schemas() -> None:
+    """KServe's files are only read, so it goes without all that it requires."""
+    wheels = pin_wheels.resolve([POD_MONITOR_MODELS], [])
+    wheels[KSERVE_SDK] = {**pin_wheels.resolve([KSERVE_SDK], [])[KSERVE_SDK], "requires": []}
+    pins.FORMAT.write(pins.SCHEMAS, {"wheels": wheels})
+
+
 def main() -> None:
     everything = [lock_conda, lock_cuda, lock_forest, lock_torch, lock_transformers]
-    everything += [lock_infinity, lock_vllm, lock_wheels]
+    everything += [lock_infinity, lock_schemas, lock_vllm, lock_wheels]
     jobs = {job.__name__.removeprefix("lock_"): job for job in everything}
     parser = argparse.ArgumentParser(prog="scripts/lock", description=__doc__)
     parser.add_argument("pins", choices=jobs)

@@ -21,6 +21,7 @@ CUDA_TORCH = CHECKOUT / "pkgs/triton-torch-backend-cuda/wheels.json"
 FOREST = CHECKOUT / "pkgs/triton-forest-backend/wheels.json"
 TRANSFORMERS = CHECKOUT / "pkgs/triton-transformers-backend-torch/wheels.json"
 INFINITY = CHECKOUT / "python/triton_dev/bench/infinity.json"
+SCHEMAS = CHECKOUT / "nix/pins/schemas.json"
 FRAMEWORKS = CHECKOUT / "nix/pins/frameworks.json"
 
 Pin = dict[str, Any]
