@@ -26,7 +26,7 @@ spec:
       # Services' variables, such as TRITON_HTTP_PORT=tcp://..., would pass for our settings.
       enableServiceLinks: false
       automountServiceAccountToken: false
-      # 5 s of preStop, up to 30 s each for the gateway's requests and Triton's, and time to unload.
+      # 10 s of preStop, up to 30 s each for the gateway's requests and Triton's, and time to unload.
       terminationGracePeriodSeconds: 80
       securityContext:
         runAsNonRoot: true
@@ -44,6 +44,8 @@ spec:
           env:
             - { name: TRITON_MODEL, value: minilm }
             - { name: TRITON_HOST, value: 0.0.0.0 }
+            # The gateway, which also holds Triton's ports 8000 and 8001, and the supervisor.
+            - { name: TRITON_OPENAI_FRONTEND, value: "true" }
             - { name: TRITON_SERVE_SUPERVISE, value: "true" }
             - { name: TRITON_MODEL_REPOSITORY, value: /models/repository }
             - { name: TRITON_MODEL_STATE_DIR, value: /models/store }
@@ -55,35 +57,35 @@ spec:
             - name: TRITON_ADMIN_KEY
               valueFrom:
                 secretKeyRef: { name: triton-secrets, key: admin-key, optional: true }
+            - name: TRITON_OPENAI_API_KEY
+              valueFrom:
+                secretKeyRef: { name: triton-secrets, key: api-key, optional: true }
           ports:
             - { name: http, containerPort: 8000 }
             - { name: grpc, containerPort: 8001 }
             - { name: metrics, containerPort: 8002 }
             - { name: openai, containerPort: 9000 }
-          # Triton's own ready route answers 200 with no model, or with a model whose process died.
+          # They ask the gateway, since Triton says that a model whose process died is ready.
           startupProbe:
-            exec:
-              command: [triton-runtime, status]
+            httpGet: { port: openai, path: /health/ready }
             periodSeconds: 5
             timeoutSeconds: 20
             failureThreshold: 120
           readinessProbe:
-            exec:
-              command: [triton-runtime, status]
+            httpGet: { port: openai, path: /health/ready }
             periodSeconds: 5
             timeoutSeconds: 20
             failureThreshold: 1
           # The supervisor makes repairs, and waits up to 60 s between them.
           livenessProbe:
-            exec:
-              command: [triton-runtime, status, --live]
+            httpGet: { port: openai, path: /health/live }
             periodSeconds: 15
             timeoutSeconds: 20
             failureThreshold: 6
           lifecycle:
             # Requests keep coming until every node has dropped the endpoint.
             preStop:
-              sleep: { seconds: 5 }
+              sleep: { seconds: 10 }
           resources:
             requests: { cpu: "2", memory: 2Gi }
             limits: { nvidia.com/gpu: 1 }

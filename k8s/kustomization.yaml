@@ -6,9 +6,12 @@ resources:
   - namespace.yaml
   - deployment.yaml
   - service.yaml
-  - image/disruption-budget.yaml
-patches:
-  - path: image/deployment.yaml
+components:
+  - image
+  # Each of these asks more of the cluster. docs/kubernetes.md says what.
+  # - network-policy
+  # - pod-monitor
+  # - autoscaler
 images:
   - name: triton-runtime
     newName: registry.example/triton-runtime

@@ -23,6 +23,9 @@ spec:
       containers:
         - name: triton
           image: triton-runtime
+          env:
+            # Shorter than preStop, so that gRPC's clients have left a pod before it stops.
+            - { name: TRITON_GRPC_CONNECTION_AGE, value: "5" }
           # triton-env runs on the CPU. Remove these two lines for an image that uses a GPU.
           resources:
             limits: null

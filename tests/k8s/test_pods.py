@@ -5,19 +5,23 @@ import json
 import os
 import signal
 import subprocess
-from contextlib import contextmanager
+from functools import partial
 
-import psutil
 import pytest
+import yaml
 
-from support import CHECKOUT, QUIET, python_model, run, user_environment, wait_for, write_tree
+from support import CHECKOUT, python_model, run, user_environment, wait_for, write_tree
+from support.fronts import tensors
+from support.hub import minilm_repository
 from support.manual import documented
-from triton_runtime.base.process import Command
+from support.pods import as_kubelet, container_of, running
 from triton_runtime.serving.supervisor.server import DRAIN_MARGIN_SECONDS
 
 pytestmark = pytest.mark.slow
 
 TRITON_DRAIN_SECONDS = 30
+PROBES = ("startup", "readiness", "liveness")
+EMBED = json.dumps({"model": "minilm", "input": "Hello"})
 SLOW_ANSWER = "(open('/tmp/asked', 'w'), time.sleep(3), x)[2]"
 
 
@@ -36,81 +40,11 @@ def apply(kubectl, heading):
     return deployment["spec"]
 
 
-def container_of(template):
-    (container,) = template["spec"]["containers"]
-    return container
-
-
 def admit(kubectl, template, status=0):
+    """It prints the pod, with its defaults."""
     pod = template | {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "triton"}}
-    return kubectl("create", "-n=triton", "--dry-run=server", "-f-", document=pod, status=status)
-
-
-class Container:
-    def __init__(self, state, process):
-        self._runc, self.process = ("runc", "--root", state), process
-
-    def run(self, *command):
-        return subprocess.run(
-            [*self._runc, "exec", "pod", *command], capture_output=True, text=True
-        )
-
-    def passes(self, probe):
-        assert self.process.poll() is None
-        return self.run(*probe["exec"]["command"]).returncode == 0
-
-    def processes(self, name):
-        found = psutil.Process(self.process.pid).children(recursive=True)
-        return [process for process in found if process.name().startswith(name[:15])]
-
-    def stop(self):
-        run(*self._runc, "kill", "pod", "TERM")
-
-
-@contextmanager
-def running(bundle, change=lambda config: None):
-    """Its network is its own, with only loopback."""
-    config = json.loads((bundle / "image.json").read_text())
-    config["process"]["terminal"] = False
-    config["process"]["env"] += [f"{name}={value}" for name, value in QUIET.items()]
-    config["mounts"] = [m for m in config["mounts"] if not m["destination"].startswith("/sys")]
-    config["linux"].pop("resources", None)
-    change(config)
-    (bundle / "config.json").write_text(json.dumps(config))
-    runc = ("runc", "--root", bundle / "state")
-    command = Command([*runc, "run", "--bundle", bundle, "pod"])
-    with (bundle / "log").open("wb") as log, command.running(log) as process:
-        try:
-            yield Container(bundle / "state", process)
-        finally:
-            print((bundle / "log").read_text())
-            if process.poll() is None:
-                run(*runc, "kill", "pod", "KILL")
-
-
-def as_kubelet(template, volumes, **variables):
-    pod, container = template["spec"], container_of(template)
-    identity = pod["securityContext"]
-
-    def change(config):
-        given = {entry["name"]: entry["value"] for entry in container["env"] if "value" in entry}
-        inherited = dict(entry.split("=", 1) for entry in config["process"]["env"])
-        config["process"] |= {
-            "args": container["command"],
-            "env": [f"{name}={value}" for name, value in (inherited | given | variables).items()],
-            "user": {"uid": identity["runAsUser"], "gid": identity["runAsGroup"]},
-            "capabilities": {},
-            "noNewPrivileges": not container["securityContext"]["allowPrivilegeEscalation"],
-        }
-        config["root"]["readonly"] = container["securityContext"]["readOnlyRootFilesystem"]
-        for mount in container["volumeMounts"]:
-            source = write_tree(volumes / mount["name"], {})
-            os.chown(source, 0, identity["fsGroup"])
-            source.chmod(0o2775)
-            bind = {"type": "bind", "source": str(source), "options": ["rbind"]}
-            config["mounts"].append(bind | {"destination": mount["mountPath"]})
-
-    return change
+    flags = ("-n=triton", "--dry-run=server", "--validate=strict", "-o=json")
+    return kubectl("create", *flags, "-f-", document=pod, status=status)
 
 
 @pytest.fixture(scope="module")
@@ -139,7 +73,7 @@ def test_the_image_is_reproducible_and_has_a_layer_for_each_large_package(
 
 def test_the_image_serves_by_itself_as_a_user_other_than_root(bundle):
     with running(bundle) as container:
-        wait_for(lambda: container.passes({"exec": {"command": ["triton-runtime", "status"]}}))
+        wait_for(lambda: container.run("triton-runtime", "status").returncode == 0)
         answer = json.loads(container.run("triton-infer", "Hello").stdout)
         assert answer["outputs"][0]["shape"] == [1, 384]
         assert [server.uids().effective for server in container.processes("tritonserver")] == [
@@ -170,14 +104,20 @@ def test_the_overlays_pod_serves_and_its_probes_tell_the_truth(kubectl, bundle, 
     assert volumes["shm"]["emptyDir"]["medium"] == "Memory"
     assert "ephemeral" in volumes["models"]
     pause = spec["lifecycle"]["preStop"]["sleep"]["seconds"]
+    (age,) = (one["value"] for one in spec["env"] if one["name"] == "TRITON_GRPC_CONNECTION_AGE")
+    assert 2 * float(age) <= pause
     gateway_then_triton = 2 * TRITON_DRAIN_SECONDS + DRAIN_MARGIN_SECONDS
     assert pod["terminationGracePeriodSeconds"] > pause + gateway_then_triton
 
     with running(bundle, as_kubelet(template, scratch)) as container:
-        assert not container.passes(spec["startupProbe"])
-        wait_for(lambda: container.passes(spec["startupProbe"]))
-        assert container.passes(spec["readinessProbe"])
+        assert not container.passes(template, "startup")
+        wait_for(lambda: container.passes(template, "startup"))
+        assert container.passes(template, "readiness")
         assert "embedding" in container.run("triton-infer", "Hello").stdout
+        assert container.ask(9000, "/v1/embeddings", "--data", EMBED)[0] == 200
+        assert container.ask(8000, "/v2/models/minilm/ready")[0] == 200
+        assert container.ask(8000, "/v2/repository/index", "--data", "")[0] == 403
+        assert "nv_inference_count" in container.ask(8002, "/metrics")[1]
 
         # Until it says so, the supervisor would take a fault for a failed start, and exit.
         wait_for(lambda: "Triton is ready" in (bundle / "log").read_text())
@@ -185,29 +125,104 @@ def test_the_overlays_pod_serves_and_its_probes_tell_the_truth(kubectl, bundle, 
         (server,) = container.processes("tritonserver")
         server.parent().send_signal(signal.SIGSTOP)
         container.processes("triton_python_backend_stub")[0].kill()
-        wait_for(lambda: not container.passes(spec["readinessProbe"]))
-        assert container.passes(spec["livenessProbe"])
+        wait_for(lambda: not container.passes(template, "readiness"))
+        assert container.passes(template, "liveness")
         supervisor = server.parent()
         server.kill()
-        wait_for(lambda: not container.passes(spec["livenessProbe"]))
+        wait_for(lambda: not container.passes(template, "liveness"))
         supervisor.send_signal(signal.SIGCONT)
-        wait_for(lambda: container.passes(spec["readinessProbe"]))
+        wait_for(lambda: container.passes(template, "readiness"))
+
+
+def test_with_a_key_and_tls_only_the_gateway_is_open_and_probes_need_no_key(
+    kubectl, bundle, scratch
+):
+    template, secrets = apply(kubectl, "An image")["template"], write_tree(scratch / "tmp", {})
+    issuing = "openssl req -x509 -newkey rsa -nodes -subj /CN=triton -keyout tls.key -out tls.crt"
+    run(*issuing.split(), cwd=secrets)
+    (secrets / "tls.key").chmod(0o644)
+    spec = container_of(template)
+    (key,) = (one["name"] for one in spec["env"] if "'api-key'" in str(one))
+    files = {"TRITON_TLS_CERT_FILE": "/tmp/tls.crt", "TRITON_TLS_KEY_FILE": "/tmp/tls.key"}
+    for kind in PROBES:
+        spec[f"{kind}Probe"]["httpGet"]["scheme"] = "HTTPS"
+    with running(bundle, as_kubelet(template, scratch, **files, **{key: "open-sesame"})) as pod:
+        wait_for(lambda: all(pod.passes(template, kind) for kind in PROBES))
+        embed = partial(pod.ask, 9000, "/v1/embeddings", "--data", EMBED, scheme="https")
+        assert (embed()[0], embed("--oauth2-bearer", "open-sesame")[0]) == (401, 200)
+        assert "nv_inference_count" in pod.ask(9000, "/metrics", scheme="https")[1]
+        assert [pod.ask(port, "/metrics")[0] for port in (8000, 8002, 9000)] == [0, 0, 0]
 
 
 def test_a_fetched_model_lives_on_the_volume_and_a_stop_drains(kubectl, bundle, scratch):
     template = apply(kubectl, "An image")["template"]
-    ready = container_of(template)["readinessProbe"]
     write_tree(scratch / "tmp", python_model("slow", SLOW_ANSWER, "import time"))
     with running(bundle, as_kubelet(template, scratch)) as container:
-        wait_for(lambda: container.passes(ready))
+        wait_for(lambda: container.passes(template, "readiness"))
         assert container.run("triton-runtime", "models", "add", "slow", "/tmp/slow").returncode == 0
     run("rm", "-r", scratch / "tmp")
 
     with running(bundle, as_kubelet(template, scratch, TRITON_MODEL="slow")) as container:
-        wait_for(lambda: container.passes(ready))
+        wait_for(lambda: container.passes(template, "readiness"))
         command = ("runc", "--root", bundle / "state", "exec", "pod", "triton-infer", "[[7]]")
         with subprocess.Popen(command, stdout=subprocess.PIPE) as request:
             wait_for((scratch / "tmp/asked").exists)
             container.stop()
             assert json.load(request.stdout)["outputs"][0]["data"] == [7]
         assert container.process.wait(template["spec"]["terminationGracePeriodSeconds"]) == 0
+
+
+def as_kserve(kubectl, service):
+    """The pod that KServe makes of our runtime and an InferenceService."""
+    text = (CHECKOUT / "k8s/kserve/serving-runtime.yaml").read_text()
+    runtime = yaml.safe_load(text.replace("{{.Name}}", service["metadata"]["name"]))
+    model, spec = service["spec"]["predictor"]["model"], runtime["spec"]
+    assert model["runtime"] == runtime["metadata"]["name"]
+    assert model["modelFormat"]["name"] in (one["name"] for one in spec["supportedModelFormats"])
+    pod = {"spec": {"containers": spec["containers"], "volumes": spec["volumes"]}}
+    container = container_of(pod)
+    assert container["name"] == "kserve-container"
+    container["args"] = model.get("args", [])
+    container["volumeMounts"] += [{"name": "fetched", "mountPath": "/mnt/models", "readOnly": True}]
+    spec["volumes"] += [{"name": "fetched", "emptyDir": {}}]
+    kubectl("apply", "-f", CHECKOUT / "k8s/namespace.yaml")
+    return json.loads(admit(kubectl, pod).stdout)
+
+
+def test_a_misspelt_field_of_a_container_is_refused(kubectl):
+    pod = {"spec": {"containers": [{"name": "triton", "image": "triton", "comand": ["sh"]}]}}
+    assert "comand" in admit(kubectl, pod, status=1).stderr
+
+
+@pytest.mark.parametrize("form", ["huggingface", "onnx", "model", "repository"])
+def test_the_serving_runtime_serves_what_kserve_has_fetched(
+    kubectl, bundle, scratch, triton_env, form
+):
+    service = yaml.safe_load(documented("docs/kubernetes.md", "KServe", "yaml"))
+    name, model = service["metadata"]["name"], service["spec"]["predictor"]["model"]
+    model["modelFormat"]["name"] = form if form in ("huggingface", "onnx") else "triton"
+    route, body = f"/v2/models/{name}/infer", json.dumps(tensors(7))
+    if form == "huggingface":
+        files = minilm_repository(triton_env) | {".cache/huggingface/.gitignore": "*"}
+        route, body = "/v1/embeddings", json.dumps({"model": name, "input": "Hello"})
+    elif form == "onnx":
+        files = {"model.onnx": (CHECKOUT / "models/onnx_identity/1/model.onnx").read_bytes()}
+    elif form == "model":
+        files = python_model(".", "x")
+    else:
+        files = python_model("one", "x") | python_model("other", "x")
+        model["args"], route = ["/mnt/models"], "/v2/models/other/infer"
+    write_tree(scratch / "fetched", files)
+    pod = as_kserve(kubectl, service)
+    with running(bundle, as_kubelet(pod, scratch)) as container:
+        wait_for(lambda: all(container.passes(pod, kind) for kind in PROBES))
+        (port,) = container_of(pod)["ports"]
+        status, text = container.ask(port["containerPort"], route, "--data", body)
+        assert status == 200, text
+        answer = json.loads(text)
+        if form == "huggingface":
+            assert len(answer["data"][0]["embedding"]) == 384
+        else:
+            assert answer["outputs"][0]["data"] == [7]
+        container.stop()
+        assert container.process.wait(30) == 0

@@ -1,13 +1,29 @@
-"""The command lines of a real API server on loopback."""
+"""The command lines of a real API server on loopback, and the overlay to give it."""
 
-from support import run
+import shutil
+
+import yaml
+
+from support import CHECKOUT, run
 from triton_dev.environments import conda_prefix
 
 TOKEN = "a-token-for-the-test"
+SERVICES = "10.0.0.0/24"
 
 
 def tools():
     return conda_prefix("kubernetes") / "bin"
+
+
+def overlay(directory, *components, **more):
+    """A copy of k8s/, in which a user has taken the comment off these components."""
+    file = shutil.copytree(CHECKOUT / "k8s", directory) / "kustomization.yaml"
+    text = file.read_text()
+    for name in components:
+        assert f"# - {name}\n" in text
+        text = text.replace(f"# - {name}\n", f"- {name}\n")
+    file.write_text(yaml.safe_dump(yaml.safe_load(text) | more))
+    return directory
 
 
 def write_credentials(root):
@@ -29,7 +45,7 @@ def control_plane(root, client, peer, port):
             *(tools() / "kube-apiserver", f"--etcd-servers={etcd}", f"--cert-dir={root}"),
             *("--bind-address=127.0.0.1", f"--secure-port={port}"),
             *("--advertise-address=127.0.0.1", "--endpoint-reconciler-type=none"),
-            *(f"--token-auth-file={root}/tokens", "--service-cluster-ip-range=10.0.0.0/24"),
+            *(f"--token-auth-file={root}/tokens", f"--service-cluster-ip-range={SERVICES}"),
             "--service-account-issuer=test",
             f"--service-account-key-file={root}/accounts.key",
             f"--service-account-signing-key-file={root}/accounts.key",
