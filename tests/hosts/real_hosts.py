@@ -1,18 +1,14 @@
 """Bundles and the NixOS unit on a booted Debian. scripts/test --hosts runs these, as root."""
 
 import json
-import os
 import re
-import shlex
-import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
-from support import CHECKOUT, cluster, python_model, run, write_tree
+from support import CHECKOUT, python_model, run, write_tree
 from support.bundles import Maker
-from support.machines import NIX, USER, Machine
+from support.machines import IMAGE, NIX, USER, Machine
 from support.manual import documented
 from support.upstream import unit_of
 from triton_dev import build
@@ -23,20 +19,6 @@ ASK = """curl --silent --fail localhost:8000/v2/models/scale/infer {} --data '{{
 SYSTEM_WIDE = "export PATH=/nix/var/nix/profiles/triton/bin:$PATH\n"
 IN_PREFIX = "export PATH=~/triton/bin:$PATH\n"
 GET_NIX = f"apt-get install --yes --no-install-recommends {NIX} >/dev/null 2>&1"
-IMAGE = "localhost/triton-runtime:0.1.0"
-
-
-@pytest.fixture(scope="module")
-def media(triton_env, tmp_path_factory):
-    assert os.geteuid() == 0, "booting a machine needs root"
-    maker = Maker(triton_env, tmp_path_factory.mktemp("media"))
-    maker.create("app.run", "minilm", maker.scale("models", 0), "--installer")
-    maker.create("update.bundle", "minilm", maker.scale("next", 100), "--since=app.run")
-    maker.run("image", "app.run", "triton.oci", "--trust=release.public", "--tag=0.1.0")
-    shutil.copytree(CHECKOUT / "k8s", maker.root / "k8s")
-    maker.root.chmod(0o755)
-    yield maker.root
-    shutil.rmtree(maker.root)
 
 
 @pytest.fixture
@@ -155,103 +137,6 @@ def test_the_image_in_rootless_podman(machine):
     machine.run("podman pull docker-archive:triton.oci", USER)
     assert serves()
     machine.run("podman healthcheck run triton", USER)
-
-
-CONTAINERD = """
-version = 2
-[plugins."io.containerd.grpc.v1.cri"]
-sandbox_image = "localhost/pause:1"
-disable_cgroup = true
-disable_apparmor = true
-restrict_oom_score_adj = true
-cni.bin_dir = "/usr/lib/cni"
-"""
-NETWORK = {"cniVersion": "1.0.0", "name": "pods", "type": "ptp"}
-NETWORK["ipam"] = {"type": "host-local", "subnet": "10.88.0.0/24"}
-KUBELET = {
-    "apiVersion": "kubelet.config.k8s.io/v1beta1",
-    "kind": "KubeletConfiguration",
-    "address": "127.0.0.1",
-    "featureGates": {"KubeletInUserNamespace": True},
-    "cgroupsPerQOS": False,
-    "enforceNodeAllocatable": [],
-    "failSwapOn": False,
-    "evictionHard": {"nodefs.available": "0%"},
-    "imageGCHighThresholdPercent": 100,
-    "makeIPTablesUtilChains": False,
-}
-VOLUME = {
-    "apiVersion": "v1",
-    "kind": "PersistentVolume",
-    "metadata": {"name": "models"},
-    "spec": {
-        "capacity": {"storage": "50Gi"},
-        "accessModes": ["ReadWriteOnce"],
-        "hostPath": {"path": "/srv/models"},
-    },
-}
-
-
-def start_cluster(machine):
-    """Of one node, which can reach no registry. Returns the start of kubectl's command."""
-    tools, root = cluster.tools(), Path("/srv/cluster")
-    files = {
-        "etc/containerd/config.toml": CONTAINERD,
-        "etc/cni/net.d/pods.conf": json.dumps(NETWORK),
-        "srv/cluster/kubelet.json": json.dumps(KUBELET),
-        "srv/cluster/volume.json": json.dumps(VOLUME),
-    }
-    cluster.write_credentials(write_tree(machine.tree, files) / "srv/cluster")
-    servers, _ = cluster.control_plane(root, 2379, 2380, 6443)
-    kubectl, config = f"{tools}/kubectl", "--kubeconfig=/root/.kube/config"
-
-    def start(*commands):
-        lines = (f"systemd-run -p Delegate=yes {shlex.join(map(str, one))}" for one in commands)
-        machine.run("\n".join(lines))
-
-    start(*servers)
-    machine.run(f"""
-        {kubectl} config set-cluster c --server=https://127.0.0.1:6443 \
-            --certificate-authority={root}/apiserver.crt
-        {kubectl} config set-credentials admin --token={cluster.TOKEN}
-        {kubectl} config set-context c --cluster=c --user=admin; {kubectl} config use-context c
-        install -d -m 1777 /srv/models; systemctl start containerd
-        export STORAGE_DRIVER=vfs
-        tar -C /usr/bin -c catatonit |
-            podman import -c 'CMD ["/catatonit", "-P"]' - localhost/pause:1
-        podman save localhost/pause:1 | ctr -n k8s.io images import -
-    """)
-    machine.wait_until(f"{kubectl} get --raw=/readyz")
-    alone = (config, "--leader-elect=false", "--secure-port=0")
-    kubelet = (
-        tools / "kubelet",
-        config,
-        f"--config={root}/kubelet.json",
-        "--hostname-override=node",
-    )
-    start((tools / "kube-controller-manager", *alone), (tools / "kube-scheduler", *alone), kubelet)
-    machine.run(f"{kubectl} apply -f {root}/volume.json")
-    return kubectl
-
-
-def test_the_overlays_pod_on_a_kubelet(media, scratch):
-    # In a user namespace, the kubelet leaves the kernel's settings alone.
-    options = ("--private-users=identity", f"--bind-ro={cluster.tools().parent}")
-    with Machine(scratch, media, *options) as machine:
-        kubectl = start_cluster(machine)
-        machine.run(f"""
-            ctr -n k8s.io images import triton.oci
-            ctr -n k8s.io images tag {IMAGE} {IMAGE.replace("localhost", "registry.example")}
-            {kubectl} apply -k k8s
-        """)
-        ready = f"{kubectl} -n triton get deployment triton -o jsonpath={{.status.readyReplicas}}"
-        machine.wait_until(f'[ "$({ready})" ]')
-        inside = (
-            "ctr -n k8s.io tasks exec --exec-id ask $(ctr -n k8s.io containers ls -q image~=triton)"
-        )
-        said = machine.run(f"{inside} triton-infer Hello").stdout
-        assert json.loads(said)["outputs"][0]["shape"] == [1, 384]
-        assert list((machine.tree / "srv/models").iterdir())
 
 
 def test_the_first_release_installs_a_new_bundle(media, triton_env, scratch):

@@ -13,8 +13,10 @@ from support import CHECKOUT, QUIET, run, wait_for, write_tree
 from triton_dev import bootstrap
 
 SUITE, USER = "trixie", "operator1"
+IMAGE = "localhost/triton-runtime:0.1.0"
 PACKAGES = "systemd-sysv dbus dbus-user-session libpam-systemd curl"
 PACKAGES += " podman crun uidmap containerd runc catatonit containernetworking-plugins iproute2"
+PACKAGES += " nftables"
 # These are only downloaded, so that a test can let Nix come later.
 NIX = "nix-bin nix-setup-systemd"
 NSPAWN = ("systemd-nspawn", "--quiet", "--register=no", "--keep-unit", "--link-journal=no")
@@ -103,6 +105,11 @@ class Machine(ExitStack):
         return self._enter(
             "systemd-run", *flags, "sh", "-e", "/srv/script", status=status, input=""
         )
+
+    @property
+    def on_its_network(self):
+        """The start of a command that runs one of our own programs there."""
+        return ("nsenter", "--net", f"--target={self._init.pid}")
 
     def wait_until(self, script, user="root"):
         wait_for(lambda: self.run(f"sleep 0.3; {script}", user, None).returncode == 0)
