@@ -1,13 +1,17 @@
 # What a build of ours reads, so that a project from `triton-runtime init` needs no clone of it.
 { runJob }:
-let
-  inherit (import ./lib.nix) isLitter;
-  kept = [
+runJob "links" {
+  pname = "triton-runtime-flake";
+  arguments.links."share/triton-runtime/flake" = import ./part-of-source.nix "triton-runtime" [
     "LICENSE"
+    "README.md"
     "backends"
     "default.nix"
+    "docs"
     "flake.lock"
     "flake.nix"
+    "k8s"
+    "monitoring"
     "nix"
     "pkgs"
     "pyproject.toml"
@@ -16,14 +20,4 @@ let
     "stub"
     "template"
   ];
-in
-runJob "links" {
-  pname = "triton-runtime-flake";
-  arguments.links."share/triton-runtime/flake" = builtins.path {
-    name = "triton-runtime";
-    path = ../.;
-    filter =
-      path: _type:
-      if dirOf path == toString ../. then builtins.elem (baseNameOf path) kept else !isLitter path;
-  };
 }

@@ -11,6 +11,15 @@
 }:
 let
   inherit (import ../nix/lib.nix) cleanSource isLitter;
+  partOfSource = import ../nix/part-of-source.nix;
+  # With the files that its pages lead to.
+  manual = partOfSource "triton-runtime-manual" [
+    "LICENSE"
+    "README.md"
+    "docs"
+    "k8s"
+    "monitoring"
+  ];
 in
 runJob "commands" {
   pname = "triton-server";
@@ -22,6 +31,8 @@ runJob "commands" {
     wheels = wheelPath (import ../nix/command-wheels.nix pinnedWheels ++ checkWheels);
     links = {
       "bin/tritonserver" = "${nvidia.server}/bin/tritonserver";
+      "share/doc/triton-runtime" = manual;
+      "libexec/triton-runtime/triton_runtime/bundled/manual" = manual;
       "libexec/triton-runtime/triton_runtime/bundled/template" = builtins.path {
         name = "triton-template";
         path = ../template;

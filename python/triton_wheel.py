@@ -1,4 +1,4 @@
-"""The build backend of our wheel: Poetry's, with NVIDIA's binaries added.
+"""The build backend of our wheel: Poetry's, with the manual and NVIDIA's binaries added.
 
 Their wheel cannot be a dependency, because it demands numpy 1, and so would keep current releases
 of PyTorch and scikit-learn out of the environment. We use none of its Python code.
@@ -11,7 +11,8 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +20,12 @@ NVIDIAS_WHEEL = "nvidia-pytriton==0.7.0"
 SHA256 = "21f063ff93bb426d0c06b7a55e7eb9efcfe62c0dddd9a908e9877e18710128df"
 PLATFORM = "manylinux_2_35_x86_64"
 HOME = "triton_runtime/bundled/nvidia"
+MANUAL = ("LICENSE", "README.md", "docs/*", "k8s/**/*", "monitoring/*")
 KEPT = ("pytriton/tritonserver/", "nvidia_pytriton.libs/")
 # Set it for a build with no network, or for a host that has its own server.
 WITHOUT_SERVER = "TRITON_RUNTIME_WITHOUT_SERVER"
+
+Member = tuple[zipfile.ZipInfo, bytes]
 
 
 def __getattr__(hook: str) -> Any:
@@ -42,28 +46,36 @@ def _download(directory: Path) -> Path | None:
     return next(directory.glob("*.whl"), None)
 
 
-def _binaries(theirs: zipfile.ZipFile) -> Iterator[tuple[zipfile.ZipInfo, bytes]]:
-    for member in theirs.infolist():
-        name = member.filename
-        if ".dist-info/licenses/" in name:
-            name = name.partition("/")[2]
-        elif not name.startswith(KEPT) or "/libpython3" in name:  # A stub gets its Python's own.
-            continue
-        if not member.is_dir():
-            moved = zipfile.ZipInfo(f"{HOME}/{name}", member.date_time)
-            moved.external_attr = member.external_attr
-            yield moved, theirs.read(member)
+def _manual() -> Iterator[Member]:
+    """Poetry puts a directory in a package only if it has Python in it."""
+    for file in sorted(file for pattern in MANUAL for file in Path().glob(pattern)):
+        if file.is_file():
+            member = zipfile.ZipInfo(f"triton_runtime/bundled/manual/{file}")
+            member.external_attr = 0o100644 << 16
+            yield member, file.read_bytes()
 
 
-def _combine(ours: Path, nvidias: Path, target: Path) -> None:
-    with (
-        zipfile.ZipFile(ours) as own,
-        zipfile.ZipFile(nvidias) as theirs,
-        zipfile.ZipFile(target, "w") as combined,
-    ):
+def _binaries(nvidias: Path) -> Iterator[Member]:
+    with zipfile.ZipFile(nvidias) as theirs:
+        for member in theirs.infolist():
+            name = member.filename
+            if ".dist-info/licenses/" in name:
+                name = name.partition("/")[2]
+            elif (
+                not name.startswith(KEPT) or "/libpython3" in name
+            ):  # A stub gets its Python's own.
+                continue
+            if not member.is_dir():
+                moved = zipfile.ZipInfo(f"{HOME}/{name}", member.date_time)
+                moved.external_attr = member.external_attr
+                yield moved, theirs.read(member)
+
+
+def _combine(ours: Path, more: Iterable[Member], target: Path) -> None:
+    with zipfile.ZipFile(ours) as own, zipfile.ZipFile(target, "w") as combined:
         (record,) = (one for one in own.infolist() if one.filename.endswith(".dist-info/RECORD"))
         lines = own.read(record).decode().splitlines()
-        for member, content in _binaries(theirs):
+        for member, content in more:
             combined.writestr(member, content, zipfile.ZIP_DEFLATED, compresslevel=1)
             digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode().rstrip("=")
             lines.append(f"{member.filename},sha256={digest},{len(content)}")
@@ -75,12 +87,11 @@ def _combine(ours: Path, nvidias: Path, target: Path) -> None:
 def build_wheel(wheel_directory: str, *arguments: Any, **options: Any) -> str:
     """Without the download it still succeeds, since `check` and the clients need no server."""
     name: str = __getattr__("build_wheel")(wheel_directory, *arguments, **options)
-    if os.environ.get(WITHOUT_SERVER):
-        return name
+    wheel, wants_server = Path(wheel_directory, name), not os.environ.get(WITHOUT_SERVER)
     with tempfile.TemporaryDirectory(dir=wheel_directory) as scratch:
-        if nvidias := _download(Path(scratch)):
-            wheel = Path(wheel_directory, name)
-            _combine(wheel.rename(Path(scratch, "ours")), nvidias, wheel)
-        else:
+        nvidias = _download(Path(scratch)) if wants_server else None
+        if wants_server and not nvidias:
             print(f"warning: {NVIDIAS_WHEEL} was not found, so {name} has no server.")
+        more = chain(_manual(), _binaries(nvidias) if nvidias else ())
+        _combine(wheel.rename(Path(scratch, "ours")), more, wheel)
     return name

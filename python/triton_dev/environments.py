@@ -11,6 +11,8 @@ from triton_runtime.base.files import locked
 from triton_runtime.base.process import Command
 from triton_wheel import WITHOUT_SERVER
 
+TEST_GROUPS = ("bootstrap", "test")
+
 
 def conda_prefix(name: str, packages: Sequence[pins.Pin] = ()) -> Path:
     """With these packages, or else those of this environment in nix/pins/conda.json."""
@@ -65,5 +67,5 @@ def with_frameworks() -> Path:
 
 
 def main() -> None:
-    project = with_project("test", ["bootstrap", "test"])
+    project = with_project("test", TEST_GROUPS)
     print(f"{project}/bin:{conda_prefix('linters')}/bin")

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
-from support import SAMPLES, python_model
+from support import SAMPLES, python_model, wait_for
 from support.hub import MODELS
 from support.llms import llm
 from support.running import NETWORK, Runner
@@ -119,15 +119,20 @@ def test_chat_streams_remembers_and_stops(director, visit):
     tab.open_trial("talker")
     message, said = tab.trial.get_by_label("Message"), tab.trial.locator(".said")
     message.fill("count")
+    # From inside the page, since on a busy host the answer could end before a click arrived.
+    tab.part("answer").evaluate("""(answer) => new MutationObserver((_, observer) => {
+        if (answer.innerText.split(" ").length < 5) return;
+        observer.disconnect();
+        const stop = document.querySelector("[data-part=stop]");
+        stop.focus(), stop.click();
+    }).observe(answer, {subtree: true, childList: true})""")
     tab.page.keyboard.press("Control+Enter")
-    expect(said.nth(1)).to_have_text(re.compile(r"(\S+ ){5}"))
-    tab.button("Stop").click()
     expect(tab.button("Send")).to_be_focused()
-    assert len(said.nth(1).inner_text().split()) < 200
+    assert 4 <= len(said.nth(1).inner_text().split()) < 150
+    wait_for(lambda: director.notes("cancelled"))
     message.fill(f"say({AWKWARD})")
     assert '"role":"assistant"' in tab.part("curl").inner_text()
     assert "[DONE]" in tab.by_curl(director.root)
     tab.send()
     assert (said.nth(3).inner_text(), tab.trial.locator("b").count()) == (AWKWARD, 0)
-    assert len(director.notes("cancelled")) == 1
     tab.picture("chat")

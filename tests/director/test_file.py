@@ -79,7 +79,7 @@ def test_a_ledger_of_format_1_opens(tmp_path):
         ("gpus = [0]", "gpus = [0", 8, "'gpus = [0' is not valid TOML"),
         ("gpus = [0]", 'gpus = ["0"]', 8, "whole UUIDs"),
         ("gpus = [0]", 'gpus = ["MIG-a", "MIG-b"]', 8, "one slice"),
-        ("gpus = [0]", 'gpus = [0, "GPU-a"]', 8, "Name every card in one way"),
+        ("gpus = [0]", 'gpus = [0, "GPU-a"]', 8, "Name every GPU in one way"),
         ("gpus = [0]", "", 7, "instances.gpu0.gpus: it is missing"),
         ("[0, 1]", "[0, 0]", 15, "distinct GPU numbers"),
         ("8100", "8002", 12, "it takes ports 8002 to 8004, and gpu0 has 8002"),

@@ -48,7 +48,7 @@ def test_the_hook_and_the_service_serve_packages_and_examples(flox):
 
 
 def test_the_manuals_manifest_installs_packages_that_we_publish():
-    page = (CHECKOUT / "docs/install.md").read_text()
+    page = (CHECKOUT / "docs/flox.md").read_text()
     installed = tomllib.loads(page.split("```toml")[1].split("```")[0])["install"]
     for name, entry in installed.items():
         assert (CHECKOUT / f".flox/pkgs/{name}.nix").exists()

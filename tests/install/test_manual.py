@@ -3,16 +3,17 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import pytest
 
 from support import CHECKOUT, host_environment, run, user_environment
 from support.hosts import ISOLATED
-from support.manual import documented
+from support.manual import broken_links, documented, pages
 
 pytestmark = pytest.mark.slow
 
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+PAGES = pages()
 
 
 def blocks(page):
@@ -36,15 +37,31 @@ def in_background(server, probe):
     return f"({server}) >&2 &\nuntil {probe} >&2; do kill -0 $!; sleep 0.2; done\n"
 
 
-def test_every_link_and_anchor_exists():
-    for page in PAGES:
-        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-            file = page.parent / target if target else page
-            assert file.exists(), (page, target)
-            titles = re.findall(r"(?m)^#+ (.*)", file.read_text()) if anchor else ()
-            slugs = [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
-            assert not anchor or anchor in slugs, (page, target, anchor)
-    assert all(f"docs/{page.name}" in PAGES[0].read_text() for page in PAGES[1:])
+def test_every_link_and_anchor_exists_and_the_readme_lists_every_page():
+    assert broken_links(CHECKOUT) == []
+    assert [page for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+
+
+def test_an_install_has_the_manual_and_its_messages_lead_there(shell, triton_env):
+    readme = Path(shell("triton-runtime manual").strip())
+    assert readme == (triton_env / "share/doc/triton-runtime/README.md").resolve()
+    assert broken_links(readme.parent) == []
+    for asking in (
+        "triton-runtime --help",
+        "triton-serve --help",
+        "triton-runtime manual settings",
+    ):
+        assert f"{readme.parent}/docs/settings.md" in shell(asking)
+    assert "Did you mean gateway?" in shell("! triton-runtime manual gatway 2>&1")
+
+
+def test_troubleshooting_quotes_messages_that_exist():
+    files = (CHECKOUT / "python/triton_runtime").rglob("*.py")
+    source = re.sub(r'"\s*\n\s*f?"', "", "".join(file.read_text() for file in files))
+    page = (CHECKOUT / "docs/troubleshooting.md").read_text()
+    quoted = set(re.findall(r'(?m)^\| "(.*?)"', page)) - {"ModuleNotFoundError"}
+    assert len(quoted) > 15
+    assert [words for words in quoted if words not in source] == []
 
 
 def test_every_block_parses_and_names_real_commands_and_flags(triton_env, tmp_path):
@@ -59,10 +76,9 @@ def test_every_block_parses_and_names_real_commands_and_flags(triton_env, tmp_pa
         assert [flag for flag in re.findall(r"--[a-z-]+", rest) if flag not in usage] == []
 
 
-def test_the_readme_serves_and_minilm_answers(shell):
-    _build, serve, status = blocks(PAGES[0])[0].splitlines()
-    asking = documented("docs/ensembles.md", "MiniLM")
-    answer = shell(in_background(serve, status.partition("#")[0]) + asking)
+def test_triton_serve_serves_the_installed_minilm(shell):
+    serve = in_background(documented("docs/serving.md", "Serving"), "triton-runtime status")
+    answer = shell(serve + documented("docs/ensembles.md", "MiniLM"))
     assert json.loads(answer)["outputs"][0]["shape"] == [1, 384]
 
 
@@ -82,6 +98,13 @@ def test_keys_and_a_bundle(shell):
     assert "is whole" in shell(
         f"{making}triton-runtime bundle verify app.run --trust release.public"
     )
+
+
+def test_a_repository_from_the_container(shell):
+    checking, serving = blocks(CHECKOUT / "docs/from-container.md")
+    assert "3 of 3 answered" in shell(checking)
+    probe = "curl -sf localhost:8002/metrics"
+    assert "[7.0]" in shell(in_background(serving, probe) + "triton-infer -m onnx_identity [[7]]")
 
 
 def test_the_director_from_init_to_unload(shell):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from support import CHECKOUT, echo, host_environment, run, serving, user_environment, write_tree
+from support.manual import broken_links
 from triton_dev import conda, environments, pins
 
 pytestmark = pytest.mark.slow
@@ -42,6 +43,10 @@ def test_the_examples_are_served_with_no_setting(
     venv = pip_install(interpreter, [requirement, "numpy>=2", "tokenizers<1"], scratch / "v")
     commands = {path.name for path in (triton_env / "bin").iterdir()} - {"tritonserver"}
     assert commands == {path.name for path in venv.glob("bin/triton-*")}
+
+    page = Path(run(venv / "bin/triton-runtime", "manual", "tutorial").stdout.strip())
+    assert page.is_relative_to(venv)
+    assert broken_links(page.parents[1]) == []
 
     with serving(venv, user_environment(scratch)) as client:
         for model in ("identity_fp32", "onnx_identity", "identity_ensemble"):

@@ -145,6 +145,7 @@ def test_an_edit_rebuilds_only_what_uses_it(tmp_path):
             "triton-model-minilm",
         },
         "python/triton_build/merge.py": set(),
+        "docs/run.md": {"triton-server"},
         "backends/onnxruntime/model.py": {"triton-onnxruntime-backend"},
         "python/triton_dev/build.py": set(),
     }.items():
@@ -153,5 +154,5 @@ def test_an_edit_rebuilds_only_what_uses_it(tmp_path):
             source.write("# edited\n")
         assert {name for name, _ in derivations() - before} == rebuilt | always, file
     before = derivations()
-    write_tree(checkout, {"python/triton_runtime/__pycache__/litter.pyc": "", "docs/new.md": ""})
+    write_tree(checkout, {"python/triton_runtime/__pycache__/litter.pyc": "", "tests/new.py": ""})
     assert derivations() == before

@@ -148,7 +148,7 @@ def test_an_edit_is_reloaded_and_a_broken_one_leaves_the_last_good_code(runner):
     wait_for(lambda: runner.answers("m"))
     assert echo(runner.client, "m") == [3, 6]
     write_tree(runner.repository, python_model("m", "x * 4") | python_model("n", "x * 5"))
-    started.said("n is reloaded")
+    started.said("n is loaded")
     assert [echo(runner.client, name) for name in "mn"] == [[4, 8], [5, 10]]
 
 

@@ -3,6 +3,8 @@ import re
 import pytest
 
 from support import CHECKOUT
+from support.manual import pages
+from triton_dev import commands_page
 from triton_dev.reference import settings_page
 from triton_runtime.base.errors import Error
 from triton_runtime.settings import Access, Listening, ModelChoice, Server, check_all, load
@@ -101,16 +103,16 @@ def test_the_variables_of_other_programs_get_no_warning():
     assert not list(misspellings({f"TRITON_{name}": value for name, value in variables.items()}))
 
 
-def test_the_reference_page_is_current():
+def test_the_reference_pages_are_current():
+    assert commands_page.FILE.read_text() == commands_page.page(), "run scripts/reference"
     page = (CHECKOUT / "docs/settings.md").read_text()
     assert page == settings_page(), "run scripts/reference"
 
 
 def test_the_docs_name_only_files_that_exist():
-    pages = [CHECKOUT / "README.md", *(CHECKOUT / "docs").glob("*.md")]
     named = {
         path
-        for page in pages
+        for page in pages()
         for path in re.findall(
             r"(?<![\w/.-])(?:python/triton_|tests/)[\w/.-]*[\w/]", page.read_text()
         )

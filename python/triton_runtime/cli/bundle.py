@@ -63,7 +63,7 @@ def bundle() -> None:
 
 @bundle.command()
 @click.argument("stem", type=PATH, default="release", metavar="[STEM]")
-@click.option("--name", help="What messages call the key.")
+@click.option("--name", help="Messages call the key by this name.")
 def keygen(stem: Path, name: str | None) -> None:
     """Write a key pair as STEM.secret and STEM.public, and print their paths."""
     from triton_runtime.shipping.nix import keys
@@ -111,15 +111,36 @@ def _try(release: "Release", is_binding: bool, seconds: float) -> None:
 @bundle.command(reads=GROUPS)
 @click.argument("file", type=PATH)
 @click.argument("texts", nargs=-1, metavar="[[NAME=]SOURCE | PACKAGE]...")
-@click.option("--key", type=PATH, metavar="SECRET", required=True, help="From `bundle keygen`.")
-@click.option("--installer", "installs", is_flag=True, help="Make it a script that installs it.")
-@click.option("--model", "names", multiple=True, metavar="NAME", help="Add a resolved model.")
+@click.option(
+    "--key",
+    type=PATH,
+    metavar="SECRET",
+    required=True,
+    help="Sign with this secret key, from `bundle keygen`.",
+)
+@click.option(
+    "--installer", "installs", is_flag=True, help="Make the file a script that installs itself."
+)
+@click.option(
+    "--model",
+    "names",
+    multiple=True,
+    metavar="NAME",
+    help="Add this model as the resolver would find it.",
+)
 @click.option("--since", type=PATH, metavar="OLD", help="Leave out what that bundle installed.")
-@click.option("--split", callback=_size, metavar="SIZE", help="Cut it into parts, such as 4G.")
-@click.option("--trial/--no-trial", default=None, help="Whether each model must answer first.")
+@click.option(
+    "--split", callback=_size, metavar="SIZE", help="Cut it into parts of this size, such as 4G."
+)
+@click.option(
+    "--trial/--no-trial", default=None, help="Require that each model answers first, or skip that."
+)
 @trial_timeout("In the trial")
 @click.option(
-    "--date", metavar="DATE", callback=_date, help="In place of now. With it, the bytes repeat."
+    "--date",
+    metavar="DATE",
+    callback=_date,
+    help="Date it so, and the same inputs give the same bytes.",
 )
 @hub_options
 @option_for(settings.Running, "update", "--update")
@@ -202,7 +223,9 @@ def inspect(file: Path, trust: Path | None, as_json: bool) -> None:
 @bundle.command()
 @click.argument("path", type=PATH)
 @click.argument("file", type=PATH)
-@click.option("--tag", default="latest", show_default=True, callback=_tag, help="Its tag.")
+@click.option(
+    "--tag", default="latest", show_default=True, callback=_tag, help="Give the image this tag."
+)
 @sites.trust_option
 def image(path: Path, file: Path, tag: str, trust: Path | None) -> None:
     """Write a bundle, or a store path with all that it needs, as an OCI image. Print its digest."""

@@ -84,8 +84,12 @@ def _load(
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
 @click.option("--load", is_flag=True, help="Also load each model in a private Triton, and ask it.")
 @trial_timeout("With --load")
-@click.option("--model-config-name", metavar="NAME", help="As for Triton: read configs/NAME.pbtxt.")
-@click.option("--fix", is_flag=True, help="Repair what has one meaning, and keep the originals.")
+@click.option(
+    "--model-config-name", metavar="NAME", help="Read configs/NAME.pbtxt, as Triton would."
+)
+@click.option(
+    "--fix", is_flag=True, help="Repair the faults that have only one fix, and keep the originals."
+)
 @click.option(
     "--graph",
     type=click.Path(dir_okay=False, path_type=Path),

@@ -17,7 +17,7 @@ from triton_runtime.cli.context import (
     json_flag,
     show,
 )
-from triton_runtime.cli.director import status as director_status
+from triton_runtime.cli.director_clients import status as director_status
 from triton_runtime.cli.edge import load
 from triton_runtime.cli.serve import status
 
@@ -27,9 +27,11 @@ if TYPE_CHECKING:
 SECONDS = 600
 POSITIVE = click.IntRange(1)
 
-model_option = click.option("--model", "-m", help="Without it, TRITON_MODEL or the only model.")
+model_option = click.option(
+    "--model", "-m", help="Ask this model. The default is TRITON_MODEL, or the only one."
+)
 input_option = click.option(
-    "--input", "text", help="As for triton-infer. Without it, a made-up one."
+    "--input", "text", help="Send this input, as triton-infer would. The default is a made-up one."
 )
 
 
@@ -58,7 +60,13 @@ def _show(pieces: Iterable[str]) -> None:
 
 @click.command("infer", cls=CliCommand)
 @model_option
-@click.option("--max-tokens", type=POSITIVE, default=256, show_default=True, help="For an LLM.")
+@click.option(
+    "--max-tokens",
+    type=POSITIVE,
+    default=256,
+    show_default=True,
+    help="Limit a language model's answer to this many tokens.",
+)
 @click.argument("text", metavar="INPUT")
 def infer(model: str | None, max_tokens: int, text: str) -> None:
     """Send INPUT to a model, and print its text, or its tensors as JSON.
@@ -79,13 +87,13 @@ def infer(model: str | None, max_tokens: int, text: str) -> None:
 
 @click.command("chat", cls=CliCommand)
 @model_option
-@click.option("--system", help="The system prompt.")
-@click.option("--temperature", type=float, help="From 0 to 2.")
-@click.option("--max-tokens", type=POSITIVE, help="The most in one answer.")
+@click.option("--system", help="Start with this system prompt.")
+@click.option("--temperature", type=float, help="Sample with this temperature, from 0 to 2.")
+@click.option("--max-tokens", type=POSITIVE, help="Limit each answer to this many tokens.")
 def chat(
     model: str | None, system: str | None, temperature: float | None, max_tokens: int | None
 ) -> None:
-    """Talk to an LLM through the OpenAI gateway.
+    """Talk to a language model through the gateway.
 
     Ctrl-C stops an answer, /clear forgets the conversation, and /quit or Ctrl-D leaves.
     """
@@ -115,7 +123,7 @@ def health(context: click.Context, as_json: bool) -> None:
 
 
 @test.command("smoke")
-@click.option("--model", "-m", help="Without it, TRITON_MODEL or every model.")
+@click.option("--model", "-m", help="Ask this model. The default is TRITON_MODEL, or every one.")
 @input_option
 def smoke(model: str | None, text: str | None) -> None:
     """Send one request to each model. Exits 1 if one fails."""
@@ -128,8 +136,16 @@ def smoke(model: str | None, text: str | None) -> None:
 @test.command("bench")
 @model_option
 @input_option
-@click.option("-n", "count", type=POSITIVE, default=100, show_default=True, help="Requests.")
-@click.option("--concurrent", type=click.IntRange(1, 1024), default=1, show_default=True)
+@click.option(
+    "-n", "count", type=POSITIVE, default=100, show_default=True, help="Send this many requests."
+)
+@click.option(
+    "--concurrent",
+    type=click.IntRange(1, 1024),
+    default=1,
+    show_default=True,
+    help="Keep this many in flight.",
+)
 @json_flag
 def bench(model: str | None, text: str | None, count: int, concurrent: int, as_json: bool) -> None:
     """Measure a model's throughput and latency. Exits 1 if a request fails."""

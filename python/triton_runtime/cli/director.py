@@ -1,4 +1,4 @@
-"""`triton-runtime director`."""
+"""`triton-runtime director`, and those of its commands that take its file."""
 
 import getpass
 import os
@@ -12,16 +12,13 @@ from typing import TYPE_CHECKING
 import click
 
 from triton_runtime import settings
-from triton_runtime.base.errors import Error
 from triton_runtime.base.files import directories_in
 from triton_runtime.cli.context import (
     PATH,
     CommandGroup,
-    director_client,
-    json_flag,
     say,
-    show,
 )
+from triton_runtime.cli.director_clients import COMMANDS
 from triton_runtime.cli.edge import find_installation, follow, load, log, warn_of_misspellings
 from triton_runtime.cli.run import find_gatherer, find_sources, hush
 from triton_runtime.cli.serve import GROUPS, gateway_setup, serving_request
@@ -94,7 +91,7 @@ def _reviewed(path: Path) -> tuple["Config", dict[str, str]]:
     return config, environment
 
 
-@click.group("director", cls=CommandGroup)
+@click.group("director", cls=CommandGroup, commands=COMMANDS)
 def director() -> None:
     """Serve one repository from several Tritons, behind one URL."""
 
@@ -147,7 +144,11 @@ def run(file: Path) -> None:
 
 
 @director.command()
-@click.option("--port", type=click.IntRange(1, 65535), help="Without it, 7990 if that is free.")
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    help="Listen on this port. The default is 7990 if that is free.",
+)
 def demo(port: int | None) -> None:
     """Run two instances with two profiles of the installed models, to see the dashboard."""
     from triton_runtime.director import demo
@@ -168,8 +169,8 @@ def demo(port: int | None) -> None:
 
 @director.command()
 @file_argument
-@click.option("--user", help="Who runs the services. Without it, you.")
-@click.option("--output", type=PATH, help="Without it, systemd/ beside FILE.")
+@click.option("--user", help="Run the services as this user. The default is you.")
+@click.option("--output", type=PATH, help="Write them here. The default is systemd/ beside FILE.")
 def units(file: Path, user: str | None, output: Path | None) -> None:
     """Write systemd units for the instances and the router, and print their paths."""
     from triton_runtime.director.units import Units
@@ -226,58 +227,3 @@ def router(file: Path) -> None:
     )
     setup = gateway_setup({**environment, "TRITON_MODEL_REPOSITORY": str(config.repository)})
     Router(own, config, remembering(installation), surroundings, setup).run()
-
-
-def _change(action: str, profile: str, as_json: bool, **parameters: object) -> None:
-    from triton_runtime.director.remote import change
-
-    ending = change(director_client(), action, profile, parameters)
-    show(as_json, ending, f"{profile} is {action}ed")
-
-
-@director.command("load")
-@click.argument("profile")
-@click.option("--skip-memory-check", is_flag=True, help="For weights that shrink as they load.")
-@click.option("--update", is_flag=True, help="First look for newer content in the Hub and buckets.")
-@json_flag
-def load_profile(profile: str, skip_memory_check: bool, update: bool, as_json: bool) -> None:
-    """Load a profile's models as the repository has them now, and return when all can answer."""
-    from triton_runtime.director.remote import verify
-
-    if repository := load(settings.Director).repository:
-        verify(director_client(), profile, repository)
-    more = {"update": True} if update else {}  # An earlier release would refuse it.
-    _change("load", profile, as_json, check_memory=not skip_memory_check, **more)
-
-
-@director.command()
-@click.argument("profile")
-@json_flag
-def unload(profile: str, as_json: bool) -> None:
-    """Unload those of a profile's models that nothing else needs, and return when they are gone."""
-    _change("unload", profile, as_json)
-
-
-@director.command()
-@json_flag
-def restart(as_json: bool) -> None:
-    """Restart the instances one at a time, and then the router if it is outdated."""
-    from triton_runtime.director.remote import await_router, change
-
-    router = (client := director_client()).call("/director/status").get("router")
-    if router is None:
-        raise Error("this director is too old to restart itself. Stop it, and start it again.")
-    if (ending := change(client, "restart", None, {}))["name"] == "whole":
-        await_router(client, router["pid"])
-    show(as_json, ending, "The director is restarted")
-
-
-@director.command()
-@json_flag
-def status(as_json: bool) -> None:
-    """Show the instances and their models. Exits 1 unless all of them can answer."""
-    from triton_runtime.director.remote import status_lines
-
-    found = director_client().call("/director/status")
-    show(as_json, found, "\n".join(status_lines(found)))
-    sys.exit(not found["healthy"])

@@ -3,6 +3,7 @@
 import click
 
 from triton_runtime import __version__
+from triton_runtime.base.manual import page
 from triton_runtime.cli import activation
 from triton_runtime.cli.bundle import bundle
 from triton_runtime.cli.check import check
@@ -11,6 +12,7 @@ from triton_runtime.cli.context import CommandGroup, setup_command
 from triton_runtime.cli.director import director
 from triton_runtime.cli.doctor import doctor
 from triton_runtime.cli.init import init
+from triton_runtime.cli.manual import manual
 from triton_runtime.cli.models import models
 from triton_runtime.cli.pin import pin
 from triton_runtime.cli.preflight import preflight
@@ -19,19 +21,18 @@ from triton_runtime.cli.run import demo, run
 from triton_runtime.cli.serve import gateway, serve, status, supervise, with_driver
 from triton_runtime.cli.service import service
 
+EPILOG = f"\b\nSettings are environment variables, which this page lists:\n{page('settings')}"
 
-@click.group(cls=CommandGroup)
+
+@click.group(cls=CommandGroup, epilog=EPILOG)
 @click.version_option(__version__, prog_name="triton-runtime")
 def main() -> None:
-    """Assemble, fetch, check and serve models on NVIDIA Triton.
-
-    Settings are environment variables, listed in docs/settings.md.
-    """
+    """Assemble, fetch, check and serve models on NVIDIA Triton."""
 
 
 for command in (
     *(bundle, chat, check, director, gateway, infer, models, pin, preflight, resolve_model),
-    *(demo, doctor, init, run, serve, service, status, supervise, test, with_driver),
+    *(demo, doctor, init, manual, run, serve, service, status, supervise, test, with_driver),
     *map(setup_command, (activation.backends, activation.models)),
 ):
     main.add_command(command)

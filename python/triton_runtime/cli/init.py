@@ -15,7 +15,7 @@ from triton_runtime.cli.edge import find_installation, log
     "--from",
     "flake",
     metavar="FLAKE",
-    help="Where its flake gets triton-runtime. Without it, the source of this install.",
+    help="Its flake gets triton-runtime from here, not from the source of this install.",
 )
 def init(directory: Path, flake: str | None) -> None:
     """Write a project with a Python model, a Hub model, a flake and a Flox manifest."""

@@ -120,7 +120,7 @@ def remove(name: str) -> None:
     default=1,
     show_default=True,
     metavar="N",
-    help="How many earlier contents of each model stay, for rollbacks.",
+    help="Keep this many earlier generations of each model, for rollbacks.",
 )
 @click.option("--run", "of_run", is_flag=True, help="Also forget the models that `run` fetched.")
 @click.option("--dry-run", is_flag=True, help="Only say how much it would free.")

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from triton_runtime import settings
+from triton_runtime.base.manual import page
 from triton_runtime.settings.declare import Declaration
 from triton_runtime.settings.kinds import BOOLEAN
 
@@ -59,7 +60,7 @@ def with_options(environment: Mapping[str, str]) -> dict[str, str]:
 
 def settings_help(*chosen: tuple[type[Any], str]) -> str:
     """For a command's epilog: some variables, each with its help."""
-    lines = ["\b", "The main settings, of those in docs/settings.md:"]
+    lines = ["\b", f"The main settings, of those in {page('settings')}:"]
     for group, fields in chosen:
         for declared in map(settings.declarations(group).__getitem__, fields.split()):
             default = "" if declared.default is None else f" [{declared.default}]"
@@ -75,5 +76,5 @@ def trial_timeout(when: str) -> Callable[[Function], Function]:
         default=120,
         show_default=True,
         metavar="SECONDS",
-        help=f"{when}, the limit for each load and for each answer.",
+        help=f"{when}, allow each load and each answer this long.",
     )

@@ -30,7 +30,11 @@ def pin() -> None:
 @click.argument("name")
 @click.argument("source")
 @click.option(
-    "--directory", type=PATH, default="pkgs", show_default=True, help="Where the packages are."
+    "--directory",
+    type=PATH,
+    default="pkgs",
+    show_default=True,
+    help="Write the package under this directory.",
 )
 @hub_options
 def model(name: str, source: str, directory: Path) -> None:
@@ -64,7 +68,9 @@ def requirements(directory: Path) -> None:
 @click.argument("source", required=False)
 @click.option("--default", "is_default", is_flag=True, help="Go back to the server in the wheel.")
 @click.option("--skip", multiple=True, metavar="BACKEND", help="Leave out a backend.")
-@click.option("--checkout", type=PATH, default=".", help="If it is not this directory.")
+@click.option(
+    "--checkout", type=PATH, default=".", help="Use this checkout, not the working directory."
+)
 def server(source: str | None, is_default: bool, skip: tuple[str, ...], checkout: Path) -> None:
     """Take the server and its compiled backends from one of NVIDIA's images.
 

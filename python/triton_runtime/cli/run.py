@@ -141,8 +141,8 @@ def run_parameters(command: Function) -> Function:
     for add in reversed(
         (
             click.argument("sources", nargs=-1, metavar="[[NAME=]SOURCE]..."),
-            option_for(settings.Listening, "host", "--host", "HOST", "The address to listen on"),
-            option_for(settings.Listening, "http_port", "--port", "PORT", "The gateway's port"),
+            option_for(settings.Listening, "host", "--host", "HOST", "Listen on this address"),
+            option_for(settings.Listening, "http_port", "--port", "PORT", "Serve on this port"),
             option_for(settings.Running, "grpc_port", "--grpc-port", "PORT"),
             option_for(settings.Listening, "openai_key_file", "--api-key-file", "FILE"),
             option_for(settings.Listening, "certificate", "--tls-cert", "FILE"),

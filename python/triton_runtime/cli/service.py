@@ -44,10 +44,16 @@ def _require_startable(variables: Mapping[str, str]) -> None:
 
 @click.command("service", cls=CliCommand, reads=GROUPS)
 @run_parameters
-@click.option("--system/--user", default=None, help="Whose unit. Root's default is --system.")
-@click.option("--run-as", "account", metavar="USER", help="Who runs a system unit.")
-@click.option("--name", default="triton", show_default=True, help="The unit's name.")
-@click.option("--output", type=PATH, metavar="DIR", help="In place of systemd's own directory.")
+@click.option(
+    "--system/--user",
+    default=None,
+    help="Write a system unit, as root does by default, or a user's.",
+)
+@click.option("--run-as", "account", metavar="USER", help="Run a system unit as this user.")
+@click.option("--name", default="triton", show_default=True, help="Give the unit this name.")
+@click.option(
+    "--output", type=PATH, metavar="DIR", help="Write it here, not in systemd's own directory."
+)
 def service(
     sources: tuple[str, ...],
     system: bool | None,

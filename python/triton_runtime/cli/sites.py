@@ -20,14 +20,21 @@ if TYPE_CHECKING:
     from triton_runtime.shipping.site.install import Site
 
 trust_option = click.option(
-    "--trust", type=PATH, metavar="PUBLIC", help="The one key to accept, if not the recorded one."
+    "--trust",
+    type=PATH,
+    metavar="PUBLIC",
+    help="Accept only this key, in place of the recorded one.",
 )
-older_flag = click.option("--allow-older", is_flag=True, help="Even if the current one is newer.")
+older_flag = click.option(
+    "--allow-older", is_flag=True, help="Install it even if the current one is newer."
+)
 
 
 def site_options(command: Function) -> Function:
     store = click.option("--store", type=PATH, metavar="DIR", help="Use a Nix store under DIR.")
-    profile = click.option("--profile", type=PATH, help="In place of this install's own.")
+    profile = click.option(
+        "--profile", type=PATH, help="Use this Nix profile, not this install's own."
+    )
     return store(profile(command))
 
 
@@ -115,7 +122,7 @@ def rollback(
     type=click.IntRange(0),
     default=1,
     show_default=True,
-    help="How many earlier releases to keep for a rollback.",
+    help="Keep this many earlier releases for a rollback.",
 )
 @site_options
 @json_flag

@@ -7,7 +7,14 @@ from triton_runtime.base.errors import Problems
 from triton_runtime.base.files import require_plain_name
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import read_repository
-from triton_runtime.repository.target import Target
+from triton_runtime.repository.target import NEWEST, Target
+
+
+def members_of(repositories: Sequence[Path], names: Sequence[str]) -> set[str]:
+    """The named models and their steps, with any that are absent."""
+    repository, *others = repositories
+    found = read_repository(repository, Target(NEWEST, opens_artifacts=False), names, others)
+    return {*names, *(step for model in found.models.values() for step in model.step_names)}
 
 
 def read_models(repositories: Sequence[Path], target: Target, names: Sequence[str]) -> list[Model]:

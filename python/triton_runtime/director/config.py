@@ -235,8 +235,8 @@ def _instances(
     cards = {gpu: name for name in instances for gpu in instances[name].gpus}
     by_uuid = (name for gpu, name in cards.items() if str(gpu).startswith("GPU-"))
     if any(isinstance(gpu, int) for gpu in cards) and (name := next(by_uuid, "")):
-        cause = "a number and a UUID may be the same card."
-        file.fault(("instances", name, "gpus"), f"{cause} Name every card in one way.")
+        cause = "a number and a UUID may be the same GPU."
+        file.fault(("instances", name, "gpus"), f"{cause} Name every GPU in one way.")
     if not instances:
         file.fault(("instances",), "there is none. Add [instances.NAME], with gpus = [0] or [].")
     return instances

@@ -52,7 +52,7 @@ def _shared(work: Callable[[], Coroutine[Any, Any, Result]]) -> Callable[[], Awa
 class Front(Door):
     """A subclass says what is behind it: one Triton, or a director's instances."""
 
-    no_such_route = "There is no such route. docs/gateway.md lists them."
+    no_such_route = "There is no such route. triton-runtime manual gateway finds the list."
     has_only_plain_errors = False
 
     def __init__(

@@ -8,7 +8,7 @@ from pathlib import Path
 from starlette.types import Scope
 
 from triton_runtime.gateway.failures import ApiError
-from triton_runtime.gateway.origins import HAS_KEY, require_own_site
+from triton_runtime.gateway.origins import HAS_KEY
 from triton_runtime.gateway.reread import Reread
 from triton_runtime.host import admin_key
 from triton_runtime.host.credentials import read_keys
@@ -57,8 +57,6 @@ class Gate:
     def admit(self, scope: Scope, audience: str) -> None:
         is_for_operators = audience == OPERATORS and self.operators
         if audience == ANYONE or not (is_for_operators or self.users):
-            if audience == OPERATORS and scope["method"] == "POST":
-                require_own_site(scope)
             return
         headers = dict(scope["headers"])
         scheme, _, token = headers.get(b"authorization", b"").partition(b" ")

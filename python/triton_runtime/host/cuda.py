@@ -69,7 +69,7 @@ def _misfits(build: GpuBuild, driver: Driver, cards: Sequence[Gpu]) -> Iterator[
         ):
             yield (
                 f"{title} has no code for GPU {card.index}, of compute capability "
-                f"{'.'.join(map(str, card.capability))}. Use another card, or KIND_CPU."
+                f"{'.'.join(map(str, card.capability))}. Use another GPU, or KIND_CPU."
             )
 
 
@@ -102,6 +102,6 @@ def judge(name: str, home: Path, driver: Driver | None, cards: Sequence[Gpu]) ->
     if misfit := next((line for one in builds for line in _misfits(one, driver, cards)), None):
         return Verdict(name, False, misfit, is_fault=True)
     if not cards:
-        return Verdict(name, False, "the driver suits it, and there is no card.")
+        return Verdict(name, False, "the driver suits it, and there is no GPU.")
     described = (f"{one.engine.name} for CUDA {one.cuda or ''}".rstrip() for one in builds)
     return Verdict(name, True, f"it has {' and '.join(described)}.")

@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from triton_runtime.base.errors import Error
+from triton_runtime.base.manual import page
 from triton_runtime.base.text import Json, read_object
 
 FILE = "example.json"
@@ -51,4 +52,4 @@ def read_example(model: Path) -> ExampleRequest | ExampleRanking:
         return (ExampleRanking if "query" in fields else ExampleRequest).model_validate(fields)
     except ValidationError as error:
         place, cause = ".".join(map(str, error.errors()[0]["loc"])), error.errors()[0]["msg"]
-    raise Error(f"{path.resolve()}: {place}: {cause}. docs/models.md has the format.")
+    raise Error(f"{path.resolve()}: {place}: {cause}. {page('models')} has the format.")

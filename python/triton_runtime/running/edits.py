@@ -93,7 +93,7 @@ class Edits:
             raise
         self.parts = parts
         for name in changed:
-            log.info("%s is reloaded.", name)
+            log.info("%s is %s.", name, "reloaded" if name in before else "loaded")
 
     def look(self, server: ServerProcess) -> None:
         for source, seen in self._seen.items():

@@ -17,6 +17,7 @@ from triton_runtime.host.ports import Endpoint, endpoint_of
 from triton_runtime.host.sockets import socket_flags
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import read_repository
+from triton_runtime.repository.requirements import PACKAGES
 from triton_runtime.repository.target import NEWEST, Target
 from triton_runtime.running.edits import Edits
 from triton_runtime.running.stage import Stage
@@ -27,9 +28,10 @@ from triton_runtime.serving.supervisor.transcript import Line
 from triton_runtime.settings import Listening, Running
 
 # What says nothing of a fault: Triton's tables and its news of itself, the frames of Python's
-# importer, and a warning that each Unix socket gets.
+# importer, and what Triton says of a Unix socket, a model's packages and an ensemble with no GPU.
 NOISE = re.compile(
     r"\+-+\+|\| .* \|$|\s*$|I\d{4} \S+ \d+ (\w*server|metrics)\.cc| *<frozen importlib|.*NODELAY"
+    rf"|.*version directory '{PACKAGES}'|.*unable to create stream for .*: CUDA driver version"
 )
 MAX_START_LINES = 5000
 MAX_LOG_BYTES = 2**26

@@ -13,44 +13,63 @@ class General:
     """Every command"""
 
     verbosity: int = setting(
-        "TRITON_VERBOSITY", integer(0, 2), "0 prints only errors; 2 adds tracebacks", "1"
+        "TRITON_VERBOSITY",
+        integer(0, 2),
+        "With 0 a command prints only errors, and with 2 it adds tracebacks",
+        "1",
     )
     log_format: str = setting(
-        "TRITON_LOG_FORMAT", choice("text", "json"), "With `json`, each line is an object", "text"
+        "TRITON_LOG_FORMAT",
+        choice("text", "json"),
+        "With `json`, each line of the log is an object",
+        "text",
     )
     journal: str | None = setting(
-        "JOURNAL_STREAM", TEXT, "Set by systemd. Lines that go there carry their priority"
+        "JOURNAL_STREAM",
+        TEXT,
+        "systemd sets this. Lines that go to its journal then carry their priority",
     )
     flox_env: Path | None = setting(
         "FLOX_ENV",
         PATH,
-        "Merged packages, which come before those of the commands' own prefix",
+        "Packages are looked for in this merged tree, before the prefix that the command is in",
     )
     flox_cache: Path | None = setting(
-        "FLOX_ENV_CACHE", PATH, "Where assembled directories and env files go"
+        "FLOX_ENV_CACHE", PATH, "Assembled directories and env files go here"
     )
     project: Path | None = setting(
-        "FLOX_ENV_PROJECT", PATH, "A directory with your own `backends/` and `models/`"
+        "FLOX_ENV_PROJECT",
+        PATH,
+        "This directory has `backends/` and `models/` of your own, which are assembled with the "
+        "installed ones",
     )
     user_cache: Path | None = setting(
-        "XDG_CACHE_HOME", PATH, "Stands in for `FLOX_ENV_CACHE`. Without it, `~/.cache`"
+        "XDG_CACHE_HOME",
+        PATH,
+        "The cache is under this directory when `FLOX_ENV_CACHE` is unset. The default is "
+        "`~/.cache`",
     )
     user_data: Path | None = setting(
         "XDG_DATA_HOME",
         PATH,
-        "For the model store and `check --fix`'s originals. Without it, `~/.local/share`",
+        "The model store, and the originals that `check --fix` keeps, are under this directory. "
+        "The default is `~/.local/share`",
     )
     search_path: str | None = setting(
-        "PATH", TEXT, "Searched for `dot`, `nvidia-smi`, and `tritonserver` if we brought none"
+        "PATH",
+        TEXT,
+        "It is searched for `dot` and `nvidia-smi`, and for `tritonserver` if the install has none",
     )
     library_path: str | None = setting(
-        "LD_LIBRARY_PATH", TEXT, "Searched for a model's `op_library_filename`"
+        "LD_LIBRARY_PATH", TEXT, "It is searched for a model's `op_library_filename`"
     )
     server: Path | None = setting(
-        "TRITON_SERVER_BIN", PATH, "A `tritonserver` to use in place of the installed one"
+        "TRITON_SERVER_BIN", PATH, "This `tritonserver` runs in place of the installed one"
     )
     backend_directory: Path | None = setting(
-        "TRITON_BACKEND_DIR", PATH, "Triton's backends. Without it, the assembled ones"
+        "TRITON_BACKEND_DIR",
+        PATH,
+        "Triton takes its backends from here, in place of the assembled ones",
     )
 
     @property
@@ -65,5 +84,5 @@ class Images:
     registry: str | None = setting(
         "TRITON_IMAGE_REGISTRY",
         REGISTRY,
-        "For an image whose name has no host. `scripts/build` reads it too",
+        "An image whose name has no host comes from this registry. `scripts/build` reads it too",
     )

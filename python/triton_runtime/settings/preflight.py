@@ -23,7 +23,9 @@ from triton_runtime.settings.kinds import (
 class Preflight:
     """Preflight"""
 
-    dry_run: bool = setting("TRITON_DRY_RUN", BOOLEAN, "Send no signal", "0")
+    dry_run: bool = setting(
+        "TRITON_DRY_RUN", BOOLEAN, "Say what would be stopped, and send no signal", "0"
+    )
     check_only: bool = setting(
         "TRITON_CHECK_ONLY", BOOLEAN, "Send no signal, and run no command", "0"
     )
@@ -32,29 +34,39 @@ class Preflight:
     owner: re.Pattern[str] | None = setting(
         "TRITON_OWNER_REGEX",
         PATTERN,
-        "Take for a server only a process whose command line or executable matches this",
+        "Take a process for Triton only if its command line or executable matches this",
     )
     other_users: bool = setting(
-        "TRITON_ALLOW_KILL_OTHER_UID", BOOLEAN, "Stop another user's server, too", "0"
+        "TRITON_ALLOW_KILL_OTHER_UID", BOOLEAN, "Stop another user's Triton too", "0"
     )
-    grace: float = setting("TRITON_TERM_GRACE", SECONDS, "The time from SIGTERM to SIGKILL", "3")
+    grace: float = setting(
+        "TRITON_TERM_GRACE", SECONDS, "Wait this long after SIGTERM before sending SIGKILL", "3"
+    )
     port_timeout: float = setting(
-        "TRITON_PORT_FREE_TIMEOUT", SECONDS, "How long the ports may then stay taken", "10"
+        "TRITON_PORT_FREE_TIMEOUT",
+        SECONDS,
+        "The ports may stay taken for this long after that",
+        "10",
     )
     skip_stub: bool = setting("TRITON_SKIP_STUB_CHECK", BOOLEAN, "Don't try the Python stub", "0")
     lock_scope: str = setting(
         "TRITON_LOCK_SCOPE",
         choice("lifetime", "preflight"),
-        "Hand the lock on to the command, or release it first",
+        "This says whether the command inherits the lock, or it is released first",
         "lifetime",
     )
-    lock_file: Path | None = setting("TRITON_PREFLIGHT_LOCKFILE", PATH, "The lock")
-    lock_directory: Path | None = setting("TRITON_PREFLIGHT_LOCKDIR", PATH, "Or its directory")
+    lock_file: Path | None = setting("TRITON_PREFLIGHT_LOCKFILE", PATH, "Use this file as the lock")
+    lock_directory: Path | None = setting(
+        "TRITON_PREFLIGHT_LOCKDIR", PATH, "Otherwise keep the lock in this directory"
+    )
     runtime_directory: Path | None = setting(
-        "XDG_RUNTIME_DIR", PATH, "The second choice, and `/run/user/UID` the third"
+        "XDG_RUNTIME_DIR", PATH, "Otherwise keep it here, or else in `/run/user/UID`"
     )
     temporary_directory: Path = setting(
-        "TMPDIR", PATH, "Its `triton-preflight/UID` is the last", "/tmp"
+        "TMPDIR",
+        PATH,
+        "As a last resort, keep it in this directory's `triton-preflight/UID`",
+        "/tmp",
     )
 
 
@@ -62,30 +74,32 @@ class Preflight:
 class Gpus:
     """Checking GPUs"""
 
-    skip: bool = setting("TRITON_SKIP_GPU_CHECK", BOOLEAN, "Don't look at them", "0")
+    skip: bool = setting("TRITON_SKIP_GPU_CHECK", BOOLEAN, "Don't look at the GPUs", "0")
     memory_limit: float = setting(
-        "TRITON_GPU_WARN_PCT", PERCENT, "The limit for memory in use, in percent", "50"
+        "TRITON_GPU_WARN_PCT", PERCENT, "A GPU may have this percentage of its memory in use", "50"
     )
     temperature_limit: int = setting(
-        "TRITON_MAX_GPU_TEMP_C", integer(1, 1000), "The limit for temperature, in Celsius", "85"
+        "TRITON_MAX_GPU_TEMP_C", integer(1, 1000), "A GPU may be this hot, in Celsius", "85"
     )
     utilization_limit: int = setting(
-        "TRITON_MAX_GPU_UTIL_PCT", integer(0, 100), "The limit for utilization, in percent", "95"
+        "TRITON_MAX_GPU_UTIL_PCT", integer(0, 100), "A GPU may be this busy, in percent", "95"
     )
     fail_on: tuple[str, ...] = setting(
         "TRITON_GPU_FAIL_ON",
         list_of(choice("temperature", "memory", "utilization", "none")),
-        "The limits that stop a start. The others warn",
+        "Exceeding one of these limits stops a start. The others only warn",
         "temperature",
     )
     visible: str | None = setting(
         "CUDA_VISIBLE_DEVICES",
         Kind("indices, GPU UUIDs or MIG UUIDs", str, keeps_empty=True),
-        "The GPUs to check. Empty or `-1` is none",
+        "Check only these GPUs. Empty or `-1` means none",
     )
     order: str | None = setting(
-        "CUDA_DEVICE_ORDER", TEXT, "Indices of mixed cards are certain only with `PCI_BUS_ID`"
+        "CUDA_DEVICE_ORDER",
+        TEXT,
+        "On a host with different GPUs, their numbers are certain only with `PCI_BUS_ID`",
     )
     library_path: str | None = setting(
-        "LD_LIBRARY_PATH", TEXT, "The first place that is searched for the driver"
+        "LD_LIBRARY_PATH", TEXT, "The driver is looked for here first"
     )

@@ -41,26 +41,41 @@ def _open_ports(values: Mapping[str, Any]) -> dict[str, int]:
 class Listening:
     """Listening"""
 
-    host: str = setting("TRITON_HOST", HOST, "The address of every port", "127.0.0.1")
-    http_port: int = setting("TRITON_HTTP_PORT", PORT, "The HTTP port", "8000")
-    grpc_port: int = setting("TRITON_GRPC_PORT", PORT, "The gRPC port", "8001")
-    metrics_port: int = setting("TRITON_METRICS_PORT", PORT, "The Prometheus port", "8002")
-    openai_port: int = setting("TRITON_OPENAI_PORT", PORT, "The gateway's port", "9000")
+    host: str = setting("TRITON_HOST", HOST, "Every port listens on this address", "127.0.0.1")
+    http_port: int = setting(
+        "TRITON_HTTP_PORT",
+        PORT,
+        "Triton's HTTP is on this port. Under `run`, the gateway is",
+        "8000",
+    )
+    grpc_port: int = setting("TRITON_GRPC_PORT", PORT, "Triton's gRPC is on this port", "8001")
+    metrics_port: int = setting(
+        "TRITON_METRICS_PORT", PORT, "Triton's metrics for Prometheus are on this port", "8002"
+    )
+    openai_port: int = setting(
+        "TRITON_OPENAI_PORT", PORT, "Under `triton-serve`, the gateway is on this port", "9000"
+    )
     allow_http: bool = setting("TRITON_ALLOW_HTTP", BOOLEAN, "Serve HTTP", "true")
     allow_grpc: bool = setting("TRITON_ALLOW_GRPC", BOOLEAN, "Serve gRPC", "true")
     allow_metrics: bool = setting("TRITON_ALLOW_METRICS", BOOLEAN, "Serve metrics", "true")
-    allow_openai: bool = setting("TRITON_OPENAI_FRONTEND", BOOLEAN, "Run the gateway too", "false")
-    openai_key: str | None = setting("TRITON_OPENAI_API_KEY", KEY, "The key that it asks for")
+    allow_openai: bool = setting(
+        "TRITON_OPENAI_FRONTEND", BOOLEAN, "Have `triton-serve` run the gateway too", "false"
+    )
+    openai_key: str | None = setting(
+        "TRITON_OPENAI_API_KEY", KEY, "The gateway asks its clients for this key"
+    )
     openai_key_file: Path | None = setting(
         "TRITON_OPENAI_API_KEY_FILE",
         PATH,
-        "A file of API keys, one on each line. A change needs no restart",
+        "The gateway accepts the keys in this file, one on each line. A change needs no restart",
     )
     certificate: Path | None = setting(
-        "TRITON_TLS_CERT_FILE", PATH, "The gateway's certificate and its chain, in PEM form"
+        "TRITON_TLS_CERT_FILE",
+        PATH,
+        "The gateway serves TLS with this certificate and its chain, in PEM form",
     )
     certificate_key: Path | None = setting(
-        "TRITON_TLS_KEY_FILE", PATH, "The private key of that certificate"
+        "TRITON_TLS_KEY_FILE", PATH, "This file has the private key of that certificate"
     )
     exposes_kserve: bool = setting(
         "TRITON_OPENAI_EXPOSE_KSERVE",
@@ -69,7 +84,9 @@ class Listening:
         "false",
     )
     openai_main: Path | None = setting(
-        "TRITON_OPENAI_MAIN", PATH, "NVIDIA's frontend's `main.py`, to run in place of ours"
+        "TRITON_OPENAI_MAIN",
+        PATH,
+        "Run this `main.py` of NVIDIA's OpenAI frontend, in place of the gateway",
     )
 
     @property
@@ -109,14 +126,17 @@ class Access:
     """Closing the administration APIs"""
 
     restrict: bool = setting(
-        "TRITON_RESTRICT_APIS", BOOLEAN, "Close them off loopback, or when a key is given", "true"
+        "TRITON_RESTRICT_APIS",
+        BOOLEAN,
+        "Close the administration APIs beyond loopback, or when an admin key is given",
+        "true",
     )
-    key: str | None = setting("TRITON_ADMIN_KEY", KEY, "The key that opens them")
+    key: str | None = setting("TRITON_ADMIN_KEY", KEY, "This key opens the administration APIs")
     key_file: Path | None = setting(
         "TRITON_ADMIN_KEY_FILE",
         PATH,
-        "A file with the key, which gets a random one if it is absent. Without it, `admin.key` "
-        "in the model store",
+        "The admin key is in this file, which gets a random one if it is absent. The default is "
+        "`admin.key` in the model store",
     )
 
 
@@ -127,14 +147,18 @@ class Server:
     control_mode: str = setting(
         "TRITON_MODEL_CONTROL_MODE",
         choice("none", "explicit", "poll"),
-        "Load every model at the start, only those asked for, or every model and every change",
+        "With `none`, Triton loads every model at its start. With `explicit` it loads those that "
+        "it is asked for, and with `poll` it follows every change",
         "none",
     )
     strict_readiness: bool = setting(
-        "TRITON_STRICT_READINESS", BOOLEAN, "Be ready only when every model is", "true"
+        "TRITON_STRICT_READINESS",
+        BOOLEAN,
+        "Triton's own route says that it is ready only when every model is",
+        "true",
     )
     log_verbose: int = setting(
-        "TRITON_LOG_VERBOSE", integer(0, 2**31 - 1), "Triton's own verbosity", "0"
+        "TRITON_LOG_VERBOSE", integer(0, 2**31 - 1), "Triton's own log has this verbosity", "0"
     )
     backend_config: tuple[str, ...] | None = setting(
         "TRITON_BACKEND_CONFIG",
@@ -150,48 +174,62 @@ class Starting:
     trusts_env_file: bool = setting(
         "TRITON_ENV_FILE_TRUSTED", BOOLEAN, "Run the env file as a shell script", "false"
     )
-    check: bool = setting("TRITON_SERVE_CHECK", BOOLEAN, "Check the repository first", "true")
-    preflight: bool = setting("TRITON_SERVE_RUN_PREFLIGHT", BOOLEAN, "Run preflight first", "true")
+    check: bool = setting(
+        "TRITON_SERVE_CHECK", BOOLEAN, "Check the repository before starting Triton", "true"
+    )
+    preflight: bool = setting(
+        "TRITON_SERVE_RUN_PREFLIGHT", BOOLEAN, "Run preflight before starting Triton", "true"
+    )
     preflight_program: str | None = setting(
-        "TRITON_SERVE_PREFLIGHT_BIN", TRIMMED, "A program to run as `BIN -- COMMAND` instead"
+        "TRITON_SERVE_PREFLIGHT_BIN",
+        TRIMMED,
+        "Run this program as `BIN -- COMMAND`, in place of our preflight",
     )
     log_config: bool = setting(
         "TRITON_SERVE_LOG_CONFIG", BOOLEAN, "Print a summary of the settings", "true"
     )
     supervise: bool = setting(
-        "TRITON_SERVE_SUPERVISE", BOOLEAN, "Stay as the server's parent, and repair it", "false"
+        "TRITON_SERVE_SUPERVISE", BOOLEAN, "Stay as Triton's parent, and repair it", "false"
     )
     wait: bool = setting(
         "TRITON_SERVE_WAIT_FOR_READY",
         BOOLEAN,
-        "Start the server in the background, and return when it is ready",
+        "Start Triton in the background, and return when it is ready",
         "false",
     )
     timeout: float | None = setting(
         "TRITON_SERVE_READY_TIMEOUT",
         PAUSE,
-        "How long a start may take. Without it, 30 when waiting and 600 when supervising",
+        "A start may take this long. The default is 30 when waiting, and 600 when supervising",
     )
     interval: float = setting(
-        "TRITON_SERVE_READY_INTERVAL", PAUSE, "The pause between looks at a starting server", "0.5"
+        "TRITON_SERVE_READY_INTERVAL",
+        PAUSE,
+        "Pause this long between looks at a Triton that is starting",
+        "0.5",
     )
     ready_url: str | None = setting(
-        "TRITON_SERVE_READY_URL", URL, "What to ask. Without it, the server's own route"
+        "TRITON_SERVE_READY_URL",
+        URL,
+        "Ask this URL whether Triton is ready, in place of its own route",
     )
     hang_seconds: float = setting(
         "TRITON_HANG_TIMEOUT",
         SECONDS,
-        "A model that has a queue and answers nothing for this long is replaced. 0 is for ever",
+        "A model that has a queue and answers nothing for this long is replaced. With 0, none "
+        "ever is",
         "300",
     )
     notify_socket: str | None = setting(
-        "NOTIFY_SOCKET", TRIMMED, "Where the supervisor reports to systemd"
+        "NOTIFY_SOCKET", TRIMMED, "systemd sets this, and the supervisor reports to it"
     )
     watchdog: int | None = setting(
-        "WATCHDOG_USEC", integer(0, 2**64), "Set by systemd, for a unit with `WatchdogSec`"
+        "WATCHDOG_USEC", integer(0, 2**64), "systemd sets this for a unit with `WatchdogSec`"
     )
     watchdog_pid: int | None = setting(
-        "WATCHDOG_PID", integer(0, 2**31), "The process that must feed that watchdog"
+        "WATCHDOG_PID",
+        integer(0, 2**31),
+        "systemd sets this to the process that must feed that watchdog",
     )
 
 
@@ -202,11 +240,13 @@ class Director:
     url: str | None = setting(
         "TRITON_DIRECTOR_URL",
         ENDPOINT,
-        "Where `triton-infer`, `triton-chat`, `triton-test` and `director` send requests. Without "
-        "it, `director` uses port 7990 on loopback",
+        "`director`, `triton-infer`, `triton-chat` and `triton-test` send their requests here. "
+        "Without it, `director` uses port 7990 on loopback",
     )
     repository: Path | None = setting(
-        "TRITON_MODEL_REPO", PATH, "Its repository, for `director load` to check a profile"
+        "TRITON_MODEL_REPO",
+        PATH,
+        "`director load` first checks the profile against this copy of the director's repository",
     )
 
 
@@ -215,20 +255,28 @@ class Running:
     """`triton-runtime run`"""
 
     sources: str | None = setting(
-        "TRITON_RUN_SOURCES", TEXT, "What to serve if the command names nothing, as a shell has it"
+        "TRITON_RUN_SOURCES",
+        TEXT,
+        "Serve these sources if the command names none. Quote them as for a shell",
     )
     adds_installed: bool = setting(
-        "TRITON_RUN_INSTALLED", BOOLEAN, "Serve the installed models beside those named", "false"
+        "TRITON_RUN_INSTALLED",
+        BOOLEAN,
+        "Serve the installed models too, beside those that are named",
+        "false",
     )
     grpc_port: int | None = setting(
         "TRITON_RUN_GRPC_PORT", PORT, "Also open Triton's own gRPC on this port"
     )
     is_open: bool = setting(
-        "TRITON_RUN_OPEN", BOOLEAN, "Let other hosts in with no API key", "false"
+        "TRITON_RUN_OPEN", BOOLEAN, "Allow an address beyond loopback with no API key", "false"
     )
     watch: bool = setting(
         "TRITON_RUN_WATCH", BOOLEAN, "Check and reload a local model when it is edited", "false"
     )
     update: bool = setting(
-        "TRITON_RUN_UPDATE", BOOLEAN, "Ask the source again for a model that is stored", "false"
+        "TRITON_RUN_UPDATE",
+        BOOLEAN,
+        "Ask each source for newer content, even if its model is stored",
+        "false",
     )

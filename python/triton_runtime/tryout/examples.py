@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from triton_runtime.base.errors import Error
+from triton_runtime.base.manual import page
 from triton_runtime.base.text import Json
 from triton_runtime.client.http import Client, model_route
 from triton_runtime.client.models import SAMPLE_TEXT, ModelClient, made_up_request
@@ -103,7 +104,7 @@ def try_example(client: Client, model: Model) -> Attempt:
         return _rank(client, model.name, example)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         path = (model.path / FILE).resolve()
-        raise Error(f"{path} is not usable: {error}. See docs/models.md.") from error
+        raise Error(f"{path} is not usable: {error}. See {page('models')}.") from error
 
 
 def try_model(client: Client, model: Model) -> Attempt:

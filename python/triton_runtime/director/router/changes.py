@@ -15,9 +15,9 @@ from triton_runtime.director.ledger import MODEL, ON_DEMAND, PROFILE, Holder
 from triton_runtime.director.router import restarts
 from triton_runtime.director.router.eviction import Eviction
 from triton_runtime.director.router.fleet import Fleet
-from triton_runtime.director.router.loader import Loader, NoRoom, Report
+from triton_runtime.director.router.loader import Loader, NoRoom
 from triton_runtime.director.router.member import Member
-from triton_runtime.director.router.progress import Progress
+from triton_runtime.director.router.progress import Progress, Report
 from triton_runtime.gateway.failures import ApiError
 from triton_runtime.repository.target import Target
 
@@ -184,8 +184,10 @@ class Changes:
         changed = {
             name for name, edition in stock.editions().items() if edition != before.get(name)
         }
-        for holder, held in list(self._ledger.holdings.items()):
-            if any(not changed.isdisjoint(models) for models in held.values()):
+        for holder in list(self._ledger.holdings):
+            held = self._ledger.holdings.get(holder, {})  # It may have been unloaded meanwhile.
+            is_ours = held.keys() <= self._fleet.members.keys()
+            if is_ours and any(not changed.isdisjoint(models) for models in held.values()):
                 work = partial(self._loader.load, holder, held, checks_memory=True)
                 await self._begin("load", holder, work).task
 

@@ -18,6 +18,7 @@ from triton_runtime.director.router.fleet import Fleet
 from triton_runtime.director.router.traffic import Traffic
 from triton_runtime.gateway.body import Body
 from triton_runtime.gateway.failures import ApiError
+from triton_runtime.gateway.origins import require_own_site
 from triton_runtime.serving.live import health
 
 MAX_BODY_BYTES = 2**16
@@ -73,6 +74,7 @@ class ControlRoutes:
     fleet: Fleet
 
     async def _answer(self, request: Request, begin: Callable[[], Change]) -> Response:
+        require_own_site(request.scope)
         if "text/event-stream" in request.headers.get("accept", ""):
             return self.fleet.events.stream(lambda: begin().started)
         return JSONResponse(await begin().outcome())

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from triton_runtime.base.errors import Error
 from triton_runtime.director.ledger import PROFILE
 from triton_runtime.director.router.fleet import Fleet
-from triton_runtime.director.router.loader import Loader, Report
+from triton_runtime.director.router.loader import Loader
 from triton_runtime.director.router.member import POLL_SECONDS, REQUEST_SECONDS, Member
 from triton_runtime.director.router.placement import Vacancy, objections
+from triton_runtime.director.router.progress import Report
 from triton_runtime.repository.needs import Needs
 
 # A model that has only just answered is probably about to be asked again.

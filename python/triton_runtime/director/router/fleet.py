@@ -16,6 +16,7 @@ from triton_runtime.director.ledger import PROFILE, Holdings
 from triton_runtime.director.router.events import Events
 from triton_runtime.director.router.followed import FollowedFile
 from triton_runtime.director.router.member import Member, in_thread
+from triton_runtime.director.router.placement import Arrivals, Vacancy, objections
 from triton_runtime.director.router.stock import Gather, Stock
 from triton_runtime.gateway.serving import Setup
 from triton_runtime.host.gpus import Gpu
@@ -76,6 +77,17 @@ class Fleet:
     def occupants(self, member: Member) -> set[str]:
         """With those that it will load when it is back."""
         return member.loaded | self.ledger.models(member.name)
+
+    def _tenants(self, member: Member) -> list[str]:
+        """For a message."""
+        names = sorted(self.occupants(member))
+        holders = {name: self.ledger.holders(member.name, name) for name in names}
+        return [f"{name} for {held[0]}" if held else name for name, held in holders.items()]
+
+    async def objections(self, arrivals: Arrivals, checks_memory: bool) -> list[str]:
+        occupants = {member.instance: self._tenants(member) for member in self}
+        vacancy = Vacancy.now(await self.gpus()) if checks_memory else None
+        return objections(arrivals, occupants, vacancy)
 
     def _instance(self, member: Member) -> Json:
         models = (

@@ -1,10 +1,17 @@
 """How a change is going, or how it went."""
 
 import time
+from typing import Protocol
 
 from triton_runtime.base.text import Json
+from triton_runtime.director.router.member import Member
 
 UNDER_WAY = ("loading", "updating", "unloading", "restarting")
+
+
+class Report(Protocol):
+    def __call__(self, member: Member, model: str, state: str, problem: str | None = None) -> None:
+        """Tells of a model's new state on an instance."""
 
 
 class Progress:

@@ -6,8 +6,9 @@ import signal
 from psutil import Process
 
 from triton_runtime.director.router.fleet import Fleet
-from triton_runtime.director.router.loader import Loader, Report
+from triton_runtime.director.router.loader import Loader
 from triton_runtime.director.router.member import Member
+from triton_runtime.director.router.progress import Report
 from triton_runtime.gateway.failures import ApiError
 from triton_runtime.host import launch, processes
 

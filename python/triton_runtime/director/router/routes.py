@@ -27,7 +27,7 @@ MODEL, PROFILE = "/v2/repository/models/{name}", "/director/profiles/{name}"
 
 
 class Routes(Front):
-    no_such_route = "The director has no such route. docs/director.md lists them."
+    no_such_route = "The director has no such route. triton-runtime manual director finds the list."
     has_only_plain_errors = True
 
     def __init__(self, service: Service, setup: Setup, traffic: Traffic) -> None:

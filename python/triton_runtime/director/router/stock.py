@@ -139,11 +139,17 @@ class Stock:
             await self._await(list(self._jobs.values()))
         await self._await(self._begin(self._sources, updates))
 
-    async def provide(self, names: Collection[str]) -> bool:
-        """Bring the sources of these models up to date, and say whether there are any."""
+    async def provide(self, names: set[str]) -> None:
+        """Bring these models up to date. Only one that is missing waits for other sources."""
         await self.follow()
-        ours = set(names) - directories_in(self._file.config.repository).keys()
+        config = self._file.config
+        ours = names - directories_in(config.repository).keys()
         own = [source for source in self._sources if ours & self._parts.get(source, {}).keys()]
         await self._await(self._begin(own))
         raise_any(_line(source, self._failures[source]) for source in self._failures.keys() & own)
-        return bool(own)
+        if ours - config.models().keys():
+            await self.complete()
+            if (absent := ours - config.models().keys()) and (problems := self.problems()):
+                raise_any(
+                    [f"there is no model {min(absent)!r}, and a source has failed.", *problems]
+                )

@@ -64,7 +64,7 @@ def _choose(gpus: list[Gpu], settings: Gpus) -> list[Gpu]:
     is_mixed = len({gpu.name for gpu in gpus if gpu.name}) > 1
     is_by_index = (settings.visible or "").strip()[:1].isdigit()
     if is_mixed and is_by_index and settings.order != "PCI_BUS_ID":
-        log.warning("CUDA may number mixed cards otherwise. Set CUDA_DEVICE_ORDER=PCI_BUS_ID.")
+        log.warning("CUDA may number mixed GPUs otherwise. Set CUDA_DEVICE_ORDER=PCI_BUS_ID.")
     return chosen
 
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from pathlib import Path
 
+from triton_runtime.base.manual import page
 from triton_runtime.base.redaction import HIDDEN
 from triton_runtime.host import admin_key
 from triton_runtime.host.invocation import RESTRICTION_FLAGS, Invocation
@@ -46,9 +47,10 @@ def warn_of_vulnerabilities(invocation: Invocation, version: Version) -> None:
     if _is_exposed(invocation) and version < ALL_KNOWN_FIXES:
         log.warning(
             "Triton %d.%d has known vulnerabilities, and other hosts can reach it. To pin %d.%d or "
-            "later, run triton-runtime pin server; docs/servers.md says how.",
+            "later, run triton-runtime pin server, as %s says.",
             *version,
             *ALL_KNOWN_FIXES,
+            page("servers"),
         )
 
 
