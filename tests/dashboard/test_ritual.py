@@ -7,9 +7,10 @@ import pytest
 from playwright.sync_api import expect
 
 from support import echo, python_code, python_model, wait_for, write_tree
-from support.directors import ensemble, free_block, plain
+from support.directors import ensemble, plain
 from support.gpus import gpu_model, small_cards
 from support.remotes import Reply, listening
+from triton_dev.ports import free_block
 from triton_runtime.host import processes
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold"

@@ -62,15 +62,16 @@ def test_a_director_is_updated_restarted_and_stopped_as_one(machine):
     said = machine.run(f"""
         {PATH}triton-runtime bundle install update.bundle
         triton-runtime director status
-        (while ! grep -qs "router: restarting" /run/log; do
-            {ASK} >/dev/null && echo answered || echo "curl $?"; done) >/run/answers &
-        triton-runtime director restart 2>/run/log; wait
+        (until [ -e /run/over ]; do {ASK} >/dev/null && echo answered || echo "curl $?"; done) |
+            uniq >/run/answers &
+        triton-runtime director restart || cat /srv/triton/logs/*
+        touch /run/over; wait
     """).stdout
-    assert ("stale" in said, "director restart moves to it" in said) == (True, True)
-    answers = machine.run("cat /run/answers").stdout.splitlines()
-    assert len(answers) > 20
-    assert set(answers[:-1]) <= {"answered", "curl 7"}, "only the router's own port may close"
-    assert answers[: answers.count("answered")] == ["answered"] * answers.count("answered")
+    for news in ("stale", "director restart moves to it", "The director is restarted"):
+        assert news in said
+    # Only the router's own restart shows, as connections that are refused.
+    assert machine.run("cat /run/answers").stdout.startswith("answered\ncurl 7\n")
+    assert set(machine.run("cat /run/answers").stdout.splitlines()) == {"answered", "curl 7"}
     (second,) = releases()
     assert (answer(), second != first) == ([102], True)
 

@@ -1,7 +1,6 @@
 """A director of real Tritons, on ports of its own."""
 
 import json
-import random
 import threading
 import urllib.error
 import urllib.request
@@ -14,17 +13,9 @@ import psutil
 from support import echo, python_model, vector_config, wait_for, write_tree
 from support.hosts import alive
 from support.llms import LlmHost
+from triton_dev.ports import free_block
 from triton_runtime.client.http import Client
 from triton_runtime.host import processes
-from triton_runtime.host.ports import Endpoint
-
-
-def free_block(count):
-    """Below the kernel's range for clients, which could take one while an instance restarts."""
-    while True:
-        ports = range(first := random.SystemRandom().randrange(10000, 30000), first + count)
-        if all(Endpoint.at("http", "127.0.0.1", port).is_free() for port in ports):
-            return ports
 
 
 def plain(*names):

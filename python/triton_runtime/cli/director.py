@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from triton_runtime import settings
+from triton_runtime.base.errors import Error
 from triton_runtime.base.files import directories_in
 from triton_runtime.cli.context import (
     PATH,
@@ -177,7 +178,11 @@ def units(file: Path, user: str | None, output: Path | None) -> None:
     from triton_runtime.host.units import Starter
 
     config, _ = _reviewed(file)
-    described = Units(config, Starter.of(Path(sys.argv[0])), user or getpass.getuser(), os.environ)
+    try:
+        user = user or getpass.getuser()
+    except (KeyError, OSError):
+        raise Error("your user has no name on this host. Choose one with --user.") from None
+    described = Units(config, Starter.of(Path(sys.argv[0])), user, os.environ)
     for path in described.write(output or config.file.parent / "systemd"):
         say(path)
 

@@ -93,9 +93,9 @@ class Units:
         units.require_user_name(self.user, "--user")
         if self.user == "root":
             log.warning("the services would run as root. Choose another user with --user.")
-        texts, services = self.texts(), directory.glob("triton*.service")
-        existing = {path: path.read_bytes() for path in (*services, *directory.glob(TARGET))}
-        ours = [path for path, content in existing.items() if content.startswith(HEADER.encode())]
+        texts = self.texts()
+        existing = [*directory.glob("triton*.service"), *directory.glob(TARGET)]
+        ours = [path for path in existing if not units.is_foreign(path, HEADER)]
         if other := next((p for p in existing if p.name in texts and p not in ours), None):
             raise Error(f"{other} was not written by this command. Move it away first.")
         for name, text in texts.items():

@@ -1,5 +1,6 @@
 """What our systemd units share."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,6 +34,13 @@ def quoted(text: object) -> str:
     if re.search(r"[\x00-\x1f\x7f\udc80-\udcff]", escaped):
         raise Error(f"{str(text)!r} has a character that a unit cannot hold. Use a plainer path.")
     return f'"{escaped}"'
+
+
+def is_foreign(file: Path, header: str) -> bool:
+    """Whether a unit is there that the command with this first line did not write."""
+    return os.path.lexists(file) and not (
+        file.is_file() and file.read_bytes().startswith(header.encode())
+    )
 
 
 def require_unprivileged(*ports: int) -> None:

@@ -1,6 +1,5 @@
 """`triton-runtime service`: `run` as a systemd unit."""
 
-import os
 import re
 import stat
 from collections.abc import Iterator, Mapping, Sequence
@@ -115,7 +114,7 @@ class RunUnit:
             units.require_user_name(self.account, "--run-as")
         self._require_reachable()
         file, text = directory / f"{self.name}.service", encode_text(self.text())
-        if os.path.lexists(file) and not file.read_bytes().startswith(HEADER.encode()):
+        if units.is_foreign(file, HEADER):
             raise Error(f"{file} was not written by this command. Choose another --name.")
         write_atomically(file, text, 0o644)
         return file
