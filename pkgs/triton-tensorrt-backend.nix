@@ -14,7 +14,7 @@ nvidia.backends.triton-tensorrt-backend or (
     arguments.message = ''
       triton-tensorrt-backend comes from one of NVIDIA's images, and ${cause}. Run:
         triton-runtime pin server nvidia/tritonserver:26.09-py3
-      docs/servers.md says how to name the registry.'';
+      triton-runtime manual servers finds the page that says how to name the registry.'';
     meta = {
       description = "NVIDIA's tensorrt backend for Triton, with the libraries that it needs";
       license = with licenses; [

@@ -139,6 +139,11 @@ def test_sources_and_installed_models_join_the_repository(director, hub):
     assert "hubbed on a: updating" in director.command("load", "p", "--update").stderr
     assert director.held("a")["hubbed"]["sha256"] != first
 
+    revisions, hub.revisions = hub.revisions, {}
+    assert "hf://org/repo" in director.command("load", "p", "--update", status=1).stderr
+    director.command("load", "p")
+    hub.revisions = revisions
+
     # A source is added with no restart, and one that fails harms no other.
     director.edit('"beside"', '"beside", "later=hf://org/absent"')
     assert "later=hf://org/absent: " in director.command("load", "q", status=1).stderr

@@ -1,4 +1,4 @@
-"""A conversation through the OpenAI gateway, read from stdin."""
+"""A conversation through the gateway, read from stdin."""
 
 import logging
 import sys

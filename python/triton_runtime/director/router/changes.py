@@ -5,6 +5,7 @@ import itertools
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -87,7 +88,7 @@ class Changes:
     ) -> Change:
         async def work(report: Report) -> None:
             if updates:
-                await self._fleet.stock.complete(updates=True)
+                await self._loader.needs([m for own in placement.values() for m in own], updates)
             await self._loader.load(Holder(PROFILE, name), placement, report, checks_memory)
 
         return self._begin("load", Holder(PROFILE, name), work)
@@ -139,6 +140,13 @@ class Changes:
         holder = Holder(MODEL, model)
         return self._begin("load", holder, partial(self._place, holder, instance, checks_memory))
 
+    async def _place_by_eviction(self, holder: Holder, report: Report) -> None:
+        needs = await self._loader.needs([holder.name])
+        while member := await self._eviction.make_room(needs, report):
+            with suppress(NoRoom):  # Another load has taken it meanwhile.
+                return await self._place(holder, member.name, True, report)
+        return await self._place(holder, None, True, report)  # Its refusal says what is short.
+
     def load_on_demand(self, model: str) -> Change:
         holder = Holder(ON_DEMAND, model)
 
@@ -146,10 +154,8 @@ class Changes:
             try:
                 await self._place(holder, None, True, report)
             except NoRoom:
-                async with self._evicting:  # Or another request's model could take the room.
-                    needs = await self._loader.needs([model])
-                    member = await self._eviction.make_room(needs, report)
-                    await self._place(holder, member.name if member else None, True, report)
+                async with self._evicting:
+                    await self._place_by_eviction(holder, report)
 
         return self._begin("load", holder, work)
 

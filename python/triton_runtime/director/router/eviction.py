@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
 
 from triton_runtime.base.errors import Error
 from triton_runtime.director.ledger import PROFILE
@@ -15,6 +16,14 @@ from triton_runtime.repository.needs import Needs
 
 # A model that has only just answered is probably about to be asked again.
 QUIET_SECONDS = 1
+
+
+class Spare(NamedTuple):
+    """A loaded model that no profile holds."""
+
+    used_at: float
+    model: str
+    member: Member
 
 
 class Eviction:
@@ -46,32 +55,35 @@ class Eviction:
         plan[member.instance] = {**plan.get(member.instance, {}), **needs}
         return not objections(plan, staying, Vacancy.of_empty(await self._fleet.gpus()))
 
-    def _spare(self, member: Member, needed: Sequence[str]) -> Iterator[tuple[float, str, Member]]:
-        """Each with when it was last used. A step leaves with its ensemble."""
+    def _spares(self, member: Member, needed: Collection[str]) -> Iterator[Spare]:
+        """A step leaves with its ensemble."""
         for one in self._rivals(member):
             steps = (step for found in one.models for step, _ in found.steps)
             staying = {*self._in_profiles(one), *steps, *(needed if one is member else ())}
-            for model in one.ready.keys() - staying:
-                yield time.monotonic() if one.busy[model] else one.used_at[model], model, one
+            for model in one.loaded - staying:
+                is_idle = model in one.ready and not one.busy[model]
+                yield Spare(one.used_at[model] if is_idle else time.monotonic(), model, one)
 
-    def _least_used(
-        self, member: Member, needed: Sequence[str]
-    ) -> tuple[float, str, Member] | None:
-        return min(self._spare(member, needed), key=lambda spare: spare[:2], default=None)
+    def _least_used(self, member: Member, needed: Collection[str]) -> Spare | None:
+        return min(self._spares(member, needed), key=lambda spare: spare.used_at, default=None)
+
+    async def _next_quiet(self, member: Member, needed: Collection[str]) -> Spare | None:
+        """A model that is answering is waited for, and not cut."""
+        deadline = time.monotonic() + REQUEST_SECONDS
+        while (spare := self._least_used(member, needed)) and time.monotonic() < deadline:
+            if spare.used_at < time.monotonic() - QUIET_SECONDS:
+                return spare
+            await asyncio.sleep(POLL_SECONDS)
+        return None
 
     async def make_room(self, needs: Mapping[str, Needs], report: Report) -> Member | None:
-        """The instance that now has room. A model that is answering is waited for, and not cut."""
+        """The instance that now has room, if one can be given it."""
         able = [one for one in self._fleet if one.is_up() and await self._could_fit(one, needs)]
-        oldest = {one: found[0] for one in able if (found := self._least_used(one, list(needs)))}
+        oldest = {one: spare.used_at for one in able if (spare := self._least_used(one, needs))}
         if (member := min(oldest, key=oldest.__getitem__, default=None)) is None:
             return None
-        deadline = time.monotonic() + REQUEST_SECONDS
         while await self._loader.objections({member: needs}, checks_memory=True):
-            while (spare := self._least_used(member, list(needs))) and time.monotonic() < deadline:
-                if spare[0] < time.monotonic() - QUIET_SECONDS:
-                    break
-                await asyncio.sleep(POLL_SECONDS)
-            else:
+            if (spare := await self._next_quiet(member, needs)) is None:
                 return None
-            await self._loader.take_off(spare[1], [spare[2]], report)
+            await self._loader.take_off(spare.model, [spare.member], report)
         return member

@@ -41,10 +41,11 @@ class Loader:
 
         return await in_thread(read)
 
-    async def needs(self, names: Sequence[str]) -> dict[str, Needs]:
-        """Of what their sources have now."""
+    async def needs(self, names: Sequence[str], updates: bool = False) -> dict[str, Needs]:
+        """Of what their sources have now. With `updates`, the remote ones are asked too."""
         repositories = self._fleet.config.repositories
-        await self._fleet.stock.provide(await in_thread(partial(members_of, repositories, names)))
+        members = await in_thread(partial(members_of, repositories, names))
+        await self._fleet.stock.provide(members, updates)
         return await self.read_needs(names)
 
     @asynccontextmanager

@@ -125,12 +125,17 @@ class Member:
         versions = () if is_away else self.ready.get(model, ())
         return any(version in (None, found.version) for found in versions)
 
+    def health_of(self, model: str) -> Health:
+        """Of a version that has a problem, if any has."""
+        own = (found for found in self.models if found.name == model)
+        absent = Health(model, None, health.NOT_LOADED)
+        return min(own, key=lambda found: not found.problem, default=absent)
+
     def state_of(self, model: str) -> str:
         """For a message."""
-        own = [found for found in self.models if found.name == model]
-        worst = next((found for found in own if found.problem), own[0] if own else None)
-        if self.problem or worst is None:
-            return f"{self.name} is down: {self.problem}" if self.problem else health.NOT_LOADED
+        if self.problem:
+            return f"{self.name} is down: {self.problem}"
+        worst = self.health_of(model)
         return f"{worst.state}: {worst.problem}" if worst.problem else worst.state
 
     @contextmanager
@@ -156,6 +161,7 @@ class Member:
             raise Error(health.first_line(cause)) from None
         if not await self.until(lambda: model in self.ready, KILLED_SECONDS):
             raise Error(f"Triton loaded it, but it is {self.state_of(model)}")
+        self.used_at[model] = time.monotonic()
 
     def _is_in(self, model: str, *states: str) -> bool:
         return any(m.name == model and (m.is_loaded or m.state in states) for m in self.models)

@@ -1,4 +1,4 @@
-"""The OpenAI gateway, over several instances."""
+"""The gateway's catalog, over several instances."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass

@@ -38,17 +38,19 @@ class DirectorScene(Scene):
         fetching = (f"{source} is being fetched." for source in stock.fetching)
         return [*filter(None, [fault]), *stock.problems(), *fetching]
 
+    def _present(self, instance: str, name: str) -> tuple[str, str | None]:
+        """Its state and its problem. The file may have an instance that has not been started."""
+        member = self._fleet.members.get(instance)
+        if member is None or member.problem:
+            return "down", None
+        if name in member.ready:
+            return health.READY, None
+        return (found := member.health_of(name)).state, found.problem
+
     def _model(self, instance: str, name: str, progress: Progress | None) -> Json:
         """What a change says of it while that lasts or has failed, and otherwise how it is now."""
-        member, problem = self._fleet.members.get(instance), None
-        state = member.state_of(name) if member else health.NOT_LOADED
-        if member and name in member.ready:
-            state = health.READY
-        elif member and member.problem:
-            state = "down"
-        else:
-            state, _, problem = state.partition(": ")
-        entry = {"instance": instance, "model": name, "state": state, "problem": problem or None}
+        state, problem = self._present(instance, name)
+        entry: Json = {"instance": instance, "model": name, "state": state, "problem": problem}
         if progress is None:
             return entry
         noted = progress.of(instance, name)
@@ -60,10 +62,8 @@ class DirectorScene(Scene):
         return entry | (noted | {"state": "failed"} if noted.get("problem") else {})
 
     def _profile(self, name: str, placement: Placement) -> Json:
-        held, progress = (
-            self._fleet.ledger.holdings.get(Holder(PROFILE, name)),
-            self._latest.get(name),
-        )
+        held = self._fleet.ledger.holdings.get(Holder(PROFILE, name))
+        progress = self._latest.get(name)
         # The file does not name an ensemble's steps.
         pairs = [*(progress.models if progress and progress.is_news else ())]
         pairs += [(one, m) for own in (held or {}, placement) for one in own for m in own[one]]

@@ -107,9 +107,10 @@ class Stock:
             self._parts[source] = await in_thread(partial(self._gather, given, updates))
             await self.publish()
             self._failures.pop(source, None)
-        except (Error, OSError) as error:
-            self._failures[source] = problem = "\n".join(describe(error))
-            log.warning("%s", _line(source, problem))
+        except Exception as error:  # Or it would be tried again each second.
+            lines = describe(error) if isinstance(error, Error | OSError) else []
+            self._failures[source] = problem = "\n".join(lines) or repr(error)
+            log.warning("%s", _line(source, problem), exc_info=not lines)
         finally:
             del self._jobs[source]
 
@@ -133,19 +134,17 @@ class Stock:
         sound = (one for one in self._sources if one in self._parts and one not in self._failures)
         await self._await(self._begin(sound), seconds)
 
-    async def complete(self, updates: bool = False) -> None:
+    async def complete(self) -> None:
         """Wait for every source, and try again those that have failed."""
-        if updates:
-            await self._await(list(self._jobs.values()))
-        await self._await(self._begin(self._sources, updates))
+        await self._await(self._begin(self._sources))
 
-    async def provide(self, names: set[str]) -> None:
+    async def provide(self, names: set[str], updates: bool = False) -> None:
         """Bring these models up to date. Only one that is missing waits for other sources."""
-        await self.follow()
+        await (self.complete() if updates else self.follow())
         config = self._file.config
         ours = names - directories_in(config.repository).keys()
         own = [source for source in self._sources if ours & self._parts.get(source, {}).keys()]
-        await self._await(self._begin(own))
+        await self._await(self._begin(own, updates))
         raise_any(_line(source, self._failures[source]) for source in self._failures.keys() & own)
         if ours - config.models().keys():
             await self.complete()

@@ -108,7 +108,7 @@ def _own_endpoints(invocation: Invocation, listening: Listening) -> list[Endpoin
     if listening.has_gateway:
         endpoints.append(endpoint_of(listening, "openai"))
         if not invocation.is_on("--allow-grpc", True) or invocation.is_on("--grpc-use-ssl", False):
-            problems.add("the OpenAI gateway needs plain gRPC. Remove your flag that prevents it.")
+            problems.add("the gateway needs plain gRPC. Remove your flag that prevents it.")
     on_ports = [endpoint for endpoint in endpoints if not isinstance(endpoint, UnixEndpoint)]
     for one, other in combinations(on_ports, 2):
         if one.port == other.port:

@@ -154,7 +154,7 @@ class Supervisor:
         server, pauses = self._start(outlet), Backoff()
         if self._gateway:
             self._gateway.await_start(self._seconds)
-            log.info("the OpenAI API is at %s port %s", endpoint.host, endpoint.port)
+            log.info("the gateway is at %s port %s", endpoint.host, endpoint.port)
         self._is_serving = True
         if not self._onlooker.on_ready(server):
             raise _Stopping
