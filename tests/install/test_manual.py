@@ -100,6 +100,15 @@ def test_keys_and_a_bundle(shell):
     )
 
 
+def test_the_python_model(shell, tmp_path):
+    (code,) = re.findall(
+        r"(?s)```python\n(.*?)```", (CHECKOUT / "docs/python-models.md").read_text()
+    )
+    (tmp_path / "models/identity_fp32/1/model.py").write_text(code)
+    serve = in_background("triton-runtime run models/identity_fp32", "triton-runtime status")
+    assert json.loads(shell(f"{serve}triton-infer [[7]]"))["outputs"][0]["data"] == [14]
+
+
 def test_a_repository_from_the_container(shell):
     checking, serving = blocks(CHECKOUT / "docs/from-container.md")
     assert "3 of 3 answered" in shell(checking)
