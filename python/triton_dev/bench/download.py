@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triton_dev import CHECKOUT, environments, s3_server
-from triton_dev.bench.measure import MIB, ROUNDS, Result, cost_of
+from triton_dev.bench.measure import MIB, ROUNDS, Cost, Result, cost_of
 from triton_runtime.base.process import Command
 
 NAME = "identity_fp32"
@@ -70,10 +70,10 @@ class Clients:
         shutil.rmtree(self.output)
         os.sync()
 
-    def seconds(self, command: Command) -> float:
-        seconds = cost_of(command).seconds
+    def cost(self, command: Command) -> Cost:
+        cost = cost_of(command)
         self.clear()
-        return seconds
+        return cost
 
 
 @contextmanager
@@ -97,15 +97,21 @@ def results(prefix: Path, scratch: Path) -> Iterator[Result]:
             bucket = clients.upload(count, size)
             aws = clients.aws("sync", "--quiet", f"s3://{bucket}/{NAME}", clients.output)
             commands = (aws, clients.ours(bucket), clients.rclone(bucket))
-            rounds = [
-                [*map(clients.seconds, commands), _hashing_seconds(count * size)]
-                for _ in range(ROUNDS)
-            ]
-            yield Result.of(f"{title}: seconds for aws s3 sync", None, [r[0] for r in rounds])
-            others = (("our verified download", 0.6), ("rclone", None), ("hashing alone", None))
-            for column, (name, limit) in enumerate(others, 1):
-                ratios = [times[column] / times[0] for times in rounds]
+            theirs, ours, rclone = zip(
+                *([*map(clients.cost, commands)] for _ in range(ROUNDS)), strict=True
+            )
+            yield Result.of(f"{title}: seconds for aws s3 sync", None, [c.seconds for c in theirs])
+            for name, costs, limit in (
+                ("our verified download", ours, 0.6),
+                ("rclone", rclone, None),
+            ):
+                pairs = list(zip(costs, theirs, strict=True))
+                ratios = [own.seconds / other.seconds for own, other in pairs]
                 yield Result.of(f"{title}: {name} / aws s3 sync", limit, ratios)
+                ratios = [own.cpu_seconds / other.cpu_seconds for own, other in pairs]
+                yield Result.of(f"{title}: CPU of {name} / that of aws s3 sync", None, ratios)
+            ratios = [_hashing_seconds(count * size) / cost.seconds for cost in theirs]
+            yield Result.of(f"{title}: hashing alone / aws s3 sync", None, ratios)
 
 
 def large_results(prefix: Path, scratch: Path) -> Iterator[Result]:

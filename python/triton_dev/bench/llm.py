@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from triton_dev import CHECKOUT, build, cpu_vllm
-from triton_dev.bench.measure import ROUNDS, Result, children_of, resident_mib
+from triton_dev.bench.measure import ROUNDS, Result, children_of, cpu_seconds, resident_mib, tree_of
 from triton_dev.bench.traffic import BEARER, KEYED, wait_for
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command
@@ -35,14 +35,20 @@ def _request(topic: str, tokens: int = TOKENS) -> Json:
 
 
 @dataclass(frozen=True)
+class Round:
+    seconds: float
+    cpu_seconds: float
+    seconds_to_first: float
+    texts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Contender:
     pid: int
     client: Client
 
     def _signal(self, number: int) -> None:
-        tree = [self.pid]
-        for pid in tree:
-            tree += children_of(pid)
+        for pid in tree_of(self.pid):
             with suppress(ProcessLookupError):
                 os.kill(pid, number)
 
@@ -60,16 +66,15 @@ class Contender:
             first = first or (time.perf_counter() - start if text else 0)
         return first, text
 
-    def measure(self, topics: list[str]) -> tuple[float, float, list[str]]:
-        """Tokens a second, the median seconds to the first, and the texts."""
+    def measure(self, topics: list[str]) -> Round:
         self.resume()
         self._stream("Warming up")
-        start = time.perf_counter()
+        start, spent = time.perf_counter(), cpu_seconds(*(tree := tree_of(self.pid)))
         with ThreadPoolExecutor(len(topics)) as pool:
             firsts, texts = zip(*pool.map(self._stream, topics), strict=True)
-        speed = TOKENS * len(topics) / (time.perf_counter() - start)
+        seconds, spent = time.perf_counter() - start, cpu_seconds(*tree) - spent
         self.pause()
-        return speed, statistics.median(firsts), list(texts)
+        return Round(seconds, spent, statistics.median(firsts), texts)
 
 
 @contextmanager
@@ -150,19 +155,21 @@ def results(prefix: Path, scratch: Path) -> Iterator[Result]:
     with _running(command, port, "/health/ready", scratch / "ours") as ours:
         command, port = _theirs(scratch, weights, variables)
         with _running(command, port, "/health", scratch / "theirs") as theirs:
-            for concurrent in (1, 8):
-                speeds, waits = [], []
+            for concurrent, floor in ((1, 0.95), (8, 0.97)):
+                speeds, costs, waits = [], [], []
                 for number in range(2 * ROUNDS - 1):
                     # New prompts, so that neither has them cached. Each goes first in turn.
                     topics = [f"Case {secrets.randbelow(10**6)}" for _ in range(concurrent)]
                     order = (ours, theirs) if number % 2 else (theirs, ours)
                     found = {server.pid: server.measure(topics) for server in order}
                     own, other = found[ours.pid], found[theirs.pid]
-                    if concurrent == 1 and own[2] != other[2]:
-                        raise Error(f"the two answered differently: {own[2]} and {other[2]}")
-                    speeds.append(other[0] / own[0])
-                    waits.append(own[1] / other[1])
+                    if concurrent == 1 and own.texts != other.texts:
+                        raise Error(f"the two answered differently: {own.texts} and {other.texts}")
+                    speeds.append(other.seconds / own.seconds)
+                    costs.append(own.cpu_seconds / other.cpu_seconds)
+                    waits.append(own.seconds_to_first / other.seconds_to_first)
                 title = f"concurrency {concurrent}"
-                yield Result.of(f"{title}: time for a token / vllm serve's", 1.05, speeds)
+                yield Result.of(f"{title}: tokens a second / vllm serve's", None, speeds, floor)
+                yield Result.of(f"{title}: CPU a token / vllm serve's", None, costs)
                 yield Result.of(f"{title}: time to the first token / vllm serve's", 1.15, waits)
         yield Result.of(f"gateway with {STREAMS} open streams: MiB", 300, [_gateway_mib(ours)])

@@ -53,6 +53,7 @@ class Result:
 @dataclass(frozen=True)
 class Cost:
     seconds: float
+    cpu_seconds: float
     peak_mib: float
     read_mib: float
     said: str
@@ -70,12 +71,22 @@ def cost_of(command: Command) -> Cost:
         said = output.read().decode(errors="replace")
     if status:
         raise Error(f"{command} failed:\n{said}")
-    return Cost(seconds, usage.ru_maxrss / 1024, read / MIB, said)
+    return Cost(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, read / MIB, said)
 
 
 def children_of(pid: int) -> list[int]:
     lists = Path(f"/proc/{pid}/task").glob("*/children")
     return [int(child) for listed in lists for child in listed.read_text().split()]
+
+
+def tree_of(pid: int) -> list[int]:
+    """A process and all that it has started."""
+    return [pid, *(one for child in children_of(pid) for one in tree_of(child))]
+
+
+def cpu_seconds(*pids: int) -> float:
+    stats = (Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in pids)
+    return sum(int(stat[11]) + int(stat[12]) for stat in stats) / os.sysconf("SC_CLK_TCK")
 
 
 def peak_mib(pid: int) -> float:

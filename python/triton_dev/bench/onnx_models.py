@@ -43,6 +43,10 @@ def _safetensors(path: Path) -> dict[str, NDArray[np.float32]]:
     }
 
 
+def _model(graph: onnx.GraphProto) -> onnx.ModelProto:
+    return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+
+
 def resnet18(file: Path) -> onnx.ModelProto:
     """From timm's weights, with the nodes that PyTorch's exporter would write."""
     weights, nodes = _safetensors(file), list[onnx.NodeProto]()
@@ -73,9 +77,19 @@ def resnet18(file: Path) -> onnx.ModelProto:
         [helper.make_tensor_value_info(x, TensorProto.FLOAT, ["batch", 1000])],
         [numpy_helper.from_array(array, name) for name, array in weights.items()],
     )
-    return helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
+    return _model(graph)
+
+
+def one_layer(_source: Path) -> onnx.ModelProto:
+    """So small that all of its cost is that of serving it."""
+    weights = np.random.default_rng(0).normal(size=(16, 16)).astype(np.float32)
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", 16]) for name in "xy")
+    nodes = [helper.make_node("MatMul", ["x", "w"], ["y"])]
+    return _model(
+        helper.make_graph(nodes, "small", [x], [y], [numpy_helper.from_array(weights, "w")])
+    )
 
 
 if __name__ == "__main__":
-    make = {"minilm": mean_pooled, "resnet": resnet18}[sys.argv[1]]
+    make = {"minilm": mean_pooled, "resnet": resnet18, "small": one_layer}[sys.argv[1]]
     onnx.save(make(Path(sys.argv[2])), sys.argv[3])

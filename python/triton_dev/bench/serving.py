@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from triton_dev import environments, pins
-from triton_dev.bench.measure import ROUNDS, Result, children_of, resident_mib
+from triton_dev.bench.measure import ROUNDS, Result, children_of, cpu_seconds, resident_mib
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Child, Command
 from triton_runtime.base.waiting import wait_until
@@ -119,19 +119,14 @@ class Servers:
             yield child, time.perf_counter() - start
 
 
-def _cpu_seconds(pid: int) -> float:
-    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-
 def _idling(servers: Servers, right: list[float]) -> Iterator[Result]:
     """In explicit mode, where the supervisor also keeps track of what is loaded."""
     command = servers.ours("--", *EXPLICIT, TRITON_SERVE_SUPERVISE="1")
     with servers.answering(command, right) as (child, _):
         time.sleep(2)
-        before = _cpu_seconds(child.pid)
+        before = cpu_seconds(child.pid)
         time.sleep(IDLE_SECONDS)
-        percent = 100 * (_cpu_seconds(child.pid) - before) / IDLE_SECONDS
+        percent = 100 * (cpu_seconds(child.pid) - before) / IDLE_SECONDS
         memory = resident_mib(child.pid)
     yield Result.of("idle supervisor: resident MiB", 60, [memory])
     yield Result.of("idle supervisor: percent of a core", 1, [percent])

@@ -46,13 +46,22 @@ class Post:
         head = f"POST {self.route} HTTP/1.1\r\n{headers}\r\n\r\n".encode()
         return head + self.body + self.raw_input
 
+    def in_binary(self) -> "Post":
+        """The same request, if its tensors are FP32."""
+        inputs, raw = json.loads(self.body)["inputs"], b""
+        for tensor in inputs:
+            raw += (data := array.array("f", tensor.pop("data")).tobytes())
+            tensor["parameters"] = {"binary_data_size": len(data)}
+        body = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}})
+        return Post(self.route, body.encode(), self.right, raw)
+
     def _elements(self, answer: bytes) -> Sequence[float]:
         if self.raw_input:
             return array.array("f", answer[-4 * len(self.right) :])
         return list(json.loads(answer).get("outputs", [{"data": []}])[0]["data"])
 
-    def require_right(self, answer: bytes) -> None:
-        found = self._elements(answer)
+    def require_right(self, answer: bytes | list[float]) -> None:
+        found = self._elements(answer) if isinstance(answer, bytes) else answer
         limit = TOLERANCE * math.hypot(*self.right)
         if len(found) != len(self.right) or not math.dist(found, self.right) <= limit:
             raise Error(f"{self.route} gave a wrong answer: {answer[:300]!r}")
@@ -115,9 +124,16 @@ def exchanges(
         return time.perf_counter() - start, answers
 
 
-def requests_a_second(port: int, posts: Sequence[Post], concurrency: int, seconds: float) -> float:
-    """Every answer is checked, once the clock has stopped."""
+def right_answers(
+    port: int, posts: Sequence[Post], concurrency: int, seconds: float
+) -> tuple[int, float]:
+    """How many, and in how long. Every one is checked, once the clock has stopped."""
     taken, answers = exchanges(port, itertools.cycle(posts), concurrency, seconds)
     for post, body in answers:
         post.require_right(body)
-    return len(answers) / taken
+    return len(answers), taken
+
+
+def requests_a_second(port: int, posts: Sequence[Post], concurrency: int, seconds: float) -> float:
+    count, taken = right_answers(port, posts, concurrency, seconds)
+    return count / taken
