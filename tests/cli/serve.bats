@@ -17,6 +17,7 @@ caches() {
     "--backend-directory=$FLOX_ENV_CACHE/backends"
     --http-address=127.0.0.1 --grpc-address=127.0.0.1 --metrics-address=127.0.0.1
     "--cache-directory=$(caches)" --disable-auto-complete-config
+    "--backend-config=python,thread-pool-size=4"
   )
   [ "$output" = "${expected[*]}" ]
 }
@@ -203,10 +204,20 @@ caches() {
   [[ $output == *" --host=127.0.0.1 --tokenizer=org/llm" ]]
 }
 
+@test "serve: Triton keeps its pool of threads if a model's own code may need it" {
+  triton-resolve-model
+  small=thread-pool-size=4
+  [[ $(triton-serve --dry-run) == *$small ]]
+  [[ $(TRITON_MODEL_CONTROL_MODE=explicit triton-serve --dry-run) != *$small* ]]
+  [[ $(TRITON_BACKEND_CONFIG=python:thread-pool-size=9 triton-serve --dry-run) != *$small* ]]
+  cp -r "$BATS_TEST_DIRNAME/../../models/identity_fp32" "$TRITON_MODEL_REPOSITORY"
+  [[ $(triton-serve --dry-run) != *$small* ]]
+}
+
 @test "serve: auto-complete stays on unless no model can ever need it" {
   triton-resolve-model
   off=--disable-auto-complete-config
-  [[ $(triton-serve --dry-run) == *$off ]]
+  [[ $(triton-serve --dry-run) == *$off* ]]
   [[ $(TRITON_MODEL_CONTROL_MODE=poll triton-serve --dry-run) != *$off* ]]
   [[ $(TRITON_SERVE_CHECK=false triton-serve --dry-run) != *$off* ]]
   [[ $(triton-serve --dry-run -- --model-repository=/more) != *$off* ]]

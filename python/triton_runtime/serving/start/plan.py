@@ -15,6 +15,7 @@ from triton_runtime.host.ports import Endpoint, UnixEndpoint, endpoint_of, endpo
 from triton_runtime.host.sockets import Sockets, socket_flags
 from triton_runtime.host.target import find_target
 from triton_runtime.models.store.selection import Selection
+from triton_runtime.repository.backends import backend_of
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import Repository
 from triton_runtime.repository.target import Version
@@ -28,6 +29,7 @@ from triton_runtime.settings import Access, Gateway, Gpus, Listening, Preflight,
 log = logging.getLogger(__name__)
 
 AUTO_COMPLETE_OFF = "--disable-auto-complete-config"
+POOL_OPTION, SMALL_POOL = "thread-pool-size", 4
 STOCK_BACKENDS = "/opt/tritonserver/backends"
 
 
@@ -94,11 +96,22 @@ def _every_model(
     return [model for model in repository.models.values() if not model.is_clutter]
 
 
+def _has_only_our_stubs(models: list[Model]) -> bool:
+    """Some run in a stub, and none with code that we did not write."""
+    backends = [backend_of(model) for model in models if model.runs_in_stub]
+    is_known = all(model.target.backends is not None for model in models)
+    is_ours = all(one.uses_stub != "never" and not one.runs_model_code for one in backends)
+    return bool(backends) and is_known and is_ours
+
+
 def _tuning_flags(request: Request, models: list[Model] | None, flags: Invocation) -> Iterator[str]:
     # Auto-complete starts and stops one more stub for each model, which is most of a start.
     is_chosen = flags.values("--strict-model-config") or flags.values(AUTO_COMPLETE_OFF)
     if models and not is_chosen and not any(model.needs_auto_complete for model in models):
         yield AUTO_COMPLETE_OFF
+    # Triton keeps 32 threads for each stub, for the calls that a model's code makes to others.
+    if models and _has_only_our_stubs(models) and not flags.backend_option(POOL_OPTION):
+        yield f"--backend-config=python,{POOL_OPTION}={SMALL_POOL}"
     if request.is_supervised and not flags.backend_option(stubs.REGION_OPTION):
         yield f"--backend-config=python,{stubs.REGION_OPTION}={stubs.REGION_PREFIX}"
 
