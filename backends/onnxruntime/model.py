@@ -1,13 +1,12 @@
 """A Python-based Triton backend for ONNX models. Triton starts one for each model instance."""
 
-import os
 from typing import Any
 
+import onnx_imports  # noqa: F401
+
+# isort: split
+import onnx_lengths
 import triton_python_backend_utils as triton
-
-# It must be set before onnxruntime is imported.
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-
 from onnx_session import open_for_reading, open_session
 from onnx_signature import Signature, completion, require_fit, scalars
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
@@ -25,10 +24,12 @@ class TritonPythonModel(EngineModel):
         if not (config["input"] and config["output"]):
             graph = Signature.of(open_for_reading(Instance(triton.get_model_dir(), config)))
             config.update(completion(config, graph, server_options("onnxruntime")))
+        onnx_lengths.mark_for_triton(config)
         return model
 
     def load(self, instance: Instance) -> Engine:
         session = open_session(instance)
+        onnx_lengths.unmark(instance.config, session.graph)
         require_fit(instance.config, session.graph)
         return Engine(
             lambda names, feed: session.runtime.run(names, feed, session.run_options),
@@ -37,4 +38,5 @@ class TritonPythonModel(EngineModel):
             client_faults=(InvalidArgument,),
             checks_joined_runs=session.checks_joined_runs,
             run_resident=session.run_resident,
+            runs_in_pairs=session.runs_in_pairs,
         )

@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,8 @@ def with_any_locale(open_session: Callable[[], Any], tried: frozenset[str] = fro
     except Exception as error:
         if not (found := MISSING.search(str(error))) or found[1] in tried:
             raise
+    import tempfile  # It brings the compression libraries into every stub.
+
     before = os.environ.get("LOCPATH", "")
     with tempfile.TemporaryDirectory() as directory:
         Path(directory, found[1]).symlink_to(STAND_IN)

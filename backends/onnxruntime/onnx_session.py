@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import onnx_bfloat16
+import onnx_paired
 import onnxruntime
 from onnx_locale import with_any_locale
 from onnx_resident import run_bound
@@ -40,10 +41,18 @@ class Session:
     checks_joined_runs: bool
     run_resident: RunResident | None
 
+    @property
+    def runs_in_pairs(self) -> bool:
+        return isinstance(self.runtime, onnx_paired.Runtime)
+
+
+def _libraries(instance: Instance) -> list[str]:
+    return list(instance.config.get("model_operations", {}).get("op_library_filename", []))
+
 
 def _base_options(instance: Instance) -> Any:
     options = onnxruntime.SessionOptions()
-    for name in instance.config.get("model_operations", {}).get("op_library_filename", []):
+    for name in _libraries(instance):
         options.register_custom_ops_library(instance.library(name))
     return options
 
@@ -111,6 +120,17 @@ def _providers(instance: Instance, parameters: Parameters) -> list[tuple[str, di
     return [(CPU, {})]
 
 
+def _can_pair(instance: Instance, options: Any, graph: Signature) -> bool:
+    """A library's operators may not expect it, and text that cannot be decoded would abort."""
+    has_text = any(tensor.data_type == "TYPE_STRING" for tensor in graph.outputs.values())
+    is_sequential = options.execution_mode == MODES["0"]
+    return (
+        is_sequential
+        and options.intra_op_num_threads > 1
+        and not (has_text or _libraries(instance))
+    )
+
+
 def open_session(instance: Instance) -> Session:
     parameters = Parameters.of(instance.config)
     options, providers = _session_options(instance, parameters), _providers(instance, parameters)
@@ -137,4 +157,6 @@ def open_session(instance: Instance) -> Session:
     resident = None if gpu is None else partial(run_bound, runtime, run_options, ("cuda", gpu))
     if (inputs := bfloat16_names(graph.inputs | graph.defaults)) or bfloat16_names(graph.outputs):
         runtime = onnx_bfloat16.Runtime(runtime, inputs)
+    elif gpu is None and _can_pair(instance, options, graph):
+        runtime = onnx_paired.Runtime(runtime)
     return Session(runtime, run_options, graph, checks_joined_runs, resident)

@@ -1,6 +1,5 @@
 """A graph's inputs and outputs beside a Triton config: completing the config, and judging it."""
 
-import difflib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -142,6 +141,8 @@ def _shape_problem(side: str, declared: Config, tensor: Tensor, config: Config) 
 
 def _kind_problem(side: str, name: str, data_type: str, known: Mapping[str, Tensor]) -> str | None:
     if name not in known:
+        import difflib
+
         guess = "".join(f" Did you mean {n}?" for n in difflib.get_close_matches(name, known, 1))
         return f"the graph has no {side} {name!r}. Use one of: {', '.join(known)}.{guess}"
     if not known[name].can_be_served:

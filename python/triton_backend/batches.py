@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from triton_backend import ragged
 from triton_backend.config import Config, full_shape, tensors_of
 from triton_backend.gpu_faults import in_halves
+from triton_backend.pairs import two_at_once
 from triton_backend.resident import RunResident
 
 Tensors = dict[str, NDArray[Any]]
@@ -20,6 +21,8 @@ Tensors = dict[str, NDArray[Any]]
 JOINED_RUNS_TO_CHECK = 3
 TOLERANCE = 1e-3
 LONG_RUN_SECONDS = 0.08
+# Less work than this does not repay a thread, and fewer requests a second reading of the weights.
+LEAST_PAIRED_SECONDS, LEAST_HALVED_REQUESTS = 0.002, 4
 
 
 class BadRequest(Exception):
@@ -45,6 +48,8 @@ class Engine:
     checks_joined_runs: bool = False
     run_resident: RunResident | None = None
     """If it is on a GPU."""
+    runs_in_pairs: bool = False
+    """Whether a second thread may call `run`, and two runs end sooner that way."""
 
     def blame(self, error: Exception) -> Exception:
         is_clients = isinstance(error, (UnicodeDecodeError, *self.client_faults))
@@ -57,6 +62,12 @@ def _map_strings(array: NDArray[Any], method: Any) -> NDArray[Any]:
 
 def _elements(requests: Iterable[Request]) -> int:
     return sum(array.size for request in requests for array in request.inputs.values())
+
+
+def _cut(indexes: list[int], seconds: float, least_runs: int) -> Iterator[list[int]]:
+    """A longer run saves no more overhead, and no longer fits the CPU's cache."""
+    size = -(-len(indexes) // max(round(seconds / LONG_RUN_SECONDS), least_runs))
+    return (indexes[start : start + size] for start in range(0, len(indexes), size))
 
 
 def _agree(first: NDArray[Any], second: NDArray[Any]) -> bool:
@@ -91,17 +102,27 @@ class Runner:
         for index, request in enumerate(requests):
             groups.setdefault(self._compatibility(request), []).append(index)
         answers: dict[int, Tensors | Exception] = {}
-        for indexes in (run for group in groups.values() for run in self._runs(group, requests)):
-            answers.update(
-                zip(indexes, self._together([requests[i] for i in indexes]), strict=True)
-            )
-        return [answers[index] for index in range(len(requests))]
 
-    def _runs(self, indexes: list[int], requests: Sequence[Request]) -> Iterator[list[int]]:
-        """A longer run saves no more overhead, and no longer fits the CPU's cache."""
-        seconds = self._seconds_an_element * _elements(requests[index] for index in indexes)
-        size = -(-len(indexes) // max(round(seconds / LONG_RUN_SECONDS), 1))
-        return (indexes[start : start + size] for start in range(0, len(indexes), size))
+        def seconds(indexes: Iterable[int]) -> float:
+            return self._seconds_an_element * _elements(requests[index] for index in indexes)
+
+        def work(run: list[int]) -> None:
+            answers.update(zip(run, self._together([requests[i] for i in run]), strict=True))
+
+        # A check must end before the next run is joined.
+        is_paired = (
+            self._engine.runs_in_pairs
+            and not (self._checks_left and len(groups) < len(requests))
+            and seconds(range(len(requests))) >= LEAST_PAIRED_SECONDS
+        )
+        is_halved = is_paired and len(groups) == 1 and len(requests) >= LEAST_HALVED_REQUESTS
+        runs = [run for one in groups.values() for run in _cut(one, seconds(one), 1 + is_halved)]
+        if is_paired and len(runs) > 1:
+            two_at_once(work, sorted(runs, key=seconds, reverse=True))
+        else:
+            for run in runs:
+                work(run)
+        return [answers[index] for index in range(len(requests))]
 
     def _compatibility(self, request: Request) -> object:
         """Requests with the same can be one run."""

@@ -8,6 +8,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from support import serving, user_environment, write_tree
 from support.checking import graph
+from triton_runtime.base.waiting import wait_until
 
 TYPES = {
     "bool": ("BOOL", bool),
@@ -68,6 +69,12 @@ QUEUE = "dynamic_batching { max_queue_delay_microseconds: 300000 }"
 # Each answer also says how many rows its run had.
 COUNTING = """(float[b,n] x) => (float[b,n] y) {
     rows = Shape<end=1>(x) count = Cast<to=1>(rows) y = Add(x, count) }"""
+# It looks each number up, after work that changes nothing and is long enough to run in pairs.
+SLOW_LOOKUP = """(int64[b,n] x) => (float[b,n] y)
+    <float[3] table = {10, 20, 30}, int64[2] size = {900, 900}> {
+    found = Gather(table, x) most = ReduceMax<keepdims=0>(found) zero = Sub(most, most)
+    zeros = Expand(zero, size) square = MatMul(zeros, zeros)
+    none = ReduceMax<keepdims=0>(square) y = Add(found, none) }"""
 RAGGED = """(float[n] x, int32[r] counts, float[s] ends, int32[i,k] shapes, float[w] widest)
     => (float[n] y, int32[r] count, float[r] end, int32[i,k] shape, int64[r] width)
     <int64[1] one = {1}, int64[1] far = {99}> {
@@ -94,6 +101,9 @@ def batching_models():
     files = model("counting", COUNTING, "max_batch_size: 8", QUEUE, X, Y)
     checked = parameter("check_joined_runs", "true")
     files |= model("guessed", COUNTING, "max_batch_size: 8", QUEUE, X, Y, checked)
+    ids, threads = tensor("input", "x", "INT64"), parameter("intra_op_thread_count", 2)
+    for name, more in (("lengths", checked), ("one_length", "")):
+        files |= model(name, SLOW_LOOKUP, "max_batch_size: 8", QUEUE, ids, Y, threads, more)
     files |= model("half", COUNTING, X, "max_batch_size: 3")
     files |= {f"{n}/1/model.onnx": graph(text).SerializeToString() for n, text in BARE.items()}
     return files | model(
@@ -297,6 +307,40 @@ def test_a_wrong_guess_about_batching_changes_no_answer(client):
     for _ in range(5):
         results = at_once(client, "guessed", [[10]], [[20]], [[30]])
         assert [result.as_numpy("y").item() for result in results] == [11, 21, 31]
+
+
+def look_up_at_once(client, name, rows):
+    y_of(client, name, x=np.int64([[0]]))  # From which the backend learns how long a run takes.
+    return [client.async_infer(name, inputs(x=np.int64([row]))) for row in rows]
+
+
+@pytest.mark.parametrize(("name", "batches"), [("lengths", 1), ("one_length", 4)])
+def test_lengths_share_a_batch_only_with_our_parameter(client, name, batches):
+    rows = [[2], [0, 1], [1, 1, 2], [2, 0, 1, 0]]
+    for row, sent in zip(rows, look_up_at_once(client, name, rows), strict=True):
+        assert sent.get_result().as_numpy("y").tolist() == [[10 * n + 10 for n in row]]
+
+    def counted():
+        return client.get_inference_statistics(name)["model_stats"][0]["execution_count"]
+
+    assert wait_until(lambda: counted() == 1 + batches, 5, 0.05), counted()
+
+
+def test_a_bad_request_fails_alone_in_either_run_of_a_pair(client):
+    for _ in range(5):  # The first few are checked, and then the halves run side by side.
+        sent = look_up_at_once(client, "lengths", [[0], [9], [1], [2], [9], [0]])
+        for bad in (sent.pop(4), sent.pop(1)):
+            with pytest.raises(InferenceServerException, match=r"400.*out of data bounds"):
+                bad.get_result()
+        assert [one.get_result().as_numpy("y").item() for one in sent] == [10, 20, 30, 10]
+
+
+def test_lengths_share_a_batch_when_the_models_are_fixed_too(triton_env, tmp_path):
+    files = {path: text for path, text in batching_models().items() if path.startswith("lengths/")}
+    repository = write_tree(tmp_path / "models", files)
+    environment = user_environment(tmp_path, TRITON_MODEL_REPOSITORY=repository)
+    with serving(triton_env, environment) as server:
+        assert server.config("lengths", "1")["input"][0]["allow_ragged_batch"]
 
 
 def test_a_ragged_batch(client):

@@ -100,6 +100,10 @@ class Backend:
     def runs_in_stub(self, model: Model) -> bool:
         return (model.target.backends or {}).get(self.name, False)
 
+    def gains_from_auto_complete(self, model: Model) -> bool:
+        """Whether our copy would improve a config that is complete already."""
+        return False
+
     def least_home(self, preferred: Path, models: Sequence[Model]) -> Path:
         """The smallest installed variant that would serve them as the preferred one does."""
         return preferred

@@ -62,7 +62,8 @@ def _ask_backend(model: Model) -> None:
     requirements.check(model)
     # A compiled backend may add batching even to a full config.
     is_known = model.runs_in_stub or not model.config.backend
-    model.needs_auto_complete = model.may_complete_itself or not (is_declared and is_known)
+    may_change = model.may_complete_itself or backend_of(model).gains_from_auto_complete(model)
+    model.needs_auto_complete = may_change or not (is_declared and is_known)
 
 
 def _apply_rules(model: Model) -> None:

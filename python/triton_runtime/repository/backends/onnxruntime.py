@@ -192,6 +192,12 @@ class OnnxRuntime(Backend):
     def main_file(self, model: Model, artifact: Path) -> Path:
         return artifact / "model.onnx" if artifact.is_dir() else artifact
 
+    def gains_from_auto_complete(self, model: Model) -> bool:
+        """It then lets requests of different shapes into one batch."""
+        is_checked = (model.parameter("check_joined_runs") or "").lower() in ("1", "true", "on")
+        has_lengths = any(-1 in tensor.dims for tensor in model.config.input)
+        return is_checked and has_lengths and model.config.HasField("dynamic_batching")
+
     def companions(self, artifact: Path) -> list[Path]:
         from triton_runtime.repository.onnx.file import external_files
 
