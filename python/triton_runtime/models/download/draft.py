@@ -3,11 +3,9 @@
 import errno
 import fcntl
 import hashlib
-import mmap
 import os
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from functools import partial
 from typing import BinaryIO
 
@@ -18,16 +16,6 @@ from triton_runtime.models.sources.listing import SourceFile
 LARGE_BYTES = 2**20
 
 Advance = Callable[[int], None]
-
-
-def new_buffer(size: int) -> memoryview:
-    """A large one starts on a page, so that it can go straight to the disk."""
-    if size <= LARGE_BYTES:
-        return memoryview(bytearray(size))
-    pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-    with suppress(OSError):
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    return memoryview(pages)
 
 
 def _write_directly(descriptor: int, data: bytes | memoryview) -> int:
@@ -47,7 +35,10 @@ def _write_directly(descriptor: int, data: bytes | memoryview) -> int:
 class Draft:
     def __init__(self, file: BinaryIO, checksum: Checksum | None, advance: Advance) -> None:
         """`file` is at its end. What it already holds is hashed first."""
-        self._file, self._checksum, self._advance = file, checksum, advance
+        self._file, self._advance = file, advance
+        # We take the SHA-256 anyway, so a source's own needs no second pass.
+        self._stated_sha256 = checksum.as_sha256() if checksum else None
+        self._checksum = None if self._stated_sha256 else checksum
         self._sha256 = hashlib.sha256()
         self._hashing: list[Future[None]] = []
         self._syncing: Future[None] | None = None
@@ -89,5 +80,6 @@ class Draft:
         self._finish_hashing()
         self._finish_syncing()
         sha256 = self._sha256.hexdigest()
-        is_right = self._file.tell() == source.size and source.sha256 in (None, sha256)
+        is_stated = {source.sha256, self._stated_sha256} <= {None, sha256}
+        is_right = is_stated and self._file.tell() == source.size
         return sha256 if is_right and (not self._checksum or self._checksum.matches()) else None

@@ -5,16 +5,19 @@ prefix to resume from, and memory doesn't grow with the model.
 """
 
 import math
+import mmap
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 
 from triton_runtime.base.process import in_background, settle
 from triton_runtime.base.waiting import Transient, retrying
-from triton_runtime.models.download.draft import new_buffer
+from triton_runtime.models.download.draft import LARGE_BYTES
 from triton_runtime.models.sources.checksum import Checksum
 from triton_runtime.models.sources.listing import SourceFile
 from triton_runtime.settings import Network
@@ -47,6 +50,7 @@ class Pieces:
         self._network = network
         self._dropped: set[SourceFile] = set()
         self._is_closed = False
+        self._spare: list[mmap.mmap] = []
         # They last, because starting a thread costs a fifth of what a small file does.
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._workers = [in_background(self._work) for _ in range(WINDOW_PIECES)]
@@ -64,6 +68,20 @@ class Pieces:
         self._is_closed = True
         for _ in self._workers:
             self._jobs.put(None)
+
+    def _buffer(self, size: int) -> memoryview:
+        """A large one starts on a page, so that it can go straight to the disk.
+
+        Its pages are used again once nothing holds it, since new ones cost as much as SHA-256.
+        """
+        if size <= LARGE_BYTES:
+            return memoryview(bytearray(size))
+        pages = self._spare.pop() if self._spare else mmap.mmap(-1, PIECE_BYTES, mmap.MAP_PRIVATE)
+        with suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        buffer = memoryview(pages)[:size]
+        weakref.finalize(buffer, self._spare.append, pages)
+        return buffer
 
     def _fill(self, buffer: memoryview, file: SourceFile, start: int, is_first: bool) -> Received:
         filled = 0
@@ -92,7 +110,7 @@ class Pieces:
                     yield window.popleft()
                 if file in self._dropped:
                     break
-                fetch = partial(self._fill, new_buffer(end - start), file, start, start == offset)
+                fetch = partial(self._fill, self._buffer(end - start), file, start, start == offset)
                 window.append((file, future := Future[Received]()))
                 self._jobs.put(partial(settle, future, fetch))
                 sizes.append(end - start)

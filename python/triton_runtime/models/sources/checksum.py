@@ -27,7 +27,7 @@ class Checksum:
     def __init__(self, algorithm: str, expected: bytes, parts: Sequence[int] = ()) -> None:
         self.algorithm = algorithm
         self._expected = expected
-        self._parts = list(reversed(parts))
+        self._parts, self._is_of_parts = list(reversed(parts)), bool(parts)
         self._whole, self._part = _new(algorithm), _new(algorithm)
 
     @classmethod
@@ -35,6 +35,12 @@ class Checksum:
         checksum = cls("sha1", bytes.fromhex(blob_id))
         checksum.update(b"blob %d\0" % size)
         return checksum
+
+    def as_sha256(self) -> str | None:
+        """If it is that of the whole file."""
+        return (
+            self._expected.hex() if self.algorithm == "sha256" and not self._is_of_parts else None
+        )
 
     def update(self, data: bytes | memoryview) -> None:
         rest = memoryview(data)

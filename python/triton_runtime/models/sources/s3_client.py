@@ -95,6 +95,7 @@ class Bucket:
         self._common = {"Bucket": name} | ({"RequestPayer": "requester"} if pays else {})
         self._client.meta.events.register("before-parse.s3.GetObject", _plain_headers)
         self.name, self.endpoint = name, str(self._client.meta.endpoint_url)
+        gc.freeze()  # They last, and the collection at exit would walk them all.
 
     def objects(self, prefix: str, **options: int) -> Iterator[Json]:
         pages = self._client.get_paginator("list_objects_v2")
