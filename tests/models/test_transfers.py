@@ -12,7 +12,7 @@ from support import run, wait_for
 from support.commands import User
 from support.remotes import Reply
 from support.samples import as_bytes, model, noise, under
-from triton_runtime.models.download.pieces import PIECE_BYTES
+from triton_runtime.models.download.pieces import PIECE_BYTES, WINDOW_BYTES
 
 pytestmark = pytest.mark.slow
 
@@ -170,3 +170,10 @@ def test_only_a_terminal_gets_a_progress_bar(user, tmp_path):
             shown += os.read(screen, 4096)
     os.close(screen)
     assert b"16.0/16.0 MiB" in shown
+
+
+def test_files_larger_than_the_window_share_buffers_and_no_bytes(user, bucket):
+    files = {"a": noise(WINDOW_BYTES + 3 * PIECE_BYTES + 5, 1), "b": noise(PIECE_BYTES // 2, 2)}
+    bucket.put(under("m", model(2, **files)))
+    user.resolve()
+    assert all((user.repository / f"m/1/{n}.bin").read_bytes() == files[n] for n in files)
