@@ -233,14 +233,24 @@ def _output(output: Any, count: int, choices: list[Json]) -> Json:
 async def _serve(channel: socket.socket) -> None:
     reader, writer = await asyncio.open_unix_connection(sock=channel, limit=LINE_BYTES)
 
+    unsent: list[bytes] = []
+
+    def flush() -> None:
+        writer.write(b"".join(unsent))
+        unsent.clear()
+
     def send(message: Json) -> None:
-        writer.write(json.dumps(message).encode() + b"\n")
+        """The tokens of one step go in one write, which wakes the backend once."""
+        if not unsent:
+            asyncio.get_running_loop().call_soon(flush)
+        unsent.append(json.dumps(message).encode() + b"\n")
 
     try:
         engine = Engine(**json.loads(await reader.readline()))
     except Exception as error:
         traceback.print_exc()
         send({"error": _cause(error)})
+        flush()
         await writer.drain()
         return
     send({})

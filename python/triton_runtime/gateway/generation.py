@@ -138,7 +138,10 @@ class Run:
         tokens = [token for piece in held for token in piece.tokens]
         yield Piece(index, "".join(piece.text for piece in held), tokens, held[-1].finish_reason)
 
-    async def pieces(self) -> AsyncIterator[Piece]:
+    def pieces(self) -> AsyncIterator[Piece]:
+        return self._choice(0) if self.count == 1 else self._interleaved()
+
+    async def _interleaved(self) -> AsyncIterator[Piece]:
         arrivals: asyncio.Queue[Piece | Exception] = asyncio.Queue(self.count)
 
         async def follow(index: int) -> None:

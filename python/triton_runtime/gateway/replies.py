@@ -14,6 +14,8 @@ from triton_runtime.gateway.generation import Piece, Run, Token
 from triton_runtime.gateway.requests import Chat, Tool
 from triton_runtime.gateway.tools import CallFinder
 
+COMPACT = json.JSONEncoder(separators=(",", ":"))
+
 
 class TextShape:
     prefix = "cmpl"
@@ -99,7 +101,7 @@ class ChatShape:
 
 
 def event(body: Json) -> str:
-    return f"data: {json.dumps(body, separators=(',', ':'))}\n\n"
+    return f"data: {COMPACT.encode(body)}\n\n"
 
 
 def event_stream(events: AsyncIterator[str]) -> Response:
