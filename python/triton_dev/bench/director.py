@@ -18,7 +18,6 @@ from triton_dev.bench.traffic import BEARER, KEYED, Post, requests_a_second, wai
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command
 from triton_runtime.base.waiting import wait_until
-from triton_runtime.client.grpc import GrpcClient
 from triton_runtime.client.http import Client
 
 ROUNDS, SECONDS, CONCURRENCY = 31, 1, 8
@@ -102,7 +101,7 @@ def _watched_results(posts: list[Post], router: int) -> Iterator[Result]:
 
 
 def _loading_result(router: Client) -> Result:
-    clients = {name: GrpcClient("127.0.0.1", port + 1, 60, {}) for name, port in SMALL.items()}
+    clients = {name: Client("127.0.0.1", port) for name, port in SMALL.items()}
 
     def is_gone(name: str) -> bool:
         own = (entry for entry in clients[name].index() if entry["name"] == name)
