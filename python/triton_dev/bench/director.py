@@ -12,8 +12,9 @@ from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
-from triton_dev import CHECKOUT
+from triton_dev import CHECKOUT, environments
 from triton_dev.bench.measure import MIB, Result, children_of, peak_mib
+from triton_dev.bench.serving import HERE
 from triton_dev.bench.traffic import BEARER, KEYED, Post, requests_a_second, wait_for
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command
@@ -107,14 +108,18 @@ def _loading_result(router: Client) -> Result:
         own = (entry for entry in clients[name].index() if entry["name"] == name)
         return all(entry.get("state", "UNAVAILABLE") == "UNAVAILABLE" for entry in own)
 
-    def directly() -> None:
-        with ThreadPoolExecutor(len(clients)) as pool:
-            list(pool.map(lambda name: clients[name].load(name, 60), clients))
+    def directly() -> float:
+        python = environments.with_project("bench", []) / "bin/python"
+        ports = json.dumps({name: port + 1 for name, port in SMALL.items()})
+        return float(Command([python, "-P", HERE / "grpc_loader.py", ports], {}).output())
 
-    def seconds_of(load: Callable[[], object]) -> float:
+    def as_profile() -> float:
         start = time.perf_counter()
-        load()
-        taken = time.perf_counter() - start
+        router.call("/director/profiles/small/load", {})
+        return time.perf_counter() - start
+
+    def seconds_of(load: Callable[[], float]) -> float:
+        taken = load()
         if any(map(is_gone, clients)):
             raise Error("a small model was not loaded.")
         router.call("/director/profiles/small/unload", {})
@@ -122,7 +127,7 @@ def _loading_result(router: Client) -> Result:
             raise Error("a small model was not unloaded.")
         return taken
 
-    seconds_of(as_profile := partial(router.call, "/director/profiles/small/load", {}))
+    seconds_of(as_profile)
     ratios = [seconds_of(as_profile) / seconds_of(directly) for _ in range(LOADS)]
     return Result.of("director: loading four small models / directly, in parallel", 1.3, ratios)
 
