@@ -55,7 +55,7 @@ Side = Mapping[str, Callable[[float], Pace]]
 
 
 @dataclass(frozen=True)
-class Server:
+class Competitor:
     pid: int
     ports: Sequence[int]
 
@@ -129,20 +129,20 @@ class Subject:
         self.servers.command(self.servers.prefix / "bin/triton-resolve-model").output()
         return self._start(self.servers.ours(), self.servers.ports[0], held)
 
-    def start_all(self, held: ExitStack) -> tuple[Server, dict[str, Server]]:
+    def start_all(self, held: ExitStack) -> tuple[Competitor, dict[str, Competitor]]:
         """Ours, and MLServer in each configuration."""
-        ours, theirs = Server(self.start_ours(held).pid, self.servers.ports), {}
+        ours, theirs = Competitor(self.start_ours(held).pid, self.servers.ports), {}
         for title, tuning in MLSERVERS.items():
             other = replace(self.servers, ports=free_ports(3))
             child = self._start(
                 other.mlserver(self.name, self.file, **tuning), other.ports[0], held
             )
-            theirs[title] = Server(child.pid, other.ports)
+            theirs[title] = Competitor(child.pid, other.ports)
         return ours, theirs
 
 
 def _over_json(
-    ours: Server, theirs: Mapping[str, Server], posts: Sequence[Post], concurrency: int
+    ours: Competitor, theirs: Mapping[str, Competitor], posts: Sequence[Post], concurrency: int
 ) -> dict[str, Side]:
     return {
         side: {name: partial(one.over_http, posts, concurrency) for name, one in servers.items()}

@@ -12,7 +12,7 @@ from triton_runtime import __version__
 from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json
 from triton_runtime.gateway.dashboard.gauges import HISTORY_SECONDS, Gauges
-from triton_runtime.gateway.dashboard.listing import Listed, Listing
+from triton_runtime.gateway.dashboard.roster import Listed, Roster
 from triton_runtime.gateway.dashboard.scene import Place, Scene
 from triton_runtime.gateway.lanes import unattended
 from triton_runtime.gateway.paces import Paces
@@ -46,7 +46,7 @@ def _row(name: str, listed: Listed, copies: Sequence[Copy]) -> Json:
 class SharedState:
     def __init__(self, scene: Scene, repositories: Sequence[Path], hashes: ContentHashes) -> None:
         self._scene, self._hashes = scene, hashes
-        self._gauges, self._listing = Gauges(), Listing(repositories, hashes)
+        self._gauges, self._roster = Gauges(), Roster(repositories, hashes)
         self._listed: dict[str, Listed] = {}
         self._listing_task: asyncio.Task[None] | None = None
         self._look: asyncio.Task[bytes] | None = None
@@ -56,7 +56,7 @@ class SharedState:
     async def _list(self) -> None:
         try:
             await self._scene.restock()
-            self._listed = await asyncio.to_thread(self._listing.read)
+            self._listed = await asyncio.to_thread(self._roster.read)
         except (Error, OSError) as error:  # A model may be going as we read it.
             log.debug("the repository could not be listed: %s", error)
         self._listed_at = time.monotonic()

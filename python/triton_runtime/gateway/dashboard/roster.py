@@ -38,7 +38,7 @@ def _stamps(home: Path) -> list[str]:
     return [stamp(path.stat()) for path in (home, home / "config.pbtxt") if path.exists()]
 
 
-class Listing:
+class Roster:
     def __init__(self, repositories: Sequence[Path], hashes: ContentHashes) -> None:
         self._repositories, self._hashes = repositories, hashes
         self._outlines: dict[str, _Outline] = {}
