@@ -48,6 +48,14 @@ def fetched(hub):
     return {path.split("/", 5)[5] for path in paths}
 
 
+def test_a_mirror_that_names_a_commit_which_it_has_lost(user, hub):
+    commit, hub.lost_commit = hub.push(model(2, w="new")), "a" * 40
+    user.variables |= {"TRITON_MODEL_ORG": "org"}
+    user.resolve("repo")
+    assert user.read("repo/1/w.bin") == "new"
+    assert user.provenance()["resolved_revision"] == commit
+
+
 def test_the_resolver_follows_a_branch_and_stays_at_a_commit(user, hub):
     first = hub.push(model(2, w="old"))
     hub.push(model(5), "refs/pr/1")

@@ -129,6 +129,7 @@ class FakeHub:
 
     def __init__(self):
         self.commits, self.revisions, self.file_server = {}, {}, None
+        self.lost_commit = None
 
     def push(self, files, revision="main"):
         files = {k: v.encode() if isinstance(v, str) else v for k, v in files.items()}
@@ -151,13 +152,16 @@ class FakeHub:
             return Reply(404, headers={"x-error-code": "RevisionNotFound"})
         files = self.commits[commit]
         if action == "revision":
-            return Reply(200, json.dumps({"id": "org/repo", "sha": commit}).encode())
+            sha = self.lost_commit or commit
+            return Reply(200, json.dumps({"id": "org/repo", "sha": sha}).encode())
         if action == "tree":
             return Reply(200, json.dumps([self._entry(*item) for item in files.items()]).encode())
         if is_lfs(path):
             location = f"{self.file_server.url}/{commit}/{path}?Signature=signed-secret"
             return Reply(302, headers={"location": location})
-        return ranged(request, files[path])
+        reply = ranged(request, files[path])
+        reply.headers["x-repo-commit"] = commit
+        return reply
 
     def answer_for_file(self, request):
         with suppress(KeyError):

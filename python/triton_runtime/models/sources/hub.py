@@ -142,15 +142,32 @@ def _entries(origin: Origin, timeout: float) -> Iterator[tuple[str, SourceFile]]
         yield below, _HubFile(name, file.size, key, sha256, origin, url, file.blob_id, timeout)
 
 
+def _checked(commit: str | None) -> str:
+    if commit is None or not is_commit(commit):
+        raise ValueError(commit)
+    return commit
+
+
+def _commit_of(origin: Origin, timeout: float) -> str:
+    """A mirror may name a commit that it no longer has. A file then tells the right one."""
+    api, repo, revision = hub.HfApi(origin.endpoint), origin.root, origin.revision or "main"
+    commit = _checked(api.model_info(repo, revision=revision, timeout=timeout).sha)
+    try:
+        _tree(origin.endpoint, repo, commit)
+    except errors.HfHubHTTPError as error:
+        entries = api.list_repo_tree(repo, revision=revision, recursive=True)
+        paths = (entry.path for entry in entries if isinstance(entry, RepoFile))
+        if error.response.status_code != 404 or not (path := next(paths, None)):
+            raise
+        url = hub.hf_hub_url(repo, path, revision=revision, endpoint=origin.endpoint)
+        return _checked(hub.get_hf_file_metadata(url, timeout=timeout).commit_hash)
+    return commit
+
+
 def list_files(origin: Origin, network: Network) -> Listing:
     origin = replace(origin, endpoint=network.hub_endpoint or origin.endpoint)
     timeout = stall_seconds(network)
     with _explaining(origin):
         if origin.commit is None:
-            info = hub.HfApi(origin.endpoint).model_info(
-                origin.root, revision=origin.revision or "main", timeout=timeout
-            )
-            if not is_commit(info.sha):
-                raise ValueError(info.sha)
-            origin = replace(origin, commit=info.sha)
+            origin = replace(origin, commit=_commit_of(origin, timeout))
         return Listing.of(origin, _entries(origin, timeout))
