@@ -157,8 +157,9 @@ def test_an_update_that_fails_in_poll_mode_shows_what_is_served(host, is_stored,
     publish("m", "x + 1", "1 / 0")
     started.said("failed to load 'm'")
     cause = "failed to load: ZeroDivisionError" if is_supervised else "failed to load"
-    wait_for(lambda: cause in (shown()["problem"] or ""))
-    assert (host.answers("m"), shown()["sha256"], shown()["stale"]) == ([1, 2], old, True)
+    # One look. With no supervisor, the stub of Triton's next attempt passes for the model's.
+    look = wait_for(lambda: cause in ((found := shown())["problem"] or "") and found)
+    assert (host.answers("m"), look["sha256"], look["stale"]) == ([1, 2], old, True)
     publish("m", "x + 2")
     wait_for(lambda: host.answers("m") == [3, 4] and not shown()["problem"])
     assert shown()["sha256"] not in (old, None)
