@@ -11,6 +11,7 @@ import tomllib
 from packaging.utils import canonicalize_name
 
 from support import CHECKOUT
+from triton_runtime.gateway import requests
 
 RUNTIME = CHECKOUT / "python/triton_runtime"
 
@@ -54,3 +55,10 @@ def test_every_imported_package_is_declared():
     declared, providers = set(poetry["dependencies"]), packages_distributions()
     assert "pydantic" in others
     assert [n for n in others if declared.isdisjoint(map(canonicalize_name, providers[n]))] == []
+
+
+def test_the_types_of_requests_can_be_hashed():
+    """Debian 12's Python 3.11 cannot make a union of one that cannot, and stops at the import."""
+    bodies = [one for one in vars(requests).values() if isinstance(one, type(requests.Fields))]
+    types = {kind for body in bodies for kind in vars(body).get("__annotations__", {}).values()}
+    assert requests.Many[requests.ToolCall] in types

@@ -5,7 +5,7 @@ import re
 from itertools import islice
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, FailFast, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from starlette.requests import Request
 
 from triton_runtime.base.text import Json
@@ -23,7 +23,7 @@ Alternatives = Annotated[int, Field(ge=0, le=20)]
 Text = Annotated[str, Field(min_length=1)]
 Item = TypeVar("Item")
 # A fault takes a kilobyte to describe, and a body may hold a million.
-Many = Annotated[list[Item], FailFast()]
+Many = Annotated[list[Item], Field(fail_fast=True)]
 Bias = Annotated[float, Field(ge=-100, le=100)]
 
 
@@ -53,7 +53,7 @@ class Sampling(Fields):
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
     presence_penalty: Penalty | None = None
     frequency_penalty: Penalty | None = None
-    logit_bias: Annotated[dict[int, Bias], FailFast()] | None = None
+    logit_bias: Annotated[dict[int, Bias], Field(fail_fast=True)] | None = None
     stop: Text | Annotated[Many[Text], Field(max_length=16)] | None = None
     top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None = None
     min_p: Annotated[float, Field(ge=0, le=1)] | None = None
