@@ -11,6 +11,7 @@ from support.directors import plain
 from support.gpus import gpu_model, small_cards
 from support.nix import build, last_path
 from triton_runtime.host import processes
+from triton_runtime.host.releases import StartedFrom
 
 pytestmark = pytest.mark.slow
 
@@ -92,6 +93,9 @@ def test_a_restart_moves_every_part_to_the_installed_release(director, triton_en
     found = json.loads(director.command("status", "--json").stdout)
     assert {part["release"] for part in (found["router"], *found["instances"])} == {str(newer)}
     assert director.answers("m") == [1, 2]
+    # What `bundle prune` sees, and so keeps.
+    parts = director.running.process, director.part(director.file)
+    assert [StartedFrom.of(part).release for part in parts] == [str(triton_env), str(newer)]
 
 
 def test_a_demand_unloads_the_least_recently_used_that_no_profile_holds(director):

@@ -79,6 +79,11 @@ def test_a_director_is_updated_restarted_and_stopped_as_one(machine):
     assert releases() == {first}
     machine.wait_until(f"{ASK} | grep -F '[2.0]'")
 
+    # The router alone keeps a release that every instance has left.
+    machine.run(f"{PATH}triton-runtime bundle rollback 2; systemctl restart triton@a triton@b")
+    machine.run(f"{PATH}triton-runtime bundle prune --keep 0; test -e {first}")
+    assert releases() == {first, second}
+
     machine.run("echo 'profiles.unused.c = [' >>/srv/triton/director.toml")
     machine.reboot()
     assert "director.toml:6: " in status()["file_problem"]

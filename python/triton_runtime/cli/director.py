@@ -38,6 +38,13 @@ def _ourselves() -> list[str]:
     return own_command(Path(sys.argv[0]).absolute())
 
 
+def _keep_release() -> None:
+    """For a part that outlives the instances' restarts, so that `bundle prune` spares its code."""
+    from triton_runtime.host.releases import mark_this_process
+
+    mark_this_process(os.environ, find_installation().packages)
+
+
 def _file(path: Path) -> "DirectorFile":
     from triton_runtime.director.config import file_at
     from triton_runtime.director.instance import note_faults
@@ -141,6 +148,7 @@ def _run(file: Path) -> None:
 @file_argument
 def run(file: Path) -> None:
     """Run the instances, the router and its dashboard until Ctrl-C."""
+    _keep_release()
     _run(file)
 
 
@@ -216,6 +224,7 @@ def _gather(environment: Mapping[str, str], source: str, updates: bool) -> "dict
 @file_argument
 def router(file: Path) -> None:
     """Run the router, as `run` and the units do."""
+    _keep_release()  # Before the slow imports, which starting over would repeat.
     from triton_runtime.director.router import Router
     from triton_runtime.director.router.fleet import Surroundings
     from triton_runtime.host.gpus.read import gpu_reader

@@ -2,12 +2,14 @@
 
 import json
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from psutil import Process
 
+from triton_runtime.base.process import Command
 from triton_runtime.host import launch, processes
 from triton_runtime.host.owners import NIX_STORE
 
@@ -40,6 +42,12 @@ class StartedFrom(NamedTuple):
 def mark(environment: Mapping[str, str], packages: Path) -> dict[str, str]:
     started = StartedFrom.now(packages)
     return {**environment, **({VARIABLE: json.dumps(started)} if started else {})}
+
+
+def mark_this_process(environment: Mapping[str, str], packages: Path) -> None:
+    """It starts over if it must, since others see only the environment that it began with."""
+    if (marked := mark(environment, packages)) != environment:
+        Command([sys.executable, *sys.orig_argv[1:]], marked).replace_this_process()
 
 
 def running() -> set[str]:
