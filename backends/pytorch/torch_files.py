@@ -57,6 +57,9 @@ def _import_operators(file: str, members: list[str]) -> None:
 
 
 def _script(file: str, options: Options) -> Program:
+    if not hasattr(torch.jit, "load"):
+        cause = f"{file} is TorchScript, which PyTorch {torch.__version__} cannot load."
+        raise ConfigError(f"{cause} Put the line torch<2.16 in the model's requirements.txt.")
     module = torch.jit.load(file, map_location=options.device).eval()
     arguments = [
         Argument(one.name, not one.has_default_value(), one.type.kind() == "DictType")

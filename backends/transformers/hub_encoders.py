@@ -1,74 +1,54 @@
-"""The transformer itself, on ONNX Runtime or PyTorch, run on texts in buckets of like length."""
+"""The engine that tokenises for itself: any ONNX graph, or a text classifier on PyTorch."""
 
 import itertools
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
+from hub_buckets import ONE_AT_A_TIME, Budget, run_in_buckets
+from hub_engine import DOCUMENT, QUERY, Array, Text, TextOptions, Vocabulary
 from hub_folder import GRAPH, Folder, Placement
+from hub_modules import Modules, activation
+from hub_tasks import CLASSIFICATION, EMBEDDING
 from hub_tokens import Tokenizer, Tokens, definition_in
-from numpy.typing import NDArray
 
 from triton_backend.batches import Tensors
 from triton_backend.config import ConfigError
-from triton_backend.gpu_faults import in_halves
 from triton_backend.host import card_bytes
 
-Array = NDArray[Any]
-Pool = Callable[[Any, Any, Any], Any]
-"""From numpy or torch, what the model gave, and COUNTED, to a row for each text."""
-Forward = Callable[[Tensors, Pool], Array]
+Forward = Callable[[Tensors], Array]
 
 CUDA = "CUDAExecutionProvider"
 INPUTS = ("input_ids", "attention_mask", "token_type_ids", "position_ids")
-COUNTED = "counted"
-# A bucket takes texts down to this part of its longest.
-LEAST_FILL = 0.8
-CPU_TOKENS_A_THREAD, GPU_TOKENS = 128, 32768
-# A GPU runs this many tokens, times the model's width, in the time that it takes to start a run.
-GPU_FREE_VALUES = 2**22
-# A run may take this part of the card, at about so many bytes for each token and unit of width.
-GPU_SHARE, BYTES_A_VALUE = 1 / 16, 80
+POOLED, LOGITS = "sentence_embedding", "logits"
+HIDDEN_STATES = ("last_hidden_state", "token_embeddings")
 # Much of a run cannot be shared between threads, so two buckets at once keep the cores busier.
 LANES = 2
 
 
-@dataclass(frozen=True)
-class Budget:
-    """In tokens, with the padding."""
-
-    most: int
-    free: int = 0
-    """So much padding costs less than another run."""
-
-    @classmethod
-    def on_gpu(cls, card_bytes: int, folder: Folder) -> "Budget":
-        width = folder.config.get("hidden_size") or folder.config.get("d_model") or 1024
-        fitting = int(card_bytes * GPU_SHARE / BYTES_A_VALUE / width)
-        return cls(min(fitting, GPU_TOKENS), GPU_FREE_VALUES // width)
-
-
-def buckets(lengths: Sequence[int], budget: Budget) -> Iterator[list[int]]:
-    """Indices, the longest first."""
-    bucket: list[int] = []
-    order = sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True)
-    for done, index in enumerate(order):
-        width = lengths[bucket[0]] if bucket else 0
-        saving = (width - lengths[index]) * (len(order) - done)
-        is_too_short = lengths[index] < LEAST_FILL * width and saving > budget.free
-        if is_too_short or width * (len(bucket) + 1) > budget.most:
-            yield bucket
-            bucket = []
-        bucket.append(index)
-    yield bucket
+def _output_name(folder: Folder, names: Sequence[str], gives_logits: bool) -> str:
+    """Choose the graph's output that the rest of the model starts from."""
+    if gives_logits:
+        wanted: Sequence[str] = [LOGITS]
+    elif not folder.module_list:
+        wanted = []
+    elif folder.modules:
+        wanted = [*HIDDEN_STATES, POOLED]
+    else:
+        wanted = [POOLED]
+    name = next((name for name in wanted if name in names), names[0])
+    if name in ((*HIDDEN_STATES, POOLED) if gives_logits else (LOGITS,)):
+        cause = f"{GRAPH} gives {name}, which is not what this task needs."
+        raise ConfigError(f"{cause} Add it again with --engine torch.")
+    return name
 
 
-def _on_onnxruntime(folder: Folder, placement: Placement) -> tuple[Forward, int]:
-    """Also gives the memory of its card, or 0 on the CPU."""
+def _on_onnxruntime(
+    folder: Folder, placement: Placement, gives_logits: bool
+) -> tuple[Forward, int, str]:
+    """Return the graph as a function, its GPU's memory or 0 on the CPU, and its output's name."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -90,87 +70,112 @@ def _on_onnxruntime(folder: Folder, placement: Placement) -> tuple[Forward, int]
     types = {one.name: "int32" if "int32" in one.type else "int64" for one in session.get_inputs()}
     if stray := sorted(types.keys() - INPUTS):
         raise ConfigError(f"{GRAPH} needs the input {stray[0]}. Add it again with --engine torch.")
-    first = [session.get_outputs()[0].name]
+    output = _output_name(folder, [one.name for one in session.get_outputs()], gives_logits)
 
-    def forward(batch: Tensors, pool: Pool) -> Array:
+    def forward(batch: Tensors) -> Array:
         feed = {name: batch[name].astype(kind, copy=False) for name, kind in types.items()}
-        output = np.asarray(session.run(first, feed)[0], np.float32)
-        return np.asarray(pool(np, output, batch[COUNTED]))
+        return np.asarray(session.run([output], feed)[0], np.float32)
 
-    return forward, card_bytes(placement.gpu or 0) if is_on_gpu else 0
+    return forward, card_bytes(placement.gpu or 0) if is_on_gpu else 0, output
 
 
-def _on_torch(folder: Folder, placement: Placement, gives_logits: bool) -> tuple[Forward, int]:
+def _classifier_on_torch(folder: Folder, placement: Placement) -> tuple[Forward, int, Tokenizer]:
+    """Return the model as a function, its GPU's memory or 0 on the CPU, and its tokenizer."""
     import hub_torch  # First, since it says what to install.
     import torch
 
-    device, dtype = hub_torch.place(placement, folder)
-    model = hub_torch.Transformer(folder, gives_logits, dtype=dtype).to(device)
-    hub_torch.watch_for_overflow(model.model, placement)
+    classifier = hub_torch.open_pipeline(CLASSIFICATION, folder, placement)
+    model, device = hub_torch.Positional(classifier.model, classifier.tokenizer), classifier.device
 
-    def forward(batch: Tensors, pool: Pool) -> Array:
+    def forward(batch: Tensors) -> Array:
         with torch.inference_mode():
-            *inputs, counted = (
-                torch.from_numpy(batch[n]).to(device) for n in (*model.inputs, COUNTED)
-            )
-            return np.asarray(pool(torch, model(*inputs).float(), counted).cpu())
+            inputs = (torch.from_numpy(batch[name]).to(device) for name in model.inputs)
+            return np.asarray(model(*inputs).float().cpu())
 
-    return forward, card_bytes(device.index) if device.type == "cuda" else 0
+    definition = json.loads(classifier.tokenizer.backend_tokenizer.to_str())
+    return forward, hub_torch.memory_of(device), Tokenizer(definition, folder)
 
 
-@dataclass(frozen=True)
 class Encoder:
-    tokenizer: Tokenizer
-    forward: Forward
-    budget: Budget
-    padding: int
-    has_types: bool
-    lanes: ThreadPoolExecutor | None
+    """A TextEngine. The recipe gives it only models whose every setting it implements."""
 
-    @classmethod
-    def open(cls, folder: Folder, placement: Placement, gives_logits: bool) -> "Encoder":
-        """Otherwise it gives each token's hidden state."""
+    def __init__(self, task: str, folder: Folder, placement: Placement) -> None:
+        gives_logits = task == CLASSIFICATION or (task != EMBEDDING and not folder.modules)
+        self._folder, self._modules, self._lanes = folder, None, None
         if folder.has_graph:
-            forward, card = _on_onnxruntime(folder, placement)
-            definition = definition_in(folder)
+            self._forward, card, output = _on_onnxruntime(folder, placement, gives_logits)
+            self._tokenizer = Tokenizer(definition_in(folder), folder)
+            if not gives_logits:
+                self._modules = Modules(folder, is_finished=output == POOLED)
+            if not card and placement.threads > 1:
+                self._lanes = ThreadPoolExecutor(LANES)
         else:
-            import hub_torch
-
-            forward, card = _on_torch(folder, placement, gives_logits)
-            definition = json.loads(hub_torch.tokenizer_text(folder))
-        budget = (
-            Budget.on_gpu(card, folder) if card else Budget(CPU_TOKENS_A_THREAD * placement.threads)
-        )
+            self._forward, card, self._tokenizer = _classifier_on_torch(folder, placement)
         padding = folder.config.get("pad_token_id")
-        # A decoder finds the end of a text by its padding, so without that it takes one at a time.
-        budget = Budget(1) if gives_logits and padding is None else budget
-        has_types = folder.config.get("type_vocab_size", 0) > 1
-        has_lanes = folder.has_graph and not card and placement.threads > 1
-        lanes = ThreadPoolExecutor(LANES) if has_lanes else None
-        return cls(Tokenizer(definition, folder), forward, budget, padding or 0, has_types, lanes)
+        self._budget = Budget.of(folder, placement.threads, card)
+        if gives_logits and padding is None:  # A decoder finds the end of a text by its padding.
+            self._budget = ONE_AT_A_TIME
+        self._padding = padding or 0
+        self._has_types = folder.config.get("type_vocab_size", 0) > 1
+        self._width = folder.sentence_config.get("truncate_dim") if task == EMBEDDING else None
+        self._limits = {None: folder.max_tokens} | {
+            role: folder.encoder_config.get(f"{role}_length") or folder.max_tokens
+            for role in (QUERY, DOCUMENT)
+        }
+        own_prompts = folder.sentence_config.get("prompts") or {}
+        self.prompts: Mapping[str, str] = {name: text or "" for name, text in own_prompts.items()}
+        self.default_prompt_name = folder.sentence_config.get("default_prompt_name")
+        self.truncation_side = self._tokenizer.truncation_side
+        self.vocabulary: Vocabulary | None = self._tokenizer.vocabulary
 
-    def _padded(self, texts: Sequence[Tokens]) -> Tensors:
-        lengths = np.array([[len(text.ids)] for text in texts])
-        firsts = np.minimum([[text.unpooled] for text in texts], lengths - 1)
+    def limit(self, role: str | None) -> int:
+        return self._limits[role]
+
+    def needs_tokens(self, role: str | None) -> bool:
+        return True
+
+    def bare_ids(self, text: str) -> list[int]:
+        return self._tokenizer.bare_ids(text)
+
+    def encode(self, texts: Sequence[Text], options: TextOptions) -> list[Tokens]:
+        prompt, unpooled = options.prompt, 0
+        if prompt:
+            texts = [prompt + t if isinstance(t, str) else (prompt + t[0], t[1]) for t in texts]
+            if self._modules and not self._modules.pools_prompt:
+                unpooled = self._tokenizer.prefix_length(prompt)
+        side = options.side or self.truncation_side
+        return self._tokenizer.encode(texts, self.limit(options.role), side, unpooled)
+
+    def from_ids(self, ids: list[int], is_truncated: bool) -> Tokens:
+        return Tokens(ids, [0] * len(ids), is_truncated)
+
+    def _run_padded(self, texts: Sequence[Tokens]) -> list[Array]:
+        lengths = np.array([[text.length] for text in texts])
         positions = np.tile(np.arange(lengths.max(), dtype=np.int64), (len(texts), 1))
         mask = positions < lengths
-        ids, types = np.full_like(positions, self.padding), np.zeros_like(positions)
+        ids, types = np.full_like(positions, self._padding), np.zeros_like(positions)
         ids[mask] = list(itertools.chain.from_iterable(text.ids for text in texts))
-        if self.has_types and any(any(text.type_ids) for text in texts):
+        if self._has_types and any(any(text.type_ids) for text in texts):
             types[mask] = list(itertools.chain.from_iterable(text.type_ids for text in texts))
         inputs = dict(zip(INPUTS, (ids, mask.astype(np.int64), types, positions), strict=True))
-        return inputs | {COUNTED: (mask & (positions >= firsts)).astype(np.float32)}
+        output = self._forward(inputs)
+        if self._modules is None:
+            return list(output)
+        firsts = np.minimum([[text.unpooled] for text in texts], lengths - 1)
+        return list(self._modules.pool(output, (mask & (positions >= firsts)).astype(np.float32)))
 
-    def run(self, texts: Sequence[Tokens], pool: Pool) -> Array:
-        """A row for each text."""
+    def run(self, items: Sequence[Tokens]) -> list[Array]:
+        rows = run_in_buckets(items, self._run_padded, self._budget, self._lanes)
+        if self._modules is None:
+            return rows
+        return list(self._modules.finish(np.stack(rows))[:, : self._width])
 
-        def at_once(bucket: Sequence[int]) -> list[Array]:
-            return [self.forward(self._padded([texts[index] for index in bucket]), pool)]
-
-        work, run = (
-            list(buckets([len(text.ids) for text in texts], self.budget)),
-            partial(in_halves, at_once),
+    def activate(self, scores: Array) -> Array:
+        config = self._folder.config
+        name = (
+            self._folder.sentence_config.get("activation_fn")
+            or config.get("sentence_transformers", {}).get("activation_fn")
+            or config.get("sbert_ce_default_activation_function")
+            or "Sigmoid"
         )
-        done = self.lanes.map(run, work) if self.lanes and work[1:] else map(run, work)
-        rows = np.concatenate(list(itertools.chain.from_iterable(done)))
-        return np.asarray(rows[np.argsort(np.concatenate(work))])
+        return activation(name)(scores)

@@ -1,9 +1,10 @@
-"""Preparing a model once, before it is stored: exporting it to ONNX, and lowering its precision.
+"""Preparing a model once, before it is stored: its reference answers, its export and its precision.
 
     hub_export.py DIRECTORY TASK ENGINE PRECISION
 
-ENGINE is onnx or torch, or auto for ONNX if the export agrees with PyTorch. It prints a line about
-what it measured. The directory's files may be links to others, so none is ever written to.
+ENGINE is onnx or torch, or auto for ONNX if that reproduces the model's own library. It prints a
+line about what it measured. The directory's files may be links to others, so none is ever written
+to.
 """
 
 import logging
@@ -11,76 +12,66 @@ import shutil
 import sys
 import tempfile
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from hub_folder import GRAPH, Folder, Placement
-from hub_modules import WEIGHTS, normalized
-from hub_samples import SAMPLES, sample_for
-from hub_tasks import ENCODER_TASKS, Ask, answer_all, open_task
-from numpy.typing import NDArray
+from hub_folder import GRAPH, Folder
+from hub_modules import WEIGHTS
+from hub_reference import Disagreement, Reference, agreement, placement_for, record, sample_outputs
+from hub_tasks import CLASSIFICATION, ENCODER_TASKS, NotFinite
 
-from triton_backend.host import usable_cores
+from triton_backend.batches import BadRequest
+from triton_backend.config import ConfigError
 
-Array = NDArray[Any]
-
-OUTPUTS = {"embedding": "embedding", "reranking": "score", "text-classification": "scores"}
 TORCH_FILES = ("*.safetensors", "*.bin", "*.safetensors.index.json", "*.bin.index.json")
-LEAST_COSINE, MOST_DIFFERENCE = 0.9999, 0.001
+GRAPH_FILES = (GRAPH, f"{GRAPH}[._]data*")
 # Protobuf's limit is 2 GiB.
 ONE_FILE_BYTES = 2**30
 
 
-def _pipeline_outputs(task: str, folder: Folder, placement: Placement) -> Array:
-    """What its model first gives for a made-up input, since pipelines' results are of all kinds."""
-    pipeline: Any = open_task(task, folder, placement)
-    outputs = []
-    pipeline.own.model.register_forward_hook(lambda _model, _given, made: outputs.append(made[0]))
-    (answer,) = answer_all(pipeline, [sample_for(task, pipeline.own)])
-    if isinstance(answer, Exception):
-        raise answer
-    return np.asarray(outputs[0].float().cpu().detach().reshape(1, -1))
+def _is_among(file: Path, patterns: tuple[str, ...]) -> bool:
+    return any(map(file.match, patterns))
 
 
-def answers(task: str, folder: Folder, precision: str = "fp32") -> Array:
-    """A row for each sample, through the very code that will serve."""
-    placement = Placement(usable_cores(), precision, 0, lambda *_: None)
-    if task not in ENCODER_TASKS:
-        return _pipeline_outputs(task, folder, placement)
-    texts = [text.encode() for text in SAMPLES]
-    pairs = {"query": [texts[2]] * len(texts), "document": texts}
-    ask = Ask(pairs if task == "reranking" else {"text": texts}, {}, [OUTPUTS[task]])
-    (answer,) = answer_all(open_task(task, folder, placement), [ask])
-    if isinstance(answer, Exception):
-        raise answer
-    return answer[OUTPUTS[task]]
+@contextmanager
+def _draft_of(folder: Folder, without: tuple[str, ...]) -> Iterator[Path]:
+    """Yield a directory of links to the model's files, except some of those at its top."""
+    with tempfile.TemporaryDirectory(dir=folder.path.parent) as name:
+        for file in sorted(folder.path.rglob("*")):
+            own = Path(name, file.relative_to(folder.path))
+            if file.is_dir():
+                own.mkdir()
+            elif not (file.parent == folder.path and _is_among(file, without)):
+                own.symlink_to(file)
+        yield Path(name)
 
 
-def agreement(task: str, right: Array, found: Array) -> tuple[bool, str]:
-    """Whether they are the same to full precision, and how close in words."""
-    if task in OUTPUTS and task != "embedding":
-        most = float(np.abs(right - found).max())
-        return most <= MOST_DIFFERENCE, f"scores differ by at most {most:.2g}"
-    least = float((normalized(right) * normalized(found)).sum(-1).min())
-    return least >= LEAST_COSINE, f"the least cosine is {least:.6f}"
+def _transformer_of(task: str, folder: Folder) -> tuple[Any, Any]:
+    """Return the transformer and its tokenizer, as the model's own library loads them."""
+    from hub_torch import open_pipeline
+
+    if task == CLASSIFICATION:
+        pipeline = open_pipeline(task, folder, placement_for("fp32", gpu=None))
+        return pipeline.model, pipeline.tokenizer
+    from hub_sentence import SentenceEngine
+
+    first = SentenceEngine(task, folder, placement_for("fp32", gpu=None)).model[0]
+    return first.model, first.tokenizer
 
 
-def _write_graph(task: str, folder: Folder, file: Path) -> None:
+def _write_graph(model: Any, output: str, file: Path) -> None:
     import torch
-    from hub_torch import Transformer
     from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
 
-    gives_logits = task != "embedding" and not folder.modules
-    # ONNX Runtime runs the plain form of attention faster than what the fused one becomes.
-    model = Transformer(folder, gives_logits, dtype=torch.float32, attn_implementation="eager")
     example = tuple(torch.ones(2, 8, dtype=torch.int64) for _ in model.inputs)
     sizes = dict(enumerate([torch.export.Dim.DYNAMIC] * 2))
     program = torch.onnx.export(
         model,
         example,
         input_names=model.inputs,
-        output_names=["logits" if gives_logits else "last_hidden_state"],
+        output_names=[output],
         dynamic_shapes=((sizes,) * len(example),),
         dynamo=True,
         verbose=False,
@@ -92,20 +83,25 @@ def _write_graph(task: str, folder: Folder, file: Path) -> None:
 
 
 def _export(task: str, source: Folder, draft: Path) -> None:
-    """Fills `draft` with what needs no PyTorch, and links to the rest."""
-    from hub_torch import read_weights, tokenizer_text
+    """Put a graph in `draft`, with a tokenizer and module weights that need no PyTorch."""
+    from hub_torch import Positional, read_weights
     from safetensors.numpy import save_file
 
-    _write_graph(task, source, draft / GRAPH)
-    (draft / "tokenizer.json").write_text(tokenizer_text(source), "utf-8")
-    for file in sorted(source.path.rglob("*")):
-        own = draft / file.relative_to(source.path)
-        if file.is_dir():
-            own.mkdir()
-        elif file.name in WEIGHTS and file.parent != source.path:
-            save_file(read_weights(file), own.with_name(WEIGHTS[0]))
-        elif not (own.exists() or any(map(file.match, TORCH_FILES))):
-            own.symlink_to(file)
+    model, tokenizer = _transformer_of(task, source)
+    # ONNX Runtime runs the plain form of attention faster than what the fused one becomes.
+    model.set_attn_implementation("eager")
+    output = (
+        "logits" if "ForSequenceClassification" in type(model).__name__ else "last_hidden_state"
+    )
+    _write_graph(Positional(model, tokenizer), output, draft / GRAPH)
+    tokenizer.backend_tokenizer.no_truncation()
+    tokenizer.backend_tokenizer.no_padding()
+    (draft / "tokenizer.json").unlink(missing_ok=True)
+    (draft / "tokenizer.json").write_text(tokenizer.backend_tokenizer.to_str(), "utf-8")
+    for file in [file for name in WEIGHTS for file in draft.glob(f"*/{name}")]:
+        weights = read_weights(file)
+        file.unlink()
+        save_file(weights, file.with_name(WEIGHTS[0]))
 
 
 def _adopt(draft: Path, directory: Path) -> None:
@@ -118,22 +114,52 @@ def _adopt(draft: Path, directory: Path) -> None:
             file.rename(directory / file.relative_to(draft))
 
 
-def export(task: str, folder: Folder, right: Array, is_required: bool) -> str:
-    with tempfile.TemporaryDirectory(dir=folder.path.parent) as name:
-        try:
-            _export(task, folder, draft := Path(name))
-            is_same, closeness = agreement(task, right, answers(task, Folder(draft)))
-            if not is_same:
-                raise ValueError(f"beside PyTorch, {closeness}")
-        except Exception as error:
-            if isinstance(error, OSError):  # A full disk says nothing about the model.
-                raise
-            cause = f"it cannot be exported to ONNX ({_first_line(error)})"
-            if is_required:
-                sys.exit(f"{cause}. Use --engine torch.")
-            return f"{cause}, so it runs on PyTorch"
-        _adopt(draft, folder.path)
-    return f"exported to ONNX, where beside PyTorch {closeness}"
+def _try_graph(draft: Path, make: Callable[[], None], reference: Reference) -> tuple[bool, str]:
+    """Return whether the graph that `make` leaves in `draft` is right, and how we know."""
+    try:
+        make()
+        return True, reference.check(Folder(draft))
+    except OSError:  # A full disk says nothing about the model.
+        raise
+    except Exception as error:
+        return False, _first_line(error)
+
+
+def _choose_engine(task: str, engine: str, folder: Folder, weights: Folder) -> list[str]:
+    """Leave `folder` with a graph that reproduces the library, or else with only its weights."""
+    said: list[str] = []
+    try:
+        reference = record(task, weights)
+    except (BadRequest, NotFinite) as error:
+        cause = "gives NaN for" if isinstance(error, NotFinite) else f"refuses ({error})"
+        said.append(f"its library {cause} the sample inputs, so it has no reference answers")
+        reference = None
+    if reference and engine != "torch" and folder.has_graph:
+        with _draft_of(folder, without=TORCH_FILES) as draft:
+            is_right, why = _try_graph(draft, lambda: None, reference)
+            if is_right:
+                _adopt(draft, folder.path)
+                reference.save(folder)
+                return [f"its own ONNX file is kept, where {why}"]
+        said.append(f"its own ONNX file is not used ({why})")
+    if reference and engine != "torch":
+        with _draft_of(folder, without=(*TORCH_FILES, *GRAPH_FILES)) as draft:
+            is_right, why = _try_graph(draft, lambda: _export(task, weights, draft), reference)
+            if is_right:
+                _adopt(draft, folder.path)
+                reference.save(folder)
+                return [*said, f"exported to ONNX, where {why}"]
+        said.append(f"it cannot be exported to ONNX ({why})")
+    if engine == "onnx":
+        sys.exit(f"{'; '.join(said)}. Use --engine torch.")
+    if engine == "auto":
+        said[-1] += ", so it runs on PyTorch"
+    _adopt(weights.path, folder.path)
+    if reference and task in ENCODER_TASKS:
+        said.append(reference.check(folder))
+    if reference:
+        reference.save(folder)
+    return said or ["its weights are whole"]
 
 
 def quantize(folder: Folder) -> None:
@@ -142,7 +168,7 @@ def quantize(folder: Folder) -> None:
 
     # From a copy, since onnx refuses data files that are links.
     with tempfile.TemporaryDirectory(dir=folder.path.parent) as name:
-        files = [folder.path / GRAPH, *folder.path.glob("*.onnx[._]data*")]
+        files = [file for pattern in GRAPH_FILES for file in folder.path.glob(pattern)]
         for file in files:
             shutil.copyfile(file, Path(name, file.name))
             file.unlink()
@@ -154,20 +180,24 @@ def quantize(folder: Folder) -> None:
 
 
 def _first_line(error: BaseException) -> str:
+    if isinstance(error, ConfigError | Disagreement):
+        return str(error)
     while error.__cause__:
         error = error.__cause__
     return f"{type(error).__name__}: {error}".strip().partition("\n")[0][:300]
 
 
 def prepare(directory: Path, task: str, engine: str, precision: str) -> str:
+    """Prepare the model in place, and return what was measured."""
     folder, said = Folder(directory), []
-    right = answers(task, folder)
-    if engine != "torch" and not folder.has_graph:
-        said.append(export(task, folder, right, engine == "onnx"))
-    if precision == "int8":
-        quantize(folder)
+    if not folder.has_graph or any(_is_among(file, TORCH_FILES) for file in directory.iterdir()):
+        with _draft_of(folder, without=GRAPH_FILES) as weights:
+            said += _choose_engine(task, engine, folder, Folder(weights))
     if precision != "fp32":
-        _, closeness = agreement(task, right, answers(task, folder, precision))
+        full = sample_outputs(task, folder, "fp32")
+        if precision == "int8":
+            quantize(folder)
+        _, closeness = agreement(task, full, sample_outputs(task, folder, precision))
         said.append(f"in {precision}, beside full precision {closeness}")
     return "; ".join(said)
 

@@ -20,6 +20,8 @@ Json = dict[str, Any]
 GRAPH = "model.onnx"
 # These number their positions from after the padding token's id.
 OFFSET_POSITIONS = ("camembert", "mpnet", "roberta", "xlm-roberta")
+# A model with one of these has no table of positions to run out of.
+RELATIVE_POSITIONS = ("rope_parameters", "rope_theta", "rotary_emb_base")
 NO_LIMIT = 2**20
 
 
@@ -73,17 +75,28 @@ class Folder:
         return dict(self.read(files[0].name)) if files else {}
 
     @cached_property
+    def module_list(self) -> list[Json]:
+        """The entries of modules.json, which sentence-transformers runs in turn."""
+        return list(self.read("modules.json"))
+
+    @cached_property
     def modules(self) -> list[tuple[str, str]]:
-        """The class and the directory of each that follows the transformer."""
-        listed = list(self.read("modules.json"))[1:]
-        return [(module["type"].rpartition(".")[2], module["path"]) for module in listed]
+        """The class and the directory of each module that follows the transformer."""
+        return [(one["type"].rpartition(".")[2], one["path"]) for one in self.module_list[1:]]
+
+    @property
+    def default_pooling(self) -> str:
+        """The pooling of an embedding model that has no modules.json."""
+        return "lasttoken" if "ForCausalLM" in str(self.config.get("architectures")) else "mean"
 
     @property
     def max_tokens(self) -> int:
-        """Where sentence-transformers cuts a text."""
-        positions = self.config.get("max_position_embeddings", -1)
-        positions -= 2 * (self.config.get("model_type") in OFFSET_POSITIONS)
-        own = self.tokenizer_config
-        stated = self.encoder_config.get("max_seq_length") or own.get("model_max_length")
-        limits = (positions, stated or own.get("max_len") or NO_LIMIT, NO_LIMIT)
-        return int(min(limit for limit in limits if limit > 0))
+        """The length at which sentence-transformers cuts a text."""
+        config, own = self.config, self.tokenizer_config
+        chosen = self.encoder_config.get("max_seq_length")
+        if chosen and not config.keys().isdisjoint(RELATIVE_POSITIONS):
+            return int(chosen)
+        positions = config.get("max_position_embeddings") or config.get("n_positions") or -1
+        positions -= 2 * (config.get("model_type") in OFFSET_POSITIONS)
+        stated = chosen or own.get("model_max_length") or own.get("max_len") or NO_LIMIT
+        return int(min(limit for limit in (positions, stated, NO_LIMIT) if limit > 0))

@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from triton_backend.batches import BadRequest
+from triton_backend.images import as_seen
 
 MAX_PIXELS, MAX_SECONDS, MAX_VIDEO_PIXELS = 50_000_000, 3600, 500_000_000
 # A processor that fixes the short side would stretch a thinner one to gigabytes.
@@ -21,6 +22,8 @@ MAX_ASPECT = 200
 IMAGE_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 # FFmpeg also has formats that are lists of other files and URLs.
 CONTAINERS = {"format_whitelist": "aac,aiff,avi,flac,matroska,mov,mp3,ogg,wav,webm"}
+# These are bare runs of frames, so joined files have tags between them and some have padding.
+RAW_STREAMS = ("aac", "mp3")
 BASE64 = re.compile(rb"(?:data:[\w/.+;=-]{0,200};base64,)?([A-Za-z0-9+/\r\n]++={0,2})\s*")
 
 Image.MAX_IMAGE_PIXELS = None  # Ours is lower, and has a better message.
@@ -57,11 +60,23 @@ def image_header(raw: bytes) -> Any:
 
 
 def read_image(raw: bytes) -> Any:
-    """Upright and in RGB, as transformers would load it."""
+    """Decode an image as a viewer would show it."""
     try:
-        return ImageOps.exif_transpose(image_header(raw)).convert("RGB")
+        return as_seen(image_header(raw))
     except (OSError, ValueError, SyntaxError, EOFError) as error:
         raise BadRequest(f"the image is broken: {error}.") from None
+
+
+def _decoded(container: Any, kind: str) -> Iterator[Any]:
+    """Yield the frames of the first stream of this kind."""
+    import av
+
+    for packet in container.demux(**{kind: 0}):
+        try:
+            yield from packet.decode()
+        except av.InvalidDataError:
+            if container.format.name not in RAW_STREAMS:
+                raise
 
 
 @contextmanager
@@ -78,22 +93,32 @@ def _frames(raw: bytes, kind: str, formats: str) -> Iterator[Iterator[Any]]:
         if (container.duration or 0) / av.time_base > MAX_SECONDS:
             raise BadRequest(f"the {kind} is over the limit of {MAX_SECONDS} s. Split it.")
         try:
-            yield container.decode(**{kind: 0})
+            yield _decoded(container, kind)
         except (av.FFmpegError, ValueError) as error:
             reason = getattr(error, "strerror", error)
             raise BadRequest(f"the {kind} is broken: {reason}.") from None
 
 
-def read_sound(raw: bytes, rate: int) -> NDArray[np.float32]:
-    """One channel, at this rate."""
+def _resampled(frames: Iterator[Any], rate: int) -> Iterator[Any]:
+    """Yield the frames as floats at this rate. One resampler takes only one form of sound."""
     import av
 
-    resampler, pieces, count = av.AudioResampler("fltp", rate=rate), [], 0
+    def form(frame: Any) -> tuple[int, str, str]:
+        return frame.sample_rate, frame.layout.name, frame.format.name
+
+    for _, alike in itertools.groupby(frames, form):
+        resampler = av.AudioResampler("fltp", rate=rate)
+        for frame in itertools.chain(alike, [None]):  # None gets what it has held back.
+            yield from resampler.resample(frame)
+
+
+def read_sound(raw: bytes, rate: int) -> NDArray[np.float32]:
+    """Decode sound to one channel at this rate."""
+    pieces, count = [], 0
     with _frames(raw, "audio", "WAV, FLAC, MP3, Ogg, MP4 or WebM") as frames:
-        for frame in itertools.chain(frames, [None]):  # None gets what it has held back.
-            for piece in resampler.resample(frame):
-                pieces.append(piece.to_ndarray().mean(0, np.float32))
-                count += piece.samples
+        for frame in _resampled(frames, rate):
+            pieces.append(frame.to_ndarray().mean(0, np.float32))
+            count += frame.samples
             if count > MAX_SECONDS * rate:
                 raise BadRequest(f"the audio is over the limit of {MAX_SECONDS} s. Split it.")
     if not count:

@@ -1,41 +1,35 @@
-"""What sentence-transformers does after the transformer: pooling, dense layers and normalising."""
+"""The usual modules after an ONNX graph, in numpy: pooling, dense layers and normalising."""
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
+from hub_engine import Array
 from hub_folder import Folder
-from numpy.typing import NDArray
 
 from triton_backend.batches import Tensors
 from triton_backend.config import ConfigError
 
-Array = NDArray[Any]
 Step = Callable[[Array], Array]
 
 WEIGHTS = ("model.safetensors", "pytorch_model.bin")
 
 
-def _weighed(arrays: Any, tokens: Any, weights: Any) -> Any:
-    return arrays.einsum("bt,btd->bd", weights, tokens) / weights.sum(1)[:, None]
+def _weighted(tokens: Array, weights: Array) -> Array:
+    return np.asarray(np.einsum("bt,btd->bd", weights, tokens) / weights.sum(1)[:, None])
 
 
-# Each takes numpy or torch, a bucket's tokens, and a 1 for each that counts. So a GPU can pool.
-POOLINGS: dict[str, Callable[[Any, Any, Any], Any]] = {
-    "cls": lambda arrays, tokens, on: _weighed(arrays, tokens, on * (on.cumsum(1) == 1)),
-    "max": lambda arrays, tokens, on: arrays.amax(
-        arrays.where(on[..., None] > 0, tokens, -math.inf), 1
+# Each takes a bucket's hidden states, and a mask with a 1 for each token that counts.
+POOLINGS: dict[str, Callable[[Array, Array], Array]] = {
+    "cls": lambda tokens, mask: _weighted(tokens, mask * (mask.cumsum(1) == 1)),
+    "max": lambda tokens, mask: np.where(mask[..., None] > 0, tokens, -math.inf).max(1),
+    "mean": _weighted,
+    "mean_sqrt_len_tokens": lambda tokens, mask: (
+        _weighted(tokens, mask) * mask.sum(1)[:, None] ** 0.5
     ),
-    "mean": _weighed,
-    "mean_sqrt_len_tokens": lambda arrays, tokens, on: (
-        _weighed(arrays, tokens, on) * on.sum(1)[:, None] ** 0.5
-    ),
-    "weightedmean": lambda arrays, tokens, on: _weighed(
-        arrays, tokens, on * arrays.ones_like(on).cumsum(1)
-    ),
-    "lasttoken": lambda arrays, tokens, on: _weighed(
-        arrays, tokens, on * (on.cumsum(1) == on.sum(1)[:, None])
+    "weightedmean": lambda tokens, mask: _weighted(tokens, mask * np.ones_like(mask).cumsum(1)),
+    "lasttoken": lambda tokens, mask: _weighted(
+        tokens, mask * (mask.cumsum(1) == mask.sum(1)[:, None])
     ),
 }
 # The switches of older files, in the order in which their results are joined.
@@ -76,16 +70,11 @@ def activation(name: str) -> Step:
 
 
 def _weights(folder: Folder, directory: str) -> Tensors:
-    files = (folder.path / directory / name for name in WEIGHTS)
-    if (file := next((file for file in files if file.exists()), None)) is None:
-        raise ConfigError(f"{folder.path / directory} has no {WEIGHTS[0]}. Add it.")
-    if folder.has_graph:
-        from safetensors.numpy import load_file
+    from safetensors.numpy import load_file
 
-        return dict(load_file(file))
-    from hub_torch import read_weights
-
-    return read_weights(file)
+    if not (file := folder.path / directory / WEIGHTS[0]).exists():
+        raise ConfigError(f"{file} is missing. Add it.")
+    return dict(load_file(file))
 
 
 def _dense(folder: Folder, directory: str) -> Step:
@@ -122,27 +111,28 @@ STEPS: dict[str, Callable[[Folder, str], Step]] = {
 
 
 class Modules:
-    """A model that lists none gets the mean of its tokens, or a decoder's last."""
+    """What follows the transformer in modules.json."""
 
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: Folder, is_finished: bool) -> None:
+        """`is_finished` says that the graph has the modules inside it."""
         rest = folder.modules
         config = folder.read(f"{rest[0][1]}/config.json") if rest else {}
         if rest and (rest[0][0] != "Pooling" or any(kind not in STEPS for kind, _ in rest[1:])):
-            known = f"Pooling, and then any of {', '.join(STEPS)}"
-            raise ConfigError(f"modules.json has {[kind for kind, _ in rest]}. We run {known}.")
-        is_decoder = "ForCausalLM" in str(folder.config.get("architectures"))
-        usual = "lasttoken" if is_decoder and not rest else "mean"
+            cause = f"modules.json has {[kind for kind, _ in rest]}, which need PyTorch."
+            raise ConfigError(f"{cause} Add it again with --engine torch.")
         switched = zip(SWITCHES, POOLINGS, strict=True)
         older = [mode for switch, mode in switched if config.get(f"pooling_mode_{switch}")]
-        modes = config.get("pooling_mode") or older or usual
+        modes = config.get("pooling_mode") or older or ("mean" if rest else folder.default_pooling)
         self._poolings = [POOLINGS[mode] for mode in ([modes] if isinstance(modes, str) else modes)]
         self.pools_prompt = config.get("include_prompt", True)
-        self._steps = [STEPS[kind](folder, directory) for kind, directory in rest[1:]]
+        # Normalising twice does no harm, and some exports leave it out.
+        steps = [step for step in rest[1:] if not is_finished or step[0] == "Normalize"]
+        self._steps = [STEPS[kind](folder, directory) for kind, directory in steps]
 
-    def pool(self, arrays: Any, tokens: Any, counted: Any) -> Any:
+    def pool(self, tokens: Array, mask: Array) -> Array:
         if tokens.ndim == 2:  # Some graphs pool by themselves.
             return tokens
-        return arrays.concatenate([one(arrays, tokens, counted) for one in self._poolings], 1)
+        return np.concatenate([pooling(tokens, mask) for pooling in self._poolings], 1)
 
     def finish(self, rows: Array) -> Array:
         for step in self._steps:

@@ -1,5 +1,6 @@
 """Every other task, on transformers' own pipeline, in batches that change no answer."""
 
+import copy
 import importlib.util
 import itertools
 import json
@@ -15,24 +16,29 @@ import transformers
 from hub_folder import Folder, Json, Placement
 from hub_media import as_json, as_wav, image_header, read_image, read_sound, read_video
 from hub_requests import STRUCTURED, parameters_of
-from hub_tasks import Ask, json_column
+from hub_tasks import ENTITIES, SPEECH, Ask, json_column, too_long
 
 from triton_backend.batches import BadRequest, Tensors
-from triton_backend.config import ConfigError
 
-SPEECH = "automatic-speech-recognition"
 BATCH_SIZE = 16
-# A model with no way of its own through long sound gets it in pieces, as its memory is quadratic.
-WHOLE_SECONDS, PIECE_SECONDS = 60, 30
 # Their pipelines take lists, and give the same for an item whatever it is batched with.
 BATCHED = (
     *("audio-classification", "depth-estimation", "fill-mask", "image-classification"),
-    *("image-feature-extraction", "object-detection", "token-classification", SPEECH),
+    *("image-feature-extraction", "object-detection", ENTITIES, SPEECH),
     *("zero-shot-classification", "zero-shot-image-classification"),
 )
 # These are known to work in half precision.
-HALVED = ("fill-mask", "image-classification", "token-classification", "zero-shot-classification")
+HALVED = ("fill-mask", "image-classification", ENTITIES, "zero-shot-classification")
 RESIZING = ("image-classification", "image-feature-extraction", "zero-shot-image-classification")
+# What makes each of these pipelines cut a text that is too long. The last always does.
+TRUNCATING: dict[str, Json] = {
+    "feature-extraction": {"truncation": True},
+    "fill-mask": {"tokenizer_kwargs": {"truncation": True}},
+    "zero-shot-classification": {},
+}
+# An Audio Spectrogram Transformer reads frames of 25 ms, one every 10 ms.
+AST_FRAME_SECONDS, AST_STEP_SECONDS = 0.025, 0.01
+HYPOTHESIS = "This example is {}."  # The zero-shot pipeline's own default.
 BATCH_PIXELS = 50_000_000
 CLIENT_FAULTS = (TypeError, ValueError, KeyError, transformers.pipelines.PipelineException)
 
@@ -45,13 +51,15 @@ class Item:
     size: int = 0
     kind: Hashable = None
     """Only items of one kind may share a batch."""
+    truncation_side: str | None = None
 
 
 def _batches(items: Sequence[Item], most: int) -> Iterator[list[int]]:
     """Indices, with items of like size together."""
 
     def group(index: int) -> str:
-        return json.dumps([items[index].kind, items[index].parameters], sort_keys=True)
+        item = items[index]
+        return json.dumps([item.kind, item.parameters, item.truncation_side], sort_keys=True)
 
     ordered = sorted(range(len(items)), key=lambda index: (group(index), -items[index].size))
     for _, members in itertools.groupby(ordered, group):
@@ -62,89 +70,121 @@ def _batches(items: Sequence[Item], most: int) -> Iterator[list[int]]:
             left = left[count:]
 
 
+def _window_of(extractor: Any) -> int:
+    """Return how many samples a feature extractor pads or cuts all sound to, or 0."""
+    if isinstance(extractor, transformers.ASTFeatureExtractor):
+        seconds = AST_FRAME_SECONDS + AST_STEP_SECONDS * extractor.max_length
+        return int(seconds * extractor.sampling_rate)
+    return getattr(extractor, "n_samples", 0) or getattr(extractor, "nb_max_samples", 0)
+
+
 class Pipeline:
     def __init__(self, task: str, folder: Folder, placement: Placement) -> None:
         if task not in HALVED and placement.precision == "auto":
             placement = replace(placement, precision="fp32")
-        device, dtype = hub_torch.place(placement, folder)
-        try:
-            self.own = transformers.pipeline(
-                task, str(folder.path), device=device, dtype=dtype, **hub_torch.SAFELY
-            )
-        except (ImportError, KeyError, ValueError, OSError) as error:
-            reason = " ".join(str(error).split())[:500]
-            raise ConfigError(f"transformers cannot open it for {task}: {reason}") from None
-        self._task = task
-        hub_torch.watch_for_overflow(self.own.model, placement)
+        self.own, self._task = hub_torch.open_pipeline(task, folder, placement), task
         if re.search("audio|speech|video", task) and not importlib.util.find_spec("av"):
             raise hub_torch.missing("av")
+        self._batch_size = BATCH_SIZE if task in BATCHED else 1
         if tokenizer := self.own.tokenizer:
-            tokenizer.model_max_length = min(tokenizer.model_max_length, folder.max_tokens)
+            self._own_side = tokenizer.truncation_side
+            # Padding on the left would move every token's position.
+            if tokenizer.pad_token is None or tokenizer.padding_side == "left":
+                self._batch_size = 1
 
-    def _sound(self, raw: bytes, parameters: Json) -> Item:
+    def _is_too_long(self, *parts: Any) -> bool:
+        tokenizer = self.own.tokenizer
+        return bool(len(tokenizer(*parts)["input_ids"]) > tokenizer.model_max_length)
+
+    def _text(self, ask: Ask, index: int, text: str, parameters: Json) -> Item:
+        item = Item(partial(str, text), parameters, len(text))
+        if self._task not in TRUNCATING:
+            return item
+        parts = [text]
+        if labels := parameters.get("candidate_labels"):
+            longest = max(labels, key=lambda label: len(self.own.tokenizer.tokenize(label)))
+            parts.append(parameters.get("hypothesis_template", HYPOTHESIS).format(longest))
+        may_truncate, side = ask.allows_truncation(default=False), ask.truncation_side()
+        if not self._is_too_long(*parts):
+            return item
+        if not may_truncate:
+            raise too_long("text", index, self.own.tokenizer.model_max_length)
+        return replace(item, parameters=parameters | TRUNCATING[self._task], truncation_side=side)
+
+    def _sound(self, ask: Ask, raw: bytes, parameters: Json) -> Item:
         extractor = self.own.feature_extractor
-        samples = read_sound(raw, extractor.sampling_rate)
-        seconds, window = len(samples) / extractor.sampling_rate, getattr(extractor, "n_samples", 0)
-        if self._task == SPEECH and window and len(samples) > window:
-            # Whisper moves through long sound by its own timestamps.
-            timestamps = parameters.get("return_timestamps") or True
-            parameters = parameters | {"return_timestamps": timestamps}
-        elif self._task == SPEECH and seconds > WHOLE_SECONDS and self.own.type.startswith("ctc"):
-            parameters = parameters | {"chunk_length_s": PIECE_SECONDS}
-        # Whisper pads all sound to its window. For other models, padding changes the answer.
+        samples, window = read_sound(raw, extractor.sampling_rate), _window_of(extractor)
+        if 0 < window < len(samples) and not ask.allows_truncation(default=False):
+            cause = f"this model hears only {window / extractor.sampling_rate:.3g} s of the audio."
+            raise BadRequest(f"{cause} Split it, or set truncate to true.")
+        # For a model that has no fixed window, padding changes the answer.
         kind = None if len(samples) <= window else len(samples)
         return Item(lambda: samples, parameters, len(samples), kind)
 
-    def _image(self, raw: bytes, parameters: Json) -> Item:
+    def _image(self, _ask: Ask, raw: bytes, parameters: Json) -> Item:
         width, height = image_header(raw).size
         kind = None if self._task in RESIZING else (width, height)
         return Item(partial(read_image, raw), parameters, width * height, kind)
 
+    def _structured(self, text: str, parameters: Json) -> Any:
+        fields = STRUCTURED[self._task](self.own, text)
+        # The pipeline would drop a long table's last rows, and sum or count the rest.
+        if self._task == "table-question-answering" and not parameters.get("truncation"):
+            import pandas
+
+            if self._is_too_long(pandas.DataFrame(fields["table"]), fields["query"]):
+                limit = self.own.tokenizer.model_max_length
+                cause = f"the table is over this model's limit of {limit} tokens."
+                raise BadRequest(f"{cause} Shorten it, or set truncation to drop_rows_to_fit.")
+        return fields
+
     def read(self, ask: Ask) -> list[Item]:
         (name,), parameters = ask.inputs, parameters_of(self._task, ask, self.own)
         if name == "text":
-            return [Item(partial(str, text), parameters, len(text)) for text in ask.texts(name)]
+            return [self._text(ask, *one, parameters) for one in enumerate(ask.texts(name))]
         if name == "json":
-            reading = partial(STRUCTURED[self._task], self.own)
-            return [Item(partial(reading, text), parameters) for text in ask.texts(name)]
+            loads = (partial(self._structured, text, parameters) for text in ask.texts(name))
+            return [Item(load, parameters) for load in loads]
         if name == "video":
             return [Item(partial(read_video, raw), parameters) for raw in ask.inputs[name]]
         read = self._image if name == "image" else self._sound
-        return [read(raw, parameters) for raw in ask.inputs[name]]
+        return [read(ask, raw, parameters) for raw in ask.inputs[name]]
 
     def _call(self, inputs: Sequence[Any], parameters: Json) -> list[Any]:
-        fresh: Json = json.loads(json.dumps(parameters))  # Pipelines change what they are given.
-        if prompt := fresh.pop("prompt", None):
-            ids = self.own.tokenizer.get_prompt_ids(prompt, return_tensors="pt")
-            fresh.setdefault("generate_kwargs", {})["prompt_ids"] = ids.to(self.own.device)
-        if boxes := fresh.pop("word_boxes", None):  # As a keyword, it would be ignored.
+        """Return the pipeline's result for each input. It may change `parameters`."""
+        if boxes := parameters.pop("word_boxes", None):  # As a keyword, it would be ignored.
             inputs = [one | {"word_boxes": boxes} for one in inputs]
         if len(inputs) == 1:
-            return [self.own(inputs[0], **fresh)]
-        # Memory may run out, and a processor that keeps proportions gives tensors that don't stack.
-        with suppress(RuntimeError):
-            return list(self.own(list(inputs), batch_size=len(inputs), **fresh))
-        return [self._call([one], parameters)[0] for one in inputs]
+            return [self.own(inputs[0], **parameters)]
+        return list(self.own(list(inputs), batch_size=len(inputs), **parameters))
+
+    def _run_batch(self, inputs: Sequence[Any], first: Item) -> list[Any]:
+        parameters = first.parameters
+        if tokenizer := self.own.tokenizer:
+            tokenizer.truncation_side = first.truncation_side or self._own_side
+        if len(inputs) > 1:
+            # Memory may run out, and a processor that keeps proportions gives tensors that don't
+            # stack.
+            with suppress(RuntimeError):
+                return self._call(inputs, copy.deepcopy(parameters))
+        return [self._call([one], copy.deepcopy(parameters))[0] for one in inputs]
 
     def run(self, items: Sequence[Item]) -> Sequence[Any]:
         results: dict[int, Any] = {}
-        for batch in _batches(items, BATCH_SIZE if self._task in BATCHED else 1):
+        for batch in _batches(items, self._batch_size):
             inputs = [items[index].load() for index in batch]
             try:
-                found = self._call(inputs, items[batch[0]].parameters)
+                found = self._run_batch(inputs, items[batch[0]])
             except CLIENT_FAULTS as error:
                 raise BadRequest(f"the {self._task} pipeline refuses it: {error}") from None
             results.update(zip(batch, found, strict=True))
         return [results[index] for index in range(len(items))]
 
     def _plain(self, ask: Ask, item: Item, result: Any) -> Any:
+        """Return a result as the client gets it."""
         if self._task == "text-to-audio":
             return result | {"audio": as_wav(result["audio"], result["sampling_rate"])}
-        if self._task != SPEECH:
-            return result
-        if not (ask.options.get("return_timestamps") or ask.options.get("return_language")):
-            result.pop("chunks", None)
-        return result | {"duration": item.size / self.own.feature_extractor.sampling_rate}
+        return result
 
     def write(self, ask: Ask, items: Sequence[Item], results: Sequence[Any]) -> Tensors:
         plain = [self._plain(ask, *pair) for pair in zip(items, results, strict=True)]

@@ -10,7 +10,7 @@ from typing import Any
 
 from hub_folder import Json
 from hub_media import read_image, read_sound
-from hub_tasks import Ask
+from hub_tasks import ENTITIES, SPEECH, TRUNCATE, TRUNCATION_OPTIONS, Ask
 
 from triton_backend.batches import BadRequest
 
@@ -22,15 +22,17 @@ RANKING = ("function_to_apply", "top_k")
 LABELLING = ("candidate_labels", "hypothesis_template")
 PARAMETERS = {
     "any-to-any": (*GENERATING, "return_full_text"),
-    "audio-classification": RANKING,
-    "automatic-speech-recognition": (
-        *(*GENERATING, "language", "prompt", "return_language", "return_timestamps", "task"),
+    "audio-classification": (*RANKING, *TRUNCATE),
+    SPEECH: (
+        *(*GENERATING, "language", "prompt", "return_language", "return_segments"),
+        *("return_timestamps", "task"),
     ),
     "document-question-answering": (
         *("doc_stride", "handle_impossible_answer", "max_answer_len", "max_question_len"),
         *("max_seq_len", "top_k", "word_boxes"),
     ),
-    "fill-mask": ("targets", "top_k"),
+    "feature-extraction": TRUNCATION_OPTIONS,
+    "fill-mask": ("targets", "top_k", *TRUNCATION_OPTIONS),
     "image-classification": RANKING,
     "image-feature-extraction": ("pool",),
     "image-segmentation": ("mask_threshold", "overlap_mask_area_threshold", "subtask", "threshold"),
@@ -40,10 +42,10 @@ PARAMETERS = {
     "object-detection": ("threshold",),
     "table-question-answering": ("padding", "sequential", "truncation"),
     "text-to-audio": tuple(GENERATING),
-    "token-classification": ("aggregation_strategy", "ignore_labels", "stride"),
+    ENTITIES: ("aggregation_strategy", "ignore_labels", "stride"),
     "video-classification": (*RANKING, "num_frames"),
-    "zero-shot-audio-classification": LABELLING,
-    "zero-shot-classification": (*LABELLING, "multi_label"),
+    "zero-shot-audio-classification": (*LABELLING, *TRUNCATE),
+    "zero-shot-classification": (*LABELLING, "multi_label", *TRUNCATION_OPTIONS),
     "zero-shot-image-classification": LABELLING,
     "zero-shot-object-detection": ("candidate_labels", "threshold", "top_k"),
 }
@@ -76,10 +78,13 @@ def _for_generate(options: Json, pipeline: Any) -> Json:
 
 def parameters_of(task: str, ask: Ask, pipeline: Any) -> Json:
     known = PARAMETERS.get(task, ())
-    ask.require_among(known)
+    ask.require_among((*known, "truncate"))  # Clients send that one whatever the task.
     options = {name: value for name, value in ask.options.items() if value is not None}
+    options.pop("truncate", None)
     if "candidate_labels" in known:
         _check_labels(options)
+    if "truncate" in known:  # We see to these ourselves.
+        options = {name: options[name] for name in options if name not in TRUNCATION_OPTIONS}
     if "num_beams" not in known:
         return options
     if not pipeline.model.can_generate():
@@ -88,8 +93,6 @@ def parameters_of(task: str, ask: Ask, pipeline: Any) -> Json:
         unit = "word" if timestamps is True else timestamps
         return {"return_timestamps": unit} if unit else {}
     generating = _for_generate(options, pipeline)
-    if not hasattr(pipeline.tokenizer, "get_prompt_ids"):
-        options.pop("prompt", None)
     return options | ({"generate_kwargs": generating} if generating else {})
 
 

@@ -11,7 +11,16 @@ from numpy.typing import NDArray
 
 from triton_backend.batches import BadRequest, Tensors
 
-ENCODER_TASKS = ("embedding", "reranking", "text-classification")
+EMBEDDING, RERANKING, CLASSIFICATION = "embedding", "reranking", "text-classification"
+ENTITIES, SPEECH = "token-classification", "automatic-speech-recognition"
+ENCODER_TASKS = (EMBEDDING, RERANKING, CLASSIFICATION)
+# Hugging Face's servers use the first name, and transformers the second.
+TRUNCATE = ("truncate", "truncation")
+TRUNCATION_OPTIONS = (*TRUNCATE, "truncation_direction")
+
+
+class NotFinite(Exception):
+    """An answer has NaN or infinity in it, which no client could use."""
 
 
 @dataclass(frozen=True)
@@ -22,12 +31,9 @@ class Ask:
 
     def texts(self, name: str) -> list[str]:
         try:
-            texts = [raw.decode() for raw in self.inputs[name]]
+            return [raw.decode() for raw in self.inputs[name]]
         except UnicodeDecodeError as error:
             raise BadRequest(f"{name} is not UTF-8: {error}.") from None
-        if "" in texts:
-            raise BadRequest(f"{name} {texts.index('')} is empty.")
-        return texts
 
     def require_among(self, known: Collection[str]) -> None:
         if stray := [name for name in self.options if name not in known]:
@@ -42,9 +48,26 @@ class Ask:
             raise BadRequest(f"the parameter {name} must be {wanted}.")
         return default if value is None else value
 
+    def allows_truncation(self, default: bool) -> bool:
+        """Return whether a text that is over the model's length may be cut."""
+        return bool(self.option("truncate", bool, self.option("truncation", bool, default)))
+
+    def truncation_side(self) -> str | None:
+        """Return the end that a long text loses, left or right, if the request names one."""
+        side: str = self.option("truncation_direction", str, "").lower()
+        if side not in ("", "left", "right"):
+            raise BadRequest("the parameter truncation_direction must be left or right.")
+        return side or None
+
+
+def too_long(name: str, index: int, limit: int) -> BadRequest:
+    """Return the refusal of an input that is over the model's length."""
+    cause = f"{name} {index} is over this model's limit of {limit} tokens."
+    return BadRequest(f"{cause} Shorten it, or set truncate to true.")
+
 
 class Task(Protocol):
-    def read(self, ask: Ask) -> list[Any]:
+    def read(self, ask: Ask) -> Sequence[Any]:
         """An item for each row of the request. Raises BadRequest."""
 
     def run(self, items: Sequence[Any]) -> Sequence[Any]:
@@ -54,21 +77,34 @@ class Task(Protocol):
 
 
 def json_column(values: Sequence[Any], default: Any = None) -> NDArray[Any]:
-    return np.array([[json.dumps(value, default=default).encode()] for value in values], object)
+    """Return a tensor with one JSON text in each row."""
+    try:
+        texts = [json.dumps(value, default=default, allow_nan=False) for value in values]
+    except ValueError:
+        raise NotFinite from None
+    return np.array([[text.encode()] for text in texts], object)
 
 
 def open_task(name: str, folder: Folder, placement: Placement) -> Task:
     """Each kind imports its own libraries, so a model on ONNX Runtime never loads PyTorch."""
     if name in ENCODER_TASKS:
-        from hub_text import TASKS
+        from hub_text import TASKS, open_engine
 
-        return TASKS[name](folder, placement)
+        return TASKS[name](open_engine(name, folder, placement), folder)
+    if name == ENTITIES:
+        from hub_entities import Entities
+
+        return Entities(name, folder, placement)
+    if name == SPEECH:
+        from hub_speech import Speech
+
+        return Speech(name, folder, placement)
     from hub_pipelines import Pipeline
 
     return Pipeline(name, folder, placement)
 
 
-def _answer_together(task: Task, read: Sequence[tuple[Ask, list[Any]]]) -> list[Tensors]:
+def _answer_together(task: Task, read: Sequence[tuple[Ask, Sequence[Any]]]) -> list[Tensors]:
     results, answers = iter(task.run([item for _, items in read for item in items])), []
     for ask, items in read:
         outputs = task.write(ask, items, [next(results) for _ in items])
@@ -76,7 +112,7 @@ def _answer_together(task: Task, read: Sequence[tuple[Ask, list[Any]]]) -> list[
     return answers
 
 
-def _answer(task: Task, read: Sequence[tuple[Ask, list[Any]]]) -> Sequence[Tensors | Exception]:
+def _answer(task: Task, read: Sequence[tuple[Ask, Sequence[Any]]]) -> Sequence[Tensors | Exception]:
     """If they fail together, each runs alone, so that only the one at fault fails."""
     try:
         return _answer_together(task, read)
@@ -88,7 +124,7 @@ def _answer(task: Task, read: Sequence[tuple[Ask, list[Any]]]) -> Sequence[Tenso
 
 def answer_all(task: Task, asks: Sequence[Ask | Exception]) -> list[Tensors | Exception]:
     answers: dict[int, Tensors | Exception] = {}
-    read: dict[int, tuple[Ask, list[Any]]] = {}
+    read: dict[int, tuple[Ask, Sequence[Any]]] = {}
     for index, ask in enumerate(asks):
         try:
             if isinstance(ask, Exception):

@@ -1,97 +1,233 @@
-"""The tasks that we run ourselves, for speed: embedding, reranking and classifying text."""
+"""The tasks that run in length buckets on either engine: embedding, reranking and classifying."""
 
-from collections.abc import Sequence
+import bisect
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-from hub_encoders import Array, Encoder
+from hub_engine import DOCUMENT, QUERY, Array, Encoded, TextEngine, TextOptions, shortened
 from hub_folder import Folder, Json, Placement
-from hub_modules import ACTIVATIONS, Modules, Step, activation, normalized, sigmoid, softmax
-from hub_tasks import Ask, json_column
-from hub_tokens import Tokens
+from hub_modules import ACTIVATIONS, Step, normalized, sigmoid, softmax
+from hub_tasks import (
+    CLASSIFICATION,
+    EMBEDDING,
+    RERANKING,
+    TRUNCATION_OPTIONS,
+    Ask,
+    NotFinite,
+    json_column,
+    too_long,
+)
 
 from triton_backend.batches import BadRequest, Tensors
 
 FUNCTIONS = {"none": ACTIVATIONS["Identity"], "sigmoid": sigmoid, "softmax": softmax}
+COMMON_OPTIONS = (*TRUNCATION_OPTIONS, "mark_truncated")
+PROMPT_OPTIONS = ("prompt", "prompt_name")
+# As Voyage's, NVIDIA's and Cohere's APIs name them. A model may have a prompt of the same name.
+ROLES = {
+    **dict.fromkeys(("query", "search_query"), QUERY),
+    **dict.fromkeys(("document", "passage", "search_document"), DOCUMENT),
+    **dict.fromkeys(("classification", "clustering")),
+}
+LANGCHAIN_FIX = "LangChain's OpenAIEmbeddings sends text with check_embedding_ctx_length=False."
+AMBIGUOUS_IDS = (
+    "a token array without this model's special tokens may be another tokenizer's. "
+    f"Send text, or set own_tokens to true if the ids are this model's. {LANGCHAIN_FIX}"
+)
 
 
-class EncoderTask:
-    always_pools = False
+def open_engine(task: str, folder: Folder, placement: Placement) -> TextEngine:
+    """Load the model. Each engine imports its own libraries, so a graph never loads PyTorch."""
+    if folder.has_graph or task == CLASSIFICATION:
+        from hub_encoders import Encoder
 
-    def __init__(self, folder: Folder, placement: Placement) -> None:
-        self._folder = folder
-        self._modules = Modules(folder) if self.always_pools or folder.modules else None
-        self._encoder = Encoder.open(folder, placement, gives_logits=self._modules is None)
-        self._tokenizer = self._encoder.tokenizer
+        return Encoder(task, folder, placement)
+    from hub_sentence import SentenceEngine
 
-    def _prompt(self, ask: Ask) -> str:
-        config = self._folder.sentence_config
+    return SentenceEngine(task, folder, placement)
+
+
+def _stacked(rows: Sequence[Array]) -> Array:
+    stacked = np.stack(rows).astype(np.float32, copy=False)
+    if not np.isfinite(stacked).all():
+        raise NotFinite
+    return stacked
+
+
+def _token_counts(ask: Ask, items: Sequence[Encoded]) -> Tensors:
+    """Return the `tokens` output, which also says what was cut, if the request asks for that."""
+    counts = np.array([[item.length] for item in items], np.int32)
+    # A stored model's outputs are fixed, and Triton 2.51 passes on no parameter of a response.
+    if ask.option("mark_truncated", bool):
+        counts[[item.is_truncated for item in items]] *= -1
+    return {"tokens": counts}
+
+
+class TextTask:
+    truncates_by_default = True
+
+    def __init__(self, engine: TextEngine, folder: Folder) -> None:
+        self._engine, self._folder = engine, folder
+
+    def _text_options(self, ask: Ask, input_type: str | None = None) -> TextOptions:
         # sentence-transformers gives every model these two, empty if it has none.
-        prompts = {"query": "", "document": ""} | (config.get("prompts") or {})
-        name = ask.option("prompt_name", str, config.get("default_prompt_name"))
+        prompts = {QUERY: "", DOCUMENT: "", **self._engine.prompts}
+        role = ROLES[input_type] if input_type else None
+        usual = input_type if input_type in prompts else role or self._engine.default_prompt_name
+        name = ask.option("prompt_name", str, usual)
         if name is not None and name not in prompts:
             raise BadRequest(f"there is no prompt {name[:100]!r}. Use {' or '.join(prompts)}.")
-        return str(ask.option("prompt", str, prompts.get(name) or ""))
+        prompt = ask.option("prompt", str, prompts.get(name, ""))
+        return TextOptions(prompt, role, ask.truncation_side())
 
-    def _texts(self, ask: Ask, first: str, *others: str) -> list[Tokens]:
-        prompt = self._prompt(ask)
-        columns = [prompt + text for text in ask.texts(first)], *map(ask.texts, others)
-        is_left_out = prompt and self._modules and not self._modules.pools_prompt
-        unpooled = self._tokenizer.prefix_length(prompt) if is_left_out else 0
-        texts = self._tokenizer.encode(*columns, unpooled=unpooled)
-        if empty := [index for index, text in enumerate(texts) if not text.ids]:
-            raise BadRequest(f"{first} {empty[0]} has no tokens.")
-        return texts
+    def _check(self, ask: Ask, name: str, items: Sequence[Encoded], role: str | None) -> None:
+        """Refuse a text that the model cannot answer, or could answer only by cutting it."""
+        may_truncate = ask.allows_truncation(self.truncates_by_default)
+        for index, item in enumerate(items):
+            if item.is_truncated and not may_truncate:
+                raise too_long(name, index, self._engine.limit(role) or item.length)
+            if not item.length and self._engine.needs_tokens(role):
+                raise BadRequest(f"{name} {index} is empty, and this model adds no token to it.")
 
-    def run(self, items: Sequence[Tokens]) -> Sequence[Array]:
-        if self._modules is None:
-            return list(self._encoder.run(items, lambda _arrays, logits, _counted: logits))
-        return list(self._modules.finish(self._encoder.run(items, self._modules.pool)))
+    def run(self, items: Sequence[Any]) -> Sequence[Array]:
+        return self._engine.run(items)
 
 
-def _counts(items: Sequence[Tokens]) -> Tensors:
-    return {"tokens": np.array([[len(text.ids)] for text in items], np.int32)}
+def _parse_ids(text: str) -> list[int]:
+    try:
+        ids = json.loads(text)
+    except (ValueError, RecursionError):
+        ids = None
+    if not (isinstance(ids, list) and ids and all(type(one) is int for one in ids)):
+        raise BadRequest("a token array is empty, or holds something other than numbers.")
+    return ids
 
 
-class Embedding(EncoderTask):
-    always_pools = True
+class Embedding(TextTask):
+    def _from_ids(self, ask: Ask, text: str, options: TextOptions) -> Encoded:
+        """Read a JSON array of token ids, and cut it as the same text would be cut."""
+        if (vocabulary := self._engine.vocabulary) is None:
+            raise BadRequest(f"this model takes only text. {LANGCHAIN_FIX}")
+        ids, (size, opening, closing) = _parse_ids(text), vocabulary
+        if not (ask.option("own_tokens", bool) or vocabulary.frames(ids)):
+            raise BadRequest(AMBIGUOUS_IDS)
+        if stray := [one for one in ids if not 0 <= one < size]:
+            raise BadRequest(f"there is no token {stray[0]}. This model has 0 to {size - 1}.")
+        if ids[: len(opening)] == opening:
+            is_closed = closing and ids[-len(closing) :] == closing
+            ids = ids[len(opening) : -len(closing) if is_closed else None]
+        room = len(ids)
+        if limit := self._engine.limit(options.role):
+            room = limit - len(opening) - len(closing)
+        keeps_end = (options.side or self._engine.truncation_side) == "left"
+        kept = ids[-room:] if keeps_end else ids[:room]
+        return self._engine.from_ids([*opening, *kept, *closing], len(kept) < len(ids))
 
-    def read(self, ask: Ask) -> list[Tokens]:
-        ask.require_among(("dimensions", "normalize", "prompt", "prompt_name", "token_arrays"))
-        if ask.option("token_arrays", bool):
-            return [self._tokenizer.framed(text) for text in ask.texts("text")]
-        return self._texts(ask, "text")
+    def read(self, ask: Ask) -> Sequence[Encoded]:
+        own = ("dimensions", "input_type", "normalize", "own_tokens", "token_arrays")
+        ask.require_among((*own, *PROMPT_OPTIONS, *COMMON_OPTIONS))
+        input_type = ask.option("input_type", str)
+        if input_type is not None and input_type not in ROLES:
+            raise BadRequest(f"input_type must be one of {', '.join(ROLES)}.")
+        options, texts = self._text_options(ask, input_type), ask.texts("text")
+        if not ask.option("token_arrays", bool):
+            items = self._engine.encode(texts, options)
+        elif options.prompt and ask.options.keys() & {"input_type", *PROMPT_OPTIONS}:
+            raise BadRequest("a prompt cannot be added to token ids. Send text.")
+        else:
+            items = [self._from_ids(ask, text, options) for text in texts]
+        self._check(ask, "text", items, options.role)
+        return items
 
-    def write(self, ask: Ask, items: Sequence[Tokens], results: Sequence[Array]) -> Tensors:
-        rows = np.stack(results)[:, : self._folder.sentence_config.get("truncate_dim")]
-        width = rows.shape[1]
-        if (wanted := ask.option("dimensions", int, width)) > width:
-            raise BadRequest(f"dimensions is {wanted}, and this model gives only {width}.")
-        # As OpenAI does, a vector of length 1 keeps that length when it is shortened.
-        stays_unit = wanted < width and any(kind == "Normalize" for kind, _ in self._folder.modules)
+    def write(self, ask: Ask, items: Sequence[Encoded], results: Sequence[Array]) -> Tensors:
+        rows, wanted = _stacked(results), ask.option("dimensions", int)
+        if wanted and wanted > rows.shape[1]:
+            raise BadRequest(f"dimensions is {wanted}, and this model gives only {rows.shape[1]}.")
         rows = rows[:, :wanted]
-        rows = normalized(rows) if stays_unit or ask.option("normalize", bool) else rows
-        return {"embedding": np.ascontiguousarray(rows, np.float32)} | _counts(items)
+        # OpenAI's API gives length 1 for any `dimensions`, and its clients count on that.
+        if ask.option("normalize", bool, wanted is not None):
+            rows = normalized(rows)
+        return {"embedding": np.ascontiguousarray(rows)} | _token_counts(ask, items)
 
 
-class Reranking(EncoderTask):
-    def __init__(self, folder: Folder, placement: Placement) -> None:
-        super().__init__(folder, placement)
-        self._activate = activation(
-            folder.sentence_config.get("activation_fn")
-            or folder.config.get("sentence_transformers", {}).get("activation_fn")
-            or folder.config.get("sbert_ce_default_activation_function")
-            or "Sigmoid"
-        )
+class Document(NamedTuple):
+    """A document with its query, as one chunk or several. Its score is that of the best."""
 
-    def read(self, ask: Ask) -> list[Tokens]:
-        ask.require_among(("prompt", "prompt_name"))
-        return self._texts(ask, "query", "document")
+    chunks: Sequence[Encoded]
+    is_truncated: bool
 
-    def write(self, ask: Ask, items: Sequence[Tokens], results: Sequence[Array]) -> Tensors:
-        return {"score": self._activate(np.stack(results)).astype(np.float32)} | _counts(items)
+    @property
+    def length(self) -> int:
+        return sum(chunk.length for chunk in self.chunks)
 
 
-class Classification(EncoderTask):
+class Reranking(TextTask):
+    def _first_tokens(self, text: str, count: int) -> str:
+        """Return the shortest start of the text that has its first `count` tokens."""
+        bare_ids = self._engine.bare_ids
+        start = str(shortened(text, count, "right", bare_ids))
+        if len(ids := bare_ids(start)) <= count:
+            return text
+
+        # A search, because tokenizers 1.0 does not say where in the text a token is.
+        def has_them(length: int) -> bool:
+            return bare_ids(start[:length])[:count] == ids[:count]
+
+        return start[: bisect.bisect_left(range(len(start)), True, key=has_them)]
+
+    def _chunks(self, query: str, document: str, options: TextOptions) -> Iterator[str]:
+        """Split a document into parts that each fit beside the query."""
+        limit = self._engine.limit(None)
+        (shortest,) = self._engine.encode([(query, "a")], options)
+        while limit and shortest.length < limit:
+            chunk = self._first_tokens(document, limit - shortest.length)
+            if not (rest := document[len(chunk) :].lstrip()):
+                break
+            yield chunk
+            document = rest
+        yield document
+
+    def _in_chunks(self, pair: tuple[str, str], most: int, options: TextOptions) -> Document:
+        parts = list(itertools.islice(self._chunks(*pair, options), most + 1))
+        chunks = self._engine.encode([(pair[0], part) for part in parts[:most]], options)
+        return Document(chunks, len(parts) > most or any(one.is_truncated for one in chunks))
+
+    def read(self, ask: Ask) -> list[Document]:
+        own = ("max_chunks_per_doc", "max_tokens_per_doc", "raw_scores")
+        ask.require_among((*own, *PROMPT_OPTIONS, *COMMON_OPTIONS))
+        options, texts = self._text_options(ask), ask.texts("document")
+        most_chunks = ask.option("max_chunks_per_doc", int, 1)
+        most_tokens, limit = ask.option("max_tokens_per_doc", int), self._engine.limit(None)
+        if most_tokens and (limit is None or most_tokens < limit * most_chunks):
+            texts = [self._first_tokens(text, most_tokens) for text in texts]
+        pairs = list(zip(ask.texts("query"), texts, strict=True))
+        documents = []
+        for pair, whole in zip(pairs, self._engine.encode(pairs, options), strict=True):
+            if whole.is_truncated and most_chunks > 1:
+                documents.append(self._in_chunks(pair, most_chunks, options))
+            else:
+                documents.append(Document([whole], whole.is_truncated))
+        self._check(ask, "document", documents, None)
+        return documents
+
+    def run(self, items: Sequence[Document]) -> list[Array]:
+        scores = iter(self._engine.run([chunk for item in items for chunk in item.chunks]))
+        return [np.max([next(scores) for _ in item.chunks], axis=0) for item in items]
+
+    def write(self, ask: Ask, items: Sequence[Document], results: Sequence[Array]) -> Tensors:
+        scores = _stacked(results)
+        if not ask.option("raw_scores", bool):
+            scores = self._engine.activate(scores).astype(np.float32)
+        return {"score": scores} | _token_counts(ask, items)
+
+
+class Classification(TextTask):
+    # A verdict on the start of a text is no verdict on the text.
+    truncates_by_default = False
+
     def _function(self, ask: Ask, labels: int) -> Step:
         problem = self._folder.config.get("problem_type")
         is_each_alone = problem == "multi_label_classification" or labels == 1
@@ -107,18 +243,24 @@ class Classification(EncoderTask):
             for index in np.argsort(-scores, kind="stable")[:most]
         ]
 
-    def read(self, ask: Ask) -> list[Tokens]:
-        ask.require_among(("function_to_apply", "top_k"))
-        return self._texts(ask, "text", *ask.inputs.keys() & {"text_pair"})
+    def read(self, ask: Ask) -> Sequence[Encoded]:
+        ask.require_among(("function_to_apply", "top_k", *COMMON_OPTIONS))
+        firsts = ask.texts("text")
+        seconds = ask.texts("text_pair") if "text_pair" in ask.inputs else [""] * len(firsts)
+        # The pipeline too takes an empty second text for none.
+        texts = [(a, b) if b else a for a, b in zip(firsts, seconds, strict=True)]
+        items = self._engine.encode(texts, TextOptions(side=ask.truncation_side()))
+        self._check(ask, "text", items, None)
+        return items
 
-    def write(self, ask: Ask, items: Sequence[Tokens], results: Sequence[Array]) -> Tensors:
-        scores = self._function(ask, len(results[0]))(np.stack(results)).astype(np.float32)
+    def write(self, ask: Ask, items: Sequence[Encoded], results: Sequence[Array]) -> Tensors:
+        scores = self._function(ask, len(results[0]))(_stacked(results)).astype(np.float32)
         ranked = [self._ranked(row, ask.option("top_k", int)) for row in scores]
-        return {"scores": scores, "result": json_column(ranked)} | _counts(items)
+        return {"scores": scores, "result": json_column(ranked)} | _token_counts(ask, items)
 
 
 TASKS: dict[str, type[Embedding | Reranking | Classification]] = {
-    "embedding": Embedding,
-    "reranking": Reranking,
-    "text-classification": Classification,
+    EMBEDDING: Embedding,
+    RERANKING: Reranking,
+    CLASSIFICATION: Classification,
 }

@@ -5,21 +5,24 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import tokenizers
+from hub_engine import Text, Vocabulary, shortened
 from hub_folder import Folder, Json
 
-from triton_backend.batches import BadRequest
 from triton_backend.config import ConfigError
 
-# So generous that ordinary text this long has passed the limit.
-CHARACTERS_A_TOKEN = 16
 BERTS_TOKENS = {"unk": "[UNK]", "sep": "[SEP]", "pad": "[PAD]", "cls": "[CLS]", "mask": "[MASK]"}
 
 
 class Tokens(NamedTuple):
     ids: Sequence[int]
     type_ids: Sequence[int]
+    is_truncated: bool
     unpooled: int = 0
     """How many at its start are a prompt that pooling leaves out."""
+
+    @property
+    def length(self) -> int:
+        return len(self.ids)
 
 
 def _from_vocabulary(folder: Folder) -> Json:
@@ -70,58 +73,41 @@ def definition_in(folder: Folder) -> Json:
 
 class Tokenizer:
     def __init__(self, definition: Json, folder: Folder) -> None:
-        self.limit = folder.max_tokens
-        side = folder.tokenizer_config.get("truncation_side", "right")
-        self._keeps_end = side == "left"
+        saved_side = (definition.get("truncation") or {}).get("direction", "right").lower()
+        self.truncation_side: str = folder.tokenizer_config.get("truncation_side", saved_side)
         if folder.encoder_config.get("do_lower_case"):
             steps = [{"type": "Lowercase"}, *filter(None, [definition.get("normalizer")])]
             definition = definition | {"normalizer": {"type": "Sequence", "normalizers": steps}}
-        # Through JSON, because the ways to set these differ before and after tokenizers 1.0.
-        cut = {"max_length": self.limit, "strategy": "LongestFirst", "direction": side.title()}
-        definition = definition | {"padding": None, "truncation": cut | {"stride": 0}}
+        # Through JSON, because the ways to turn these off differ before and after tokenizers 1.0.
+        definition = definition | {"padding": None, "truncation": None}
         own: Any = tokenizers.Tokenizer.from_str(json.dumps(definition))
         self._own = own.compile() if hasattr(own, "compile") else own
-        self._size = self._own.get_vocab_size()
-        bare, framed = self._own.encode("a", add_special_tokens=False).ids, self.ids("a")
-        start = framed.index(bare[0])
-        self._opening, self._closing = framed[:start], framed[start + len(bare) :]
+        size, framed = self._own.get_vocab_size(), list(self._own.encode("a").ids)
+        self.vocabulary = Vocabulary.of(size, self.bare_ids("a"), framed)
 
-    def ids(self, text: str) -> list[int]:
-        return list(self._own.encode(text).ids)
+    def bare_ids(self, text: str) -> list[int]:
+        return list(self._own.encode(text, add_special_tokens=False).ids)
 
     def prefix_length(self, prompt: str) -> int:
-        return len(self.ids(prompt)) - bool(self._closing)
+        return len(self._own.encode(prompt).ids) - bool(self.vocabulary.closing)
 
-    def _shortened(self, text: str) -> str:
-        """A part that gives the same tokens. Tokenising megabytes would hold up every request."""
-        size = CHARACTERS_A_TOKEN * self.limit
-
-        def part(length: int) -> str:
-            return text[-length:] if self._keeps_end else text[:length]
-
-        while 2 * size < len(text) and len(self.ids(part(size))) < self.limit:
-            size *= 2
-        return part(2 * size)
-
-    def encode(self, *columns: Sequence[str], unpooled: int = 0) -> list[Tokens]:
-        """Single texts, or pairs from two columns."""
-        texts = [list(map(self._shortened, column)) for column in columns]
-        inputs = texts[0] if len(texts) == 1 else list(zip(*texts, strict=True))
-        return [Tokens(one.ids, one.type_ids, unpooled) for one in self._own.encode_batch(inputs)]
-
-    def framed(self, text: str) -> Tokens:
-        """From a JSON array of ids, which may have the special tokens or lack them."""
+    def _cut(self, text: Text, limit: int, side: str) -> Any:
+        if truncation := getattr(tokenizers, "Truncation", None):  # From tokenizers 1.0.
+            return self._own.encode_batch([text], truncation=truncation(limit, direction=side))[0]
+        self._own.enable_truncation(limit, direction=side)
         try:
-            ids = json.loads(text)
-        except (ValueError, RecursionError):
-            ids = None
-        if not (isinstance(ids, list) and ids and all(type(one) is int for one in ids)):
-            raise BadRequest("a token array is empty, or holds something other than numbers.")
-        if stray := [one for one in ids if not 0 <= one < self._size]:
-            raise BadRequest(f"there is no token {stray[0]}. This model has 0 to {self._size - 1}.")
-        if ids[: len(self._opening)] == self._opening:
-            is_closed = self._closing and ids[-len(self._closing) :] == self._closing
-            ids = ids[len(self._opening) : -len(self._closing) if is_closed else None]
-        room = self.limit - len(self._opening) - len(self._closing)
-        ids = [*self._opening, *(ids[-room:] if self._keeps_end else ids[:room]), *self._closing]
-        return Tokens(ids, [0] * len(ids))
+            return self._own.encode_batch([text])[0]
+        finally:
+            self._own.no_truncation()
+
+    def encode(self, texts: Sequence[Text], limit: int, side: str, unpooled: int) -> list[Tokens]:
+        """Tokenise the texts, and cut from one side of each that is over the limit."""
+        texts = [shortened(text, limit, side, self.bare_ids) for text in texts]
+        encoded = []
+        for text, whole in zip(texts, self._own.encode_batch(texts), strict=True):
+            if len(ids := whole.ids) <= limit:
+                encoded.append(Tokens(ids, whole.type_ids, False, unpooled))
+            else:
+                cut = self._cut(text, limit, side)
+                encoded.append(Tokens(cut.ids, cut.type_ids, True, unpooled))
+        return encoded

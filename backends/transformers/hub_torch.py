@@ -1,12 +1,15 @@
 """Opening a model with transformers, from its own files alone and with none of its own code."""
 
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from hub_folder import Folder, Json, Overflow, Placement
 
 from triton_backend.batches import Tensors
 from triton_backend.config import ConfigError
-from triton_backend.host import remove_openmp_mark
+from triton_backend.host import card_bytes, remove_openmp_mark
 
 
 def missing(module: str | None) -> ConfigError:
@@ -24,6 +27,11 @@ except ImportError as error:
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 SAFELY: Json = {"trust_remote_code": False}
+# Only training reads these, so many checkpoints leave them out.
+TRAINING_WEIGHTS = re.compile(r"(^|\.)(masked_spec_embed|mask_token|num_batches_tracked)$")
+POOLER = re.compile(r"(^|\.)pooler\.")
+# These heads read the pooler.
+POOLED_HEADS = re.compile(r"For(Sequence|Image)Classification|ForMultipleChoice")
 
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
@@ -56,35 +64,100 @@ def place(placement: Placement, folder: Folder) -> tuple[Any, Any]:
 
 def watch_for_overflow(model: Any, placement: Placement) -> None:
     def watch(_model: Any, _inputs: Any, outputs: Any) -> None:
-        if isinstance(first := outputs[0], torch.Tensor) and first.isnan().any():
+        if isinstance(first := outputs[0], torch.Tensor) and not first.isfinite().all():
             raise Overflow
 
     if placement.precision == "auto" and model.dtype == torch.float16:
         model.register_forward_hook(watch)
 
 
-def tokenizer_text(folder: Folder) -> str:
-    """As tokenizer.json, whatever files it is made from."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder.path, **SAFELY)
-    return str(tokenizer.backend_tokenizer.to_str())
+def memory_of(device: Any) -> int:
+    """Return the bytes that a GPU has, or 0 for the CPU."""
+    return card_bytes(device.index) if device.type == "cuda" else 0
 
 
-class Transformer(torch.nn.Module):  # type: ignore[misc]
-    """With one output, and only the inputs that it takes."""
+def brief(error: BaseException | None) -> str:
+    """Return a library's message as one short line."""
+    return " ".join(str(error).split())[:500]
 
-    def __init__(self, folder: Folder, gives_logits: bool, **options: Any) -> None:
+
+def _lacking(names: list[str]) -> ConfigError:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ConfigError(
+        f"its checkpoint lacks the weights {', '.join(names[:3])}{more}, so it would answer at "
+        "random. Run triton-runtime models add again, with a checkpoint that is whole, was "
+        "trained for this task and needs no code of its own, or with the model's ONNX export."
+    )
+
+
+def _require_weights(model: Any, missing_keys: set[str]) -> None:
+    """Refuse a model for which transformers has made up any weight that an answer depends on."""
+    ignores_pooler = not POOLED_HEADS.search(type(model).__name__)
+    parameters = dict(model.named_parameters())
+    needed = []
+    for name in sorted(missing_keys):
+        if not (TRAINING_WEIGHTS.search(name) or (ignores_pooler and POOLER.search(name))):
+            needed.append(name)
+        elif name in parameters:
+            # If it is read after all, the request then fails and gets no random answer.
+            parameters[name].data.fill_(torch.nan)
+    if needed:
+        raise _lacking(needed)
+
+
+def require_pooler(model: Any) -> None:
+    """Refuse a model whose pooler is used, and was not in its checkpoint."""
+    poolers = {name: one for name, one in model.named_parameters() if POOLER.search(name)}
+    if absent := [name for name, weight in poolers.items() if weight.isnan().all()]:
+        raise _lacking(absent)
+
+
+@contextmanager
+def opening(task: str) -> Iterator[None]:
+    """Check the weights of each model that is loaded in the block, and explain any failure."""
+    # Neither sentence-transformers nor a pipeline passes on what from_pretrained found missing.
+    base = transformers.PreTrainedModel
+    original = vars(base)["from_pretrained"]
+
+    def checked(kind: Any, *arguments: Any, **options: Any) -> Any:
+        wants_report = options.pop("output_loading_info", False)
+        model, report = original.__func__(kind, *arguments, output_loading_info=True, **options)
+        _require_weights(model, set(report["missing_keys"]))
+        return (model, report) if wants_report else model
+
+    base.from_pretrained = classmethod(checked)
+    try:
+        yield
+    except (ImportError, KeyError, TypeError, ValueError, OSError) as error:
+        raise ConfigError(f"its library cannot open it for {task}: {brief(error)}") from None
+    finally:
+        base.from_pretrained = original
+
+
+def open_pipeline(task: str, folder: Folder, placement: Placement) -> Any:
+    """Return transformers' pipeline for the model."""
+    device, dtype = place(placement, folder)
+    with opening(task):
+        pipeline = transformers.pipeline(
+            task, str(folder.path), device=device, dtype=dtype, **SAFELY
+        )
+    watch_for_overflow(pipeline.model, placement)
+    if tokenizer := pipeline.tokenizer:
+        tokenizer.model_max_length = min(tokenizer.model_max_length, folder.max_tokens)
+    return pipeline
+
+
+class Positional(torch.nn.Module):  # type: ignore[misc]
+    """A transformer that takes its tensors in order, and returns only its first output."""
+
+    def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__()
-        config = transformers.AutoConfig.from_pretrained(folder.path, **SAFELY)
-        config.use_cache = False
-        if gives_logits:
-            kind = transformers.AutoModelForSequenceClassification
-        elif config.is_encoder_decoder or "Encoder" in str(config.architectures):
-            kind = transformers.AutoModelForTextEncoding
-        else:
-            kind = transformers.AutoModel
-        self.model = kind.from_pretrained(folder.path, config=config, **SAFELY, **options)
+        self.model = model
+        model.config.use_cache = False
         self.inputs = ["input_ids", "attention_mask"]
-        self.inputs += ["token_type_ids"] * (folder.config.get("type_vocab_size", 0) > 1)
+        has_types = getattr(model.config, "type_vocab_size", 0) > 1
+        if has_types and "token_type_ids" in tokenizer.model_input_names:
+            self.inputs.append("token_type_ids")
         self.eval()
 
     def forward(self, *tensors: Any) -> Any:

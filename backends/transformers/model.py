@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from hub_folder import Folder, Overflow, Placement
-from hub_tasks import Ask, answer_all, open_task
+from hub_tasks import Ask, NotFinite, answer_all, open_task
 
-from triton_backend.batches import BadRequest
+from triton_backend.batches import BadRequest, Tensors
 from triton_backend.config import ConfigError, Parameters
 from triton_backend.gpu_faults import end_if_broken
 from triton_backend.model import instance_of, response_of
@@ -49,7 +49,7 @@ class TritonPythonModel:
         )
         self._open = partial(open_task, task, Folder(instance.version_directory))
         self._placement, self._warn = placement, instance.warn
-        self._task = self._open(placement)
+        self._name, self._task = arguments["model_name"], self._open(placement)
 
     def execute(self, requests: list[Any]) -> list[Any]:
         asks = list(map(_ask, requests))
@@ -59,4 +59,10 @@ class TritonPythonModel:
             self._task = self._open(replace(self._placement, precision="fp32"))
             answers = answer_all(self._task, asks)
         end_if_broken(answers, self._warn)
-        return list(map(response_of, answers))
+        return [response_of(self._explained(answer)) for answer in answers]
+
+    def _explained(self, answer: Tensors | Exception) -> Tensors | Exception:
+        if not isinstance(answer, NotFinite):
+            return answer
+        cause = f"the model {self._name} gave NaN or infinity for this input."
+        return NotFinite(f"{cause} Check its weights, and add it with --precision fp32.")

@@ -15,9 +15,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import triton_backend
+
 Json = dict[str, Any]
 
 HERE = Path(__file__).parent
+# The engine's Python has Pillow and lacks our package, so it gets this one file by its path.
+IMAGE_CODE = Path(triton_backend.__file__).with_name("images.py")
 EXIT_SECONDS = 8
 EXECUTOR = "distributed_executor_backend"
 PATH_KEYS = ("model", "tokenizer")
@@ -128,7 +132,7 @@ class Child:
         with theirs:
             # A group of its own, so that its workers can be killed with it.
             self._process = subprocess.Popen(
-                [python, HERE / "vllm_engine.py", str(theirs.fileno())],
+                [python, HERE / "vllm_engine.py", str(theirs.fileno()), IMAGE_CODE],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],

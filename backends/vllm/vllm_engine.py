@@ -6,6 +6,7 @@ import dataclasses
 import io
 import json
 import os
+import runpy
 import select
 import shutil
 import signal
@@ -16,6 +17,7 @@ import time
 import traceback
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 Json = dict[str, Any]
@@ -206,13 +208,19 @@ def _require_types(fields: Json, schema: type) -> None:
             raise ValueError(f"{name}: {error}") from None
 
 
+@cache
+def _image_code() -> Json:
+    """Load triton_backend/images.py, whose path the stub gives."""
+    return runpy.run_path(sys.argv[2])
+
+
 def _image(encoded: str) -> Any:
-    from PIL import Image, ImageOps
+    from PIL import Image
 
     try:
         image = Image.open(io.BytesIO(base64.b64decode(encoded)), formats=IMAGE_FORMATS)
         if image.width * image.height <= MAX_PIXELS:
-            return ImageOps.exif_transpose(image).convert("RGB")
+            return _image_code()["as_seen"](image)
     except (OSError, SyntaxError):
         raise ValueError("image is not a picture in base64.") from None
     except Image.DecompressionBombError:

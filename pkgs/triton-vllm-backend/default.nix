@@ -1,4 +1,5 @@
 {
+  backendLibrary,
   licenses,
   loadWheels,
   mkBackend,
@@ -6,18 +7,19 @@
   pythonEnvironment,
 }:
 let
-  wheels = loadWheels ./wheels.json;
+  pinned = loadWheels ./wheels.json;
   engine = pythonEnvironment {
-    inherit (wheels.vllm) version;
+    inherit (pinned.vllm) version;
     pname = "vllm-engine";
-    wheels = [ wheels.vllm ];
-    zig = wheels.ziglang;
+    wheels = [ pinned.vllm ];
+    zig = pinned.ziglang;
   };
 in
 mkBackend {
   name = "vllm";
   inherit (project) version;
   src = ../../backends/vllm;
+  wheels = [ backendLibrary ];
   childWheels = [ engine ];
   meta = {
     description = "Triton backend that runs language models on vLLM, with its CUDA wheels";

@@ -1,4 +1,4 @@
-"""Run the GPU checks beside a Python that has PyTorch and transformers, with no network or Nix."""
+"""Run the GPU checks beside a Python that has sentence-transformers, with no network or Nix."""
 
 import argparse
 import json
@@ -18,7 +18,8 @@ from triton_wheel import WITHOUT_SERVER
 CHECKS = CHECKOUT / "tests/gpu/beside"
 SURVEY = """
 import importlib.util, json, site, sys
-lacking = [one for one in ("numpy", "torch", "transformers") if not importlib.util.find_spec(one)]
+needed = ("numpy", "torch", "transformers", "sentence_transformers")
+lacking = [one for one in needed if not importlib.util.find_spec(one)]
 directories = [d for d in sys.path if d in (*site.getsitepackages(), site.getusersitepackages())]
 print(json.dumps(["%d.%d" % sys.version_info[:2], lacking, directories]))
 """

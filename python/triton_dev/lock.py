@@ -72,9 +72,11 @@ CONDA_TORCH = [
 ]
 # What the tests and scripts/bench make models with, beside that PyTorch.
 FRAMEWORKS = ["conda-pack", "jax", "lightgbm", "scikit-learn", "treelite", "xgboost-cpu"]
-FRAMEWORKS += ["sentence-transformers"]
 # The peer in scripts/bench. It starts only on these older libraries.
 INFINITY = ["infinity-emb[server,torch]==0.0.78", "transformers<4.49"]
+# The client frameworks that the tests call the gateway with.
+CLIENTS = ["kserve", "langchain-cohere", "langchain-openai", "litellm"]
+CLIENTS += ["llama-index-embeddings-openai-like", "llama-index-postprocessor-cohere-rerank"]
 # What k8s/ is checked against. They are generated from the same types as the makers' CRDs.
 KSERVE_SDK, POD_MONITOR_MODELS = "kserve", "cloudcoil-models-prometheus-operator"
 # Where Nix differs from poetry.lock, whose one version of each package must suit every extra.
@@ -221,6 +223,10 @@ def lock_infinity() -> None:
     pins.FORMAT.write(pins.INFINITY, {"wheels": beside_torch(INFINITY)})
 
 
+def lock_clients() -> None:
+    pins.FORMAT.write(pins.CLIENTS, {"wheels": pin_wheels.resolve(CLIENTS, [])})
+
+
 def lock_schemas() -> None:
     """KServe's files are only read, so it goes without all that it requires."""
     wheels = pin_wheels.resolve([POD_MONITOR_MODELS], [])
@@ -230,7 +236,7 @@ def lock_schemas() -> None:
 
 def main() -> None:
     everything = [lock_conda, lock_cuda, lock_forest, lock_torch, lock_transformers]
-    everything += [lock_infinity, lock_schemas, lock_vllm, lock_wheels]
+    everything += [lock_clients, lock_infinity, lock_schemas, lock_vllm, lock_wheels]
     jobs = {job.__name__.removeprefix("lock_"): job for job in everything}
     parser = argparse.ArgumentParser(prog="scripts/lock", description=__doc__)
     parser.add_argument("pins", choices=jobs)

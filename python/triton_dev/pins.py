@@ -22,6 +22,7 @@ FOREST = CHECKOUT / "pkgs/triton-forest-backend/wheels.json"
 TRANSFORMERS = CHECKOUT / "pkgs/triton-transformers-backend-torch/wheels.json"
 INFINITY = CHECKOUT / "python/triton_dev/bench/infinity.json"
 SCHEMAS = CHECKOUT / "nix/pins/schemas.json"
+CLIENTS = CHECKOUT / "nix/pins/clients.json"
 FRAMEWORKS = CHECKOUT / "nix/pins/frameworks.json"
 
 Pin = dict[str, Any]

@@ -9,11 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import openai
 import pytest
 import tritonclient.http as triton
 
 from support import run, user_environment
-from support.hub import DOCUMENTS, MODELS, QUERY, TEXTS
+from support.fronts import Gateway
+from support.hub import DOCUMENTS, LONG_REPORT, MODELS, NAMES, QUERY, TEXTS
 from support.remotes import Reply, listening
 from support.running import NETWORK, Runner
 from triton_runtime.client.tensors import cosine
@@ -76,28 +78,56 @@ def test_each_printed_request_can_be_pasted(runner):
         json.loads(run("bash", "-c", f"{line} --fail", env=user_environment(runner.root)).stdout)
 
 
-@pytest.mark.parametrize("name", ["minilm", "e5"])
-def test_embeddings_agree_with_sentence_transformers(clients, right, name):
-    vectors, ids = right[name]["vectors"], right[name]["ids"]
+def sigmoid(logits):
+    return (1 / (1 + np.exp(-np.array(logits)))).tolist()
+
+
+@pytest.mark.parametrize(("name", "source"), [("minilm",) * 2, ("e5",) * 2, ("xenova", "minilm")])
+def test_embeddings_agree_with_sentence_transformers(clients, right, name, source):
+    """The last has no modules.json, and gets those of the model that it is a copy of."""
+    vectors, ids = right[source]["vectors"], right[source]["ids"]
     bare = [row[1:-1] for row in ids]
     for model, given in ((name, TEXTS), (MODELS[name], ids), (name, bare)):
-        reply = clients.openai.embeddings.create(model=model, input=given)
+        flag = {"own_tokens": True} if given is bare else {}
+        reply = clients.openai.embeddings.create(model=model, input=given, extra_body=flag)
         found = [one.embedding for one in reply.data]
         assert min(map(cosine, found, vectors)) >= 0.9999
         np.testing.assert_allclose(found, vectors, atol=1e-4)
         assert reply.usage.prompt_tokens == sum(map(len, ids))
+    reply = clients.openai.embeddings.create(model=name, input=["a", ""])
+    np.testing.assert_allclose(reply.data[1].embedding, right[source]["empty"], atol=1e-4)
     hub = clients.hugging_face(MODELS[name])
     np.testing.assert_allclose(hub.feature_extraction(TEXTS[0]), vectors[0], atol=1e-4)
     similar = [cosine(vectors[0], other) for other in vectors[1:]]
     assert hub.sentence_similarity(TEXTS[0], TEXTS[1:]) == pytest.approx(similar, abs=1e-3)
 
 
-def test_a_repositorys_own_graph_agrees_too(clients, right):
-    """It has no modules.json, so its vectors are not normalised, and its limit is 512."""
-    reply = clients.openai.embeddings.create(model="xenova", input=TEXTS, encoding_format="float")
-    found = [one.embedding for one in reply.data]
-    assert min(map(cosine, found[:-1], right["minilm"]["vectors"])) >= 0.9999
-    assert reply.usage.total_tokens == sum(map(len, right["minilm"]["ids"][:-1])) + 512
+@pytest.mark.parametrize("ids", [[15339, 1917], [101, 1917], [15339, 102], [[101, 102], [99999]]])
+def test_token_ids_that_may_be_openais_are_refused(clients, ids):
+    with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+        clients.openai.embeddings.create(model="minilm", input=ids)
+
+
+def test_a_cut_text_shows_in_a_header_and_a_metric_or_is_refused(runner, clients):
+    def counted(model):
+        gateway = Gateway(runner, runner.started, clients.port)
+        return gateway.metric("triton_gateway_truncated_inputs_total", model=model)
+
+    pair = {"query": QUERY, "texts": DOCUMENTS}
+    for model, route, body in (
+        ("minilm", "/v1/embeddings", {"model": "minilm", "input": TEXTS}),
+        ("minilm", "/models/minilm", {"inputs": TEXTS}),
+        ("ranker", "/v2/rerank", {"query": QUERY, "documents": DOCUMENTS}),
+        ("ranker", "/models/ranker", pair),
+        ("ranker", "/models/ranker", {"inputs": pair}),
+    ):
+        before = counted(model)
+        assert (clients.truncated(route, body), counted(model) - before) == (1, 1)
+        assert "is over this model's limit" in clients.refusal(route, body | {"truncate": False})
+    assert clients.truncated("/v1/embeddings", {"model": "minilm", "input": TEXTS[:-1]}) == 0
+    hub, text = clients.hugging_face("minilm"), TEXTS[-1] + TEXTS[1] * 50
+    ends = (hub.feature_extraction(text, truncation_direction=side) for side in ("left", "right"))
+    assert cosine(*ends) < 0.5
 
 
 def test_a_shortened_vector_keeps_its_length(clients, right):
@@ -124,26 +154,106 @@ def test_reranking_agrees_with_cross_encoder(clients, right):
     ):
         assert [one.index for one in reply.results] == best
         scores = [one.relevance_score for one in reply.results]
-        assert scores == pytest.approx([right["ranker"][index] for index in best], abs=1e-3)
+        assert scores == pytest.approx(sigmoid([right["ranker"][i] for i in best]), rel=1e-3)
     reply = clients.cohere.rerank(**asked, documents=DOCUMENTS, top_n=1, return_documents=True)
     assert [one.document.text for one in reply.results] == [DOCUMENTS[1]]
 
 
+def test_other_routes_keep_a_rerankers_own_score(clients, right):
+    assert min(right["ranker"]) < -10
+    _, found = clients.ask("/models/ranker", {"query": QUERY, "texts": [*DOCUMENTS, ""]})
+    assert found == pytest.approx([*right["ranker"], right["empty_document"]], abs=1e-3)
+    pair = {"query": QUERY, "document": DOCUMENTS[0]}
+    inputs = [{"name": n, "datatype": "BYTES", "shape": [1, 1], "data": [pair[n]]} for n in pair]
+    _, found = clients.ask("/v2/models/ranker/infer", {"inputs": inputs})
+    (score,) = (one["data"] for one in found["outputs"] if one["name"] == "score")
+    assert score == pytest.approx(right["ranker"][:1], abs=1e-3)
+
+
+def test_coheres_limits_on_a_document(clients, right):
+    def score(client, document, **limits):
+        reply = client.rerank(model="ranker", query=QUERY, documents=[document], **limits)
+        return reply.results[0].relevance_score
+
+    found = score(clients.cohere_v2, DOCUMENTS[1], max_tokens_per_doc=4)
+    assert found == pytest.approx(sigmoid(right["four_tokens"]), rel=1e-3)
+    whole = score(clients.cohere_v2, DOCUMENTS[1], max_tokens_per_doc=4096)
+    assert whole == pytest.approx(sigmoid(right["ranker"][1]), rel=1e-3)
+    # A chunk has 501 tokens beside this query, so the third is the answer alone.
+    late = "cat " * 1002 + DOCUMENTS[1]
+    scores = [score(clients.cohere, late, max_chunks_per_doc=most) for most in (1, 2, 10)]
+    assert (max(scores[:2]) < 0.01, scores[2]) == (True, pytest.approx(whole))
+    asked = {"query": QUERY, "documents": [late]}
+    cut = [clients.truncated("/v1/rerank", asked | {"max_chunks_per_doc": n}) for n in (2, 3)]
+    assert cut == [1, 0]
+
+
+def test_a_long_text_is_classified_only_if_it_may_be_cut(clients, right):
+    assert "limit of 512 tokens" in clients.refusal("/models/sentiment", {"inputs": TEXTS[-1]})
+    for flag in ("truncate", "truncation"):
+        asked = {"inputs": TEXTS[-1], "parameters": {flag: True}}
+        assert_labelled_alike(clients.ask("/models/sentiment", asked)[1][0], right["sentiment"][-1])
+        assert clients.truncated("/models/sentiment", asked) == 1
+    parameters = {"truncate": True, "truncation_direction": "left"}
+    asked = {"inputs": TEXTS[-1] + TEXTS[1] * 70, "parameters": parameters}
+    assert_labelled_alike(clients.ask("/models/sentiment", asked)[1][0], right["sentiment_of_end"])
+
+
 def test_classes_agree_with_the_pipeline(clients, right):
     hub = clients.hugging_face("sentiment")
-    for text, expected in zip(TEXTS, right["sentiment"], strict=True):
+    for text, expected in zip(TEXTS[:-1], right["sentiment"][:-1], strict=True):
         assert_labelled_alike(hub.text_classification(text), expected)
     assert_labelled_alike(hub.text_classification(TEXTS[1], top_k=1), right["sentiment"][1][:1])
 
 
+def assert_same_entities(found, expected):
+    def nearly(entity):
+        return entity | {"score": pytest.approx(entity["score"], abs=1e-3)}
+
+    assert [{key: one[key] for key in expected[0]} for one in found] == list(map(nearly, expected))
+
+
 def test_entities_agree_with_the_pipeline_alone_and_in_a_batch(clients, right):
-    alone = map(clients.hugging_face("names").token_classification, TEXTS)
-    _, together = clients.ask("/models/names", {"inputs": TEXTS})
-    assert [one["word"] for one in right["names"][3]] == ["Wolfgang", "Berlin", "Siemens"]
-    for found, expected in zip([*alone, *together], right["names"] * 2, strict=True):
-        assert [{key: one[key] for key in expected[0]} for one in found] == [
-            one | {"score": pytest.approx(one["score"], abs=1e-3)} for one in expected
-        ]
+    texts = [*TEXTS[:-1], NAMES]
+    alone = map(clients.hugging_face("names").token_classification, texts)
+    _, together = clients.ask("/models/names", {"inputs": texts})
+    for text, found, expected in zip(
+        texts * 2, [*alone, *together], right["names"] * 2, strict=True
+    ):
+        spelt = [one | {"word": text[one["start"] : one["end"]]} for one in expected]
+        assert_same_entities(found, spelt)
+    assert [one["word"] for one in together[-1]] == ["Elon Musk", "Satya Nadella", "Zurich"]
+
+
+def test_a_named_strategy_gives_the_pipelines_own_pieces(clients, right):
+    found = clients.hugging_face("names").token_classification(NAMES, aggregation_strategy="simple")
+    assert_same_entities(found, right["pieces"])
+
+
+def test_entities_are_spelt_as_in_the_input(clients):
+    text = "Jean-Luc O'Brien flew to São  Paulo."
+    _, found = clients.ask("/models/names", {"inputs": text})
+    assert [one["word"] for one in found] == ["Jean-Luc O'Brien", "São  Paulo"]
+
+
+def test_entities_are_found_in_all_of_a_long_text(clients, right):
+    _, found = clients.ask("/models/names", {"inputs": LONG_REPORT})
+    assert [one["word"] for one in found] == ["Ada Lovelace", "London", "Angela Merkel", "Berlin"]
+    assert_same_entities(found, right["report"])
+    for strategy in ("none", "simple", "max"):
+        asked = {"inputs": LONG_REPORT, "parameters": {"aggregation_strategy": strategy}}
+        assert clients.ask("/models/names", asked)[1][-1]["word"] == "Berlin"
+    # Windows begin and end inside many of these names.
+    _, found = clients.ask("/models/names", {"inputs": f"{NAMES} " * 200})
+    words = " ".join(one["word"] for one in found).split()
+    assert words == ["Elon", "Musk", "Satya", "Nadella", "Zurich"] * 200
+
+
+def test_transparent_and_deep_images_are_seen_as_a_viewer_shows_them(clients, right, files):
+    assert "clock" in right["disguised"]["ink.png"][0]["label"]
+    for name, expected in right["disguised"].items():
+        found = clients.hugging_face("resnet").image_classification(files / name)
+        assert_labelled_alike(found, expected)
 
 
 def test_images_agree_with_the_pipeline_however_they_were_saved(clients, right, files):
@@ -207,17 +317,18 @@ def bad_requests(files):
     picture, sound = (files / "plain.jpg").read_bytes(), (files / "plain.wav").read_bytes()
     spoken = base64.b64encode(sound).decode()
     return [
-        (*embedding(["a", ""]), "item 1 is empty"),
+        (*embedding([[101, 102], []]), "item 1 is empty"),
         (*embedding(["a"] * 2049), "from 1 to 2048"),
-        (*embedding([[101, 10**6]]), "no token 1000000"),
+        (*embedding([[101, 10**6, 102]]), "no token 1000000"),
         (*embedding([[101, "a"]]), "other than numbers"),
         (*embedding("a", dimensions=385), "only 384"),
         (*embedding("a", prompt_name="nope"), "no prompt 'nope'"),
         (*embedding("a", model="sentiment"), "is for text-classification"),
         ("/v1/rerank", {"model": "minilm", "query": "a", "documents": ["b"]}, "is for embedding"),
-        ("/v1/rerank", {"query": "a", "documents": [{"text": ""}]}, "document 0 is empty"),
+        ("/v1/rerank", {"query": "a", "documents": [{"title": "b"}]}, "no text in 'text'"),
+        (*embedding("a", truncation_direction="up"), "must be left or right"),
+        (*hub("sentiment:query", "a"), "is for embedding models"),
         (*hub("sentiment", "a", top_k=0), "top_k must be"),
-        (*hub("names", ""), "empty"),
         (*hub("names", "a", aggregation_strategy="nope"), "refuses it"),
         (*hub("names", "a", num_workers=64), "no parameter 'num_workers'"),
         (*hub("whisper", spoken, generate_kwargs={"custom_generate": "a/b"}), "no parameter"),
@@ -271,7 +382,7 @@ def test_a_lower_precision_says_how_well_it_agrees(torch_env, tmp_path, right, p
             return
         said = own.up(*arguments, precision).log
         _, vectors = own.clients.ask("/models/m", {"inputs": TEXTS[:-1]})
-    assert 0.9 < float(re.search(r"least cosine is ([\d.]*\d)", said)[1]) < 1
+    assert 0.9 < float(re.search(r"precision the least cosine is ([\d.]*\d)", said)[1]) < 1
     assert f", {precision}  CPU" in said
     assert 0.9 < min(map(cosine, vectors, right["minilm"]["vectors"])) < 0.999999
 

@@ -1,5 +1,6 @@
 """The other tasks and sentence-transformers' other modules, on small models."""
 
+import base64
 import io
 import json
 import re
@@ -9,7 +10,7 @@ import wave
 import numpy as np
 import pytest
 
-from support import CHECKOUT, host_environment, run, write_tree
+from support import CHECKOUT, SAMPLES, host_environment, run, write_tree
 from support.commands import contents
 from support.nix import closure, last_path
 from support.running import Runner
@@ -67,6 +68,36 @@ def test_a_task_that_must_be_named(torch_env, tiny, tmp_path, task):
         said = runner.up(tiny / task, "--task", task).log
         assert_answers_its_case(runner.clients, tiny / task)
     assert "/infer" not in said, "a made-up request suits none of these"
+
+
+@pytest.mark.parametrize(
+    ("task", "inputs", "parameters", "permission"),
+    [
+        ("fill-mask", "[MASK] " + "a " * 200, {}, {"truncate": True}),
+        ("zero-shot-classification", "a " * 120, {"candidate_labels": ["b"]}, {"truncate": True}),
+        (
+            "table-question-answering",
+            {"query": "who?", "table": {"name": ["ann"] * 100}},
+            {},
+            {"truncation": "drop_rows_to_fit"},
+        ),
+    ],
+    ids=["mask", "zero-shot", "table"],
+)
+def test_a_pipeline_reads_only_part_of_a_text_if_it_is_told_to(
+    on_torch, task, inputs, parameters, permission
+):
+    route, asked = f"/models/{task}", {"inputs": inputs, "parameters": parameters}
+    assert "limit of 128 tokens" in on_torch.refusal(route, asked)
+    assert on_torch.ask(route, asked | {"parameters": parameters | permission})[0] == 200
+
+
+def test_a_classifier_hears_only_part_of_a_sound_if_it_is_told_to(on_torch):
+    route = "/models/zero-shot-audio-classification"
+    sound = base64.b64encode((SAMPLES / "speech.ogg").read_bytes()).decode()
+    asked = {"inputs": sound, "parameters": {"candidate_labels": ["a", "b"]}}
+    assert "hears only 1 s" in on_torch.refusal(route, asked)
+    assert on_torch.ask(route, asked | {"truncate": True})[0] == 200
 
 
 def test_speech_comes_as_a_wav_file(on_torch, tiny):

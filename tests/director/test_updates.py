@@ -139,10 +139,10 @@ def test_sources_and_installed_models_join_the_repository(director, hub):
     assert "hubbed on a: updating" in director.command("load", "p", "--update").stderr
     assert director.held("a")["hubbed"]["sha256"] != first
 
-    revisions, hub.revisions = hub.revisions, {}
+    revisions, hub.repositories["org/repo"] = hub.repositories["org/repo"], {}
     assert "hf://org/repo" in director.command("load", "p", "--update", status=1).stderr
     director.command("load", "p")
-    hub.revisions = revisions
+    hub.repositories["org/repo"] = revisions
 
     # A source is added with no restart, and one that fails harms no other.
     director.edit('"beside"', '"beside", "later=hf://org/absent"')
@@ -170,7 +170,7 @@ def test_a_restart_needs_no_network_and_serves_what_a_source_now_has(director, h
     assert sorted(entry["name"] for entry in director.client.index()) == ["near", "repo"]
     director.running.child.terminate()
     director.running.child.wait(60)
-    hub.revisions.clear()
+    hub.repositories["org/repo"].clear()
     (source / "near/1/model.py").write_text(python_code("x * 3"))
     director.up()
     wait_for(lambda: director.client.is_ready() and director.answers("near") == [3, 6])

@@ -172,12 +172,13 @@ def test_gemmas_calls_keep_their_special_tokens_and_their_types(shared, api):
 
 def test_images_reach_the_engine_in_their_order(shared, api):
     def picture(*size):
-        Image.new("RGB", size).save(packed := io.BytesIO(), "PNG")
+        Image.new("RGBA", size).save(packed := io.BytesIO(), "PNG")
         return image_part(f"data:image/png;base64,{base64.b64encode(packed.getvalue()).decode()}")
 
     parts = [picture(3, 2), {"type": "text", "text": "say(ok)"}, picture(1, 5)]
     assert chat(api, parts, "seeing").choices[0].message.content == "ok"
     assert shared.notes("images")[-1] == [[3, 2], [1, 5]]
+    assert shared.notes("corners")[-1] == [[255, 255, 255]] * 2, "what is transparent is white"
     assert shared.notes("prompt")[-1].count('{"type": "image"}') == 2
     with pytest.raises(openai.BadRequestError, match="not a picture"):
         chat(api, [image_part("data:image/png;base64,AAAA")], "seeing")

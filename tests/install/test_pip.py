@@ -3,9 +3,11 @@
 import json
 import sys
 import sysconfig
+import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.metadata import Metadata
 
 from support import CHECKOUT, echo, host_environment, run, serving, user_environment, write_tree
 from support.manual import broken_links
@@ -70,6 +72,15 @@ def test_the_extras_resolve_beside_the_current_frameworks(wheel):
     names = {item["metadata"]["name"] for item in json.loads(report.stdout)["install"]}
     assert {"onnxruntime", "treelite", "transformers"} <= names
     assert "nvidia-pytriton" not in names
+
+
+def test_the_extras_take_a_pytorch_that_loads_torchscript(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        (name,) = (name for name in archive.namelist() if name.endswith(".dist-info/METADATA"))
+        required = Metadata.from_email(archive.read(name), validate=False).requires_dist
+    (torch,) = (requirement for requirement in required if requirement.name == "torch")
+    assert list(torch.specifier.filter(["2.13.0", "2.15.1", "2.16.0"])) == ["2.13.0", "2.15.1"]
+    assert "sentence-transformers" in {requirement.name for requirement in required}
 
 
 def test_a_python_with_no_shared_library_says_what_to_do(scratch):

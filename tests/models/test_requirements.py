@@ -2,10 +2,11 @@
 
 import json
 import shutil
+import zipfile
 
 import pytest
 
-from support import CHECKOUT, SAMPLES, echo, python_model, serving, write_tree
+from support import CHECKOUT, SAMPLES, echo, python_model, serving, vector_config, write_tree
 from support.checking import check_load
 from support.commands import contents
 from support.makers import parameters
@@ -189,3 +190,25 @@ def test_mkmodel_takes_the_lock_and_a_wheel_that_the_model_carries(user, triton_
     lock = json.loads((model / "requirements.lock.json").read_text()) | {"python": "3.11"}
     write_tree(model, {"requirements.lock.json": json.dumps(lock)})
     assert "is for Python 3.11" in build(*building, link=tmp_path / "r", status=1).stderr
+
+
+@pytest.mark.parametrize("installed", ["2.15.1", "2.16.0+cu132", "3.0.0"])
+def test_torchscript_on_a_pytorch_that_cannot_load_it_gets_its_own(
+    user, index, tmp_path, installed
+):
+    """Of each PyTorch there is only as much as `check` reads. The real ones are gigabytes."""
+    libraries = write_tree(tmp_path / "lib", {"torch/version.py": f"__version__ = '{installed}'"})
+    backend = {"model.py": "", "python-path.txt": f"{libraries}\n"}
+    write_tree(user.root / "env/backends/pytorch", backend)
+    model = write_tree(tmp_path / "source/m", {"config.pbtxt": vector_config("pytorch"), "1": None})
+    with zipfile.ZipFile(model / "1/model.pt", "w") as archive:
+        archive.writestr("model/constants.pkl", "")
+    is_too_new = installed != "2.15.1"
+    said = user.run("check", model.parent, status=int(is_too_new)).stdout
+    assert ("Put the line torch<2.16 in m/requirements.txt" in said) == is_too_new
+
+    wheel("torch", 2.15)(index)
+    write_tree(model, {"requirements.txt": "torch<2.16"})
+    user.add("m", model)
+    assert (user.repository / "m" / PACKAGES / "torch").is_dir() == is_too_new
+    assert "TorchScript" not in user.run("check", user.repository).stdout

@@ -125,17 +125,17 @@ def is_lfs(path):
 
 
 class FakeHub:
-    """One repository, org/repo. As on the real Hub, large files are on another server."""
+    """Repositories under org/. As on the real Hub, large files are on another server."""
 
     def __init__(self):
-        self.commits, self.revisions, self.file_server = {}, {}, None
+        self.commits, self.repositories, self.file_server = {}, {}, None
         self.lost_commit = None
 
-    def push(self, files, revision="main"):
+    def push(self, files, revision="main", repo="org/repo"):
         files = {k: v.encode() if isinstance(v, str) else v for k, v in files.items()}
         commit = git_id(repr((len(self.commits), revision)).encode())
         self.commits[commit] = files
-        self.revisions |= {revision: commit, commit: commit}
+        self.repositories.setdefault(repo, {}).update({revision: commit, commit: commit})
         return commit
 
     def _entry(self, path, body):
@@ -144,16 +144,17 @@ class FakeHub:
         return entry | ({"lfs": lfs} if is_lfs(path) else {})
 
     def answer(self, request):
-        route = r"/(?:api/models/)?org/repo/(revision|tree|resolve)/([^/?]+)/?([^?]*).*"
-        if not (found := re.fullmatch(route, request.path)):
+        route = r"/(?:api/models/)?(org/[\w-]+)/(revision|tree|resolve)/([^/?]+)/?([^?]*).*"
+        found = re.fullmatch(route, request.path)
+        if not found or found[1] not in self.repositories:
             return Reply(401, headers={"x-error-code": "RepoNotFound"})
-        action, revision, path = map(urllib.parse.unquote, found.groups())
-        if (commit := self.revisions.get(revision)) is None:
+        repo, action, revision, path = map(urllib.parse.unquote, found.groups())
+        if (commit := self.repositories[repo].get(revision)) is None:
             return Reply(404, headers={"x-error-code": "RevisionNotFound"})
         files = self.commits[commit]
         if action == "revision":
             sha = self.lost_commit or commit
-            return Reply(200, json.dumps({"id": "org/repo", "sha": sha}).encode())
+            return Reply(200, json.dumps({"id": repo, "sha": sha}).encode())
         if action == "tree":
             return Reply(200, json.dumps([self._entry(*item) for item in files.items()]).encode())
         if is_lfs(path):

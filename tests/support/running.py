@@ -30,13 +30,23 @@ class Clients:
 
     def ask(self, route, body=None, **headers):
         """The status and the answer, whatever they are."""
+        return self.ask_with_headers(route, body, **headers)[:2]
+
+    def truncated(self, route, body):
+        """How many of its texts were cut, by the word of an answer that must be a success."""
+        status, answer, headers = self.ask_with_headers(route, body)
+        assert status == 200, answer
+        return int(headers.get("X-Truncated-Inputs", 0))
+
+    def ask_with_headers(self, route, body=None, **headers):
         data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=300)
         connection.request("GET" if body is None else "POST", route, data, headers)
         reply = connection.getresponse()
         answer = reply.read()
         connection.close()
-        return reply.status, json.loads(answer) if answer[:1] in (b"{", b"[") else answer
+        parsed = json.loads(answer) if answer[:1] in (b"{", b"[") else answer
+        return reply.status, parsed, reply.headers
 
     def refusal(self, route, body, status=400):
         """Its message, in either form."""

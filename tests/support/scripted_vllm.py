@@ -89,7 +89,9 @@ class AsyncLLM:
     async def generate(self, prompt, sampling, request_id, lora_request):
         text = prompt["prompt"]
         note(prompt=text, sampling=msgspec.structs.asdict(sampling), lora=lora_request)
-        note(images=[image.size for image in prompt.get("multi_modal_data", {}).get("image", ())])
+        images = prompt.get("multi_modal_data", {}).get("image", ())
+        note(images=[image.size for image in images])
+        note(corners=[image.getpixel((0, 0)) for image in images])
         if len(given := text.split()) > MAX_MODEL_LEN:
             raise VLLMClientError(
                 f"The prompt is longer than the maximum model length of {MAX_MODEL_LEN}."

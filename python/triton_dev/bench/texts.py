@@ -73,10 +73,9 @@ class Contestant:
         return len(texts) / seconds, [one["embedding"] for got in answers for one in got["data"]]
 
     def rerank(self, queries: Sequence[str], texts: Sequence[str]) -> tuple[float, list[float]]:
-        """Infinity gives the model's own scores only if it is asked to."""
-        more = {"raw_scores": True} if self.name == INFINITY else {}
+        """Return its documents a second, and their scores."""
         pairs = zip(queries, _groups(texts, A_REQUEST), strict=True)
-        bodies = [{"query": query, "documents": group, **more} for query, group in pairs]
+        bodies = [{"query": query, "documents": group} for query, group in pairs]
         seconds, answers = self._answers("/v1/rerank", bodies, 4)
         ordered = (sorted(got["results"], key=lambda one: one["index"]) for got in answers)
         return len(texts) / seconds, [one["relevance_score"] for got in ordered for one in got]

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 EMBEDDING, RERANKING, CLASSIFICATION = "embedding", "reranking", "text-classification"
 GENERATION, SPEECH = "text-generation", "automatic-speech-recognition"
+TENSORS = "tensors"
+"""In place of a task, it asks for a repository's ONNX file as a plain graph."""
 # These run on ONNX Runtime too. The rest need PyTorch.
 ENCODER_TASKS = (EMBEDDING, RERANKING, CLASSIFICATION)
 
@@ -47,6 +49,8 @@ TASKS = {
     EMBEDDING: Task("text", ("",)),
     "feature-extraction": Task("text", ("",)),
 }
+POOLINGS = ("cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken")
+"""The ways in which an embedding model may turn its tokens into one vector."""
 # As model cards, pipelines and other servers name them.
 ALIASES = {
     **dict.fromkeys(("embed", "embeddings", "sentence-similarity"), EMBEDDING),

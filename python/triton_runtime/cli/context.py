@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 HELP_FLAGS = {"help_option_names": ["-h", "--help"]}
 HUB_NAMES = "_TRITON_HUB_NAMES"
-ONE_MODELS = ("ID", "REVISION", "BACKEND", "SHA256", "TASK", "ENGINE", "PRECISION")
+ONE_MODELS = ("ID", "REVISION", "BACKEND", "SHA256", "TASK", "ENGINE", "PRECISION", "POOLING")
 PATH = click.Path(path_type=Path)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 

@@ -25,19 +25,30 @@ def option_for(
     group: type[Any], field: str, flag: str, metavar: str | None = None, help: str | None = None
 ) -> Callable[[Function], Function]:
     declared = settings.declarations(group)[field]
+    # Between two sources, such an option looks as if it were for only one of them.
+    is_for_models = group is settings.HubModels
 
-    def remember(context: click.Context, _option: click.Parameter, value: object) -> None:
-        if value is None:
-            return
+    def parse(value: object) -> object:
         try:
-            declared.kind.parse(str(value))
+            return declared.kind.parse(str(value))
         except (ValueError, KeyError):
             raise click.BadParameter(f"{value!r}. Use {declared.kind.allowed}.") from None
-        context.meta.setdefault(_GIVEN, {})[declared.variable] = str(value)
+
+    def remember(context: click.Context, _option: click.Parameter, given: Any) -> None:
+        values = [value for value in (given if is_for_models else [given]) if value is not None]
+        parsed = list(map(parse, values))
+        if any(value != parsed[0] for value in parsed):
+            raise click.BadParameter(
+                f"it is given as {' and as '.join(values)}, but it applies to every source. To "
+                "serve models with different options, add each with triton-runtime models add."
+            )
+        if values:
+            context.meta.setdefault(_GIVEN, {})[declared.variable] = str(values[-1])
 
     return click.option(
         f"{flag}/--no-{flag[2:]}" if declared.kind is BOOLEAN else flag,
         default=None,
+        multiple=is_for_models,
         metavar=metavar,
         callback=remember,
         expose_value=False,
@@ -46,6 +57,7 @@ def option_for(
 
 
 def hub_options(command: Function) -> Function:
+    command = option_for(settings.HubModels, "pooling", "--pooling", "cls|mean|...")(command)
     command = option_for(settings.HubModels, "precision", "--precision", "fp32|int8|bf16|fp16")(
         command
     )

@@ -87,8 +87,7 @@ def find_gatherer(environment: Mapping[str, str], cards: Sequence[Card] = ()) ->
 
     judge, own = find_judge(environment), load(settings.Running, environment)
     judge = replace(judge, target=replace(judge.target, must_serve=True, cards=cards))
-    choices = find_choices(environment)
-    choices = replace(choices, task=choices.task or "auto")
+    choices = find_choices(environment).for_new_model
     network = load(settings.Network, environment)
     return Gatherer(find_store(environment), judge, network, choices, own.update, own.watch)
 

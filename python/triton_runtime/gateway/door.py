@@ -11,7 +11,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from triton_runtime.base.errors import Error
 from triton_runtime.gateway.connections import CONNECTION, Connection, Connections
-from triton_runtime.gateway.exchange import ID_HEADER, Exchange
+from triton_runtime.gateway.exchange import Exchange
 from triton_runtime.gateway.failures import ApiError, is_plain
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class Door(ABC):
         async def noting(message: Message) -> None:
             if message["type"] == "http.response.start":
                 exchange.status = message["status"]
-                message["headers"] = [*message["headers"], (ID_HEADER, exchange.id)]
+                message["headers"] = [*message["headers"], *exchange.headers]
             else:
                 exchange.size += len(message["body"])
             await send(message)

@@ -4,62 +4,36 @@ import array
 import asyncio
 import base64
 import json
+import math
 from collections.abc import Sequence
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from triton_runtime.base.files import stamp
 from triton_runtime.base.tasks import EMBEDDING
-from triton_runtime.base.text import Json, read_object
+from triton_runtime.base.text import Json
 from triton_runtime.gateway import exchange
 from triton_runtime.gateway.catalog import Catalog, Served
-from triton_runtime.gateway.failures import ended_early, refuse
-from triton_runtime.gateway.hub_models import ask, json_response, rows_of
+from triton_runtime.gateway.failures import ApiError, ended_early, refuse
+from triton_runtime.gateway.hub_models import ask_counting, json_response, rows_of
 from triton_runtime.gateway.requests import Embedding, read
+from triton_runtime.gateway.tokens import count_tokens, decoded, require_framed
 from triton_runtime.gateway.upstream import Call
 
 Vector = Sequence[float]
 
 ENGINE_BATCH = 64
 MASK = "attention_mask"
-OUTPUTS = ("embedding", "tokens")
+ROLES = ("query", "document", "passage")
+# No model's limit is lower, so a shorter text need not be counted again.
+LEAST_LIMIT = 64
 
 
-@lru_cache(maxsize=16)
-def _tokenizer(file: Path, _stamp: str) -> Any:
-    from tokenizers import Tokenizer
-
-    # Through JSON, because the ways to turn these off differ before and after tokenizers 1.0.
-    whole = read_object(file) | {"padding": None, "truncation": None}
-    tokenizer: Any = Tokenizer.from_str(json.dumps(whole))
-    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
-
-
-def _tokenizer_in(directory: Path | None) -> Any:
-    file = directory and directory / "tokenizer.json"
-    return _tokenizer(file, stamp(file.stat())) if file and file.is_file() else None
-
-
-def _count_tokens(directory: Path | None, texts: Sequence[str]) -> int:
-    """0 for a model with no tokenizer.json."""
-    if (tokenizer := _tokenizer_in(directory)) is None:
-        return 0
-    valid = [text.encode(errors="replace").decode() for text in texts]
-    return sum(len(encoding.ids) for encoding in tokenizer.encode_batch(valid))
-
-
-def _decoded(directory: Path | None, arrays: Sequence[Any]) -> list[str]:
-    """For a model that takes only text."""
-    if (tokenizer := _tokenizer_in(directory)) is None:
-        raise refuse("input", "this model has no tokenizer.json, so it takes only text.")
-    size = tokenizer.get_vocab_size()
-    if not all(type(one) is int and 0 <= one < size for ids in arrays for one in ids):
-        raise refuse("input", f"a token array must hold numbers from 0 to {size - 1}.")
-    return list(map(tokenizer.decode, arrays))
+def split_role(name: str) -> tuple[str, str | None]:
+    """Split MODEL:query into its parts. A model's name is all that OpenAI's clients can vary."""
+    model, colon, role = name.rpartition(":")
+    return (model, role) if colon and role in ROLES else (name, None)
 
 
 async def _rows(
@@ -75,13 +49,27 @@ async def _rows(
     return rows
 
 
+async def _note_truncated(
+    catalog: Catalog, model: Served, texts: Sequence[str], counts: Sequence[int]
+) -> None:
+    """Tell how many of the texts have more tokens than an ensemble ran."""
+    if (most := max(counts)) < LEAST_LIMIT:
+        return
+    longest = [text for text, count in zip(texts, counts, strict=True) if count == most]
+    whole = await asyncio.to_thread(count_tokens, await catalog.tokenizer_directory(model), longest)
+    exchange.current().truncated(sum(count > most for count in whole))
+
+
 async def _tokens_run(catalog: Catalog, model: Served, texts: Sequence[str], name: str) -> int:
     """Only an ensemble's own tokenizer knows where it cuts the input that has this name."""
     for step in model.config.ensemble_scheduling.step:
         if MASK in step.output_map and list(step.input_map.values()) == [name]:
             masks = await _rows(catalog, await catalog.described(step.model_name), texts, MASK)
-            return int(sum(map(sum, masks)))
-    return await asyncio.to_thread(_count_tokens, await catalog.tokenizer_directory(model), texts)
+            counts = [int(sum(mask)) for mask in masks]
+            await _note_truncated(catalog, model, texts, counts)
+            return sum(counts)
+    directory = await catalog.tokenizer_directory(model)
+    return sum(await asyncio.to_thread(count_tokens, directory, texts))
 
 
 async def _from_engine(
@@ -123,42 +111,64 @@ async def _by_tensors(
         raise refuse("model", f"{model.name} does not take one text and give a vector.")
     text, vector = model.embedding_tensors
     if isinstance(items[0], list):
-        items = await asyncio.to_thread(_decoded, await catalog.tokenizer_directory(model), items)
+        items = await asyncio.to_thread(decoded, await catalog.tokenizer_directory(model), items)
     vectors, tokens = await asyncio.gather(
         _rows(catalog, model, items, vector.name), _tokens_run(catalog, model, items, text.name)
     )
     return vectors, tokens
 
 
-async def vectors_of(
+async def _by_other_backend(
     catalog: Catalog, model: Served, items: Sequence[Any], options: Json
 ) -> tuple[list[Vector], int]:
-    """Of texts or token arrays. Also gives the number of tokens that were run."""
-    if model.hub_task:
-        model.require(EMBEDDING)
-        if isinstance(items[0], list):
-            items, options = list(map(json.dumps, items)), options | {"token_arrays": True}
-        vectors, counts = await ask(catalog, model, {"text": items}, OUTPUTS, options)
-        exchange.current().used(tokens := sum(count for (count,) in counts))
-        return vectors, tokens
-    size = options.get("dimensions")
-    if stray := [name for name in options if options[name] and name != "dimensions"]:
-        raise refuse(stray[0], f"{model.name} is not from the Hub, and cannot take it.")
+    """Embed with vLLM, or with a model that has tensors of its own."""
+    given = {name: value for name, value in options.items() if value}
+    size, are_own_tokens = given.pop("dimensions", None), given.pop("own_tokens", False)
+    may_truncate = options.get("truncate", options.get("truncation")) is not False
+    if stray := given.keys() - {"truncate", "truncation"}:
+        raise refuse(min(stray), f"{model.name} is not from the Hub, and cannot take it.")
+    if isinstance(items[0], list) and not are_own_tokens:
+        await asyncio.to_thread(require_framed, await catalog.tokenizer_directory(model), items)
     if model.is_llm:
         vectors, tokens = await _by_engine(catalog, model, items, size)
     else:
         vectors, tokens = await _by_tensors(catalog, model, items)
     exchange.current().used(tokens)
+    if exchange.current().truncated_inputs and not may_truncate:
+        raise refuse("input", "a text is over this model's limit. Shorten it, or allow truncate.")
+    if not all(math.isfinite(sum(vector)) for vector in vectors):
+        raise ApiError(500, f"the model {model.name} gave NaN or infinity for this input.")
     if size not in (None, len(vectors[0])):
         raise refuse("dimensions", f"{model.name} gives only {len(vectors[0])}.")
-    return vectors, tokens
+    return (list(map(_unit, vectors)) if size else vectors), tokens
+
+
+def _unit(vector: Vector) -> Vector:
+    length = math.hypot(*vector) or 1
+    return [value / length for value in vector]
+
+
+async def vectors_of(
+    catalog: Catalog, model: Served, items: Sequence[Any], options: Json, role: str | None
+) -> tuple[list[Vector], int]:
+    """Embed texts or token arrays. Also returns the number of tokens that were run."""
+    if role:
+        if options.get("input_type", role) != role:
+            raise refuse("input_type", f"the model's name says {role}. Give only one of them.")
+        options = options | {"input_type": role}
+    if not model.hub_task:
+        return await _by_other_backend(catalog, model, items, options)
+    model.require(EMBEDDING)
+    if isinstance(items[0], list):
+        items, options = list(map(json.dumps, items)), options | {"token_arrays": True}
+    return await ask_counting(catalog, model, {"text": items}, "embedding", options)
 
 
 async def embed(catalog: Catalog, request: Request) -> Response:
     body = await read(Embedding, request)
-    items, model = body.items, await catalog.find(body.model)
-    options = {"dimensions": body.dimensions, "prompt_name": body.prompt_name}
-    vectors, tokens = await vectors_of(catalog, model, items, options)
+    name, role = split_role(body.model)
+    items, model = body.items, await catalog.find(name)
+    vectors, tokens = await vectors_of(catalog, model, items, body.options, role)
     encoded = (_encoded(vector, body.encoding_format) for vector in vectors)
     data = [{"object": "embedding", "index": i, "embedding": one} for i, one in enumerate(encoded)]
     usage = {"prompt_tokens": tokens, "total_tokens": tokens}

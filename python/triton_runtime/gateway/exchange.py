@@ -19,6 +19,7 @@ from triton_runtime.gateway.paces import Paces
 from triton_runtime.settings import Gateway
 
 ID_HEADER = b"x-request-id"
+TRUNCATED_HEADER = b"x-truncated-inputs"
 PLAIN_ID = re.compile(rb"[\w.:/+=-]{1,128}")
 MAX_PATH_BYTES = 300
 # A body this small is never refused for the sake of others.
@@ -36,6 +37,7 @@ class Exchange:
         self.id: bytes = given if PLAIN_ID.fullmatch(given) else os.urandom(12).hex().encode()
         self.route, self.model, self.status, self.size = "other", "", 0, 0
         self.cleanup, self.held_bytes = ExitStack(), 0
+        self.truncated_inputs = 0
         self.is_routine = False
         """Whether it is left out of the log."""
 
@@ -63,6 +65,20 @@ class Exchange:
         most = self.recorder.settings.max_held_bytes
         if self.held_bytes > SMALL_BYTES and self.recorder.held_bytes > most:
             raise too_many(f"The bodies in progress are at their limit of {most} bytes.")
+
+    def truncated(self, count: int) -> None:
+        """Note that the model read only a part of this many inputs."""
+        if count:
+            self.truncated_inputs += count
+            self.recorder.metrics.count_truncated(self.model, count)
+
+    @property
+    def headers(self) -> list[tuple[bytes, bytes]]:
+        """The headers that we add to the answer."""
+        own = [(ID_HEADER, self.id)]
+        if self.truncated_inputs:
+            own.append((TRUNCATED_HEADER, b"%d" % self.truncated_inputs))
+        return own
 
     def used(self, prompt_tokens: int, completion_tokens: int = 0) -> None:
         self.recorder.metrics.count_tokens(self.model, prompt_tokens, completion_tokens)

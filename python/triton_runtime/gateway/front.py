@@ -86,7 +86,7 @@ class Front(Door):
     async def pass_on(self, route: ModelRoute, scope: Scope, body: Body, send: Send) -> None: ...
 
     async def _live(self, _: Request) -> Response:
-        return Response()
+        return JSONResponse({"live": True})  # KServe's client reads the body.
 
     async def liveness(self, request: Request) -> Response:
         """It fails where a restart of the whole service could help."""
@@ -95,7 +95,7 @@ class Front(Door):
     async def _ready(self, _: Request) -> Response:
         if faults := await self._faults():
             raise ApiError(503, f"{'; '.join(faults)}.")
-        return Response()
+        return JSONResponse({"ready": True})
 
     async def _metadata(self, _: Request) -> Response:
         version = await self.version()

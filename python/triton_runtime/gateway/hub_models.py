@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 from starlette.responses import Response
 
 from triton_runtime.base.text import Json
+from triton_runtime.gateway import exchange
 from triton_runtime.gateway.catalog import Catalog, Served
 from triton_runtime.gateway.failures import ApiError
 from triton_runtime.gateway.upstream import Call, Columns
@@ -42,6 +43,20 @@ async def ask(
         for name, column in zip(outputs, columns, strict=True):
             column += rows_of(found[name], rows)
     return columns
+
+
+async def ask_counting(
+    catalog: Catalog, model: Served, inputs: Columns, output: str, options: Json
+) -> tuple[list[Any], int]:
+    """Return the rows of one output of a text model, and the number of tokens that were run.
+
+    The request's metrics and its answer's headers get that number, and how many texts were cut.
+    """
+    marking = options | {"mark_truncated": True}
+    rows, counts = await ask(catalog, model, inputs, (output, "tokens"), marking)
+    exchange.current().truncated(sum(count < 0 for (count,) in counts))
+    exchange.current().used(tokens := sum(abs(count) for (count,) in counts))
+    return rows, tokens
 
 
 def rows_of(flat: Sequence[Any], count: int) -> list[Sequence[Any]]:

@@ -14,18 +14,18 @@ from triton_runtime.base.text import Json
 from triton_runtime.client.tensors import cosine
 from triton_runtime.gateway.catalog import Catalog, Served
 from triton_runtime.gateway.continuation import continue_text
-from triton_runtime.gateway.embeddings import vectors_of
+from triton_runtime.gateway.embeddings import split_role, vectors_of
 from triton_runtime.gateway.failures import refuse
-from triton_runtime.gateway.hub_models import json_response, results
-from triton_runtime.gateway.requests import items_of, json_object
+from triton_runtime.gateway.hub_models import ask_counting, json_response, results
+from triton_runtime.gateway.requests import TRUNCATION_FIELDS, items_of, json_object
 from triton_runtime.gateway.reranking import scores_of
 
 FILES = ("image", "audio", "video")
 # For Hugging Face's own servers, or only about what we always do.
-UNHEEDED = ("options", "model", "truncate", "encoding_format")
+UNHEEDED = ("options", "model", "encoding_format")
 GENERATING = ("generate_kwargs", "generation_parameters")
-# As on those servers, where the pipeline's own default differs.
-DEFAULTS: dict[str, Json] = {"token-classification": {"aggregation_strategy": "simple"}}
+# Text Embeddings Inference takes these beside a reranker's query and texts.
+BESIDE_QUERY = ("raw_scores", *TRUNCATION_FIELDS)
 # The names that clients give to one text and the others that it is compared with.
 COMPARED = (("source_sentence", "sentences"), ("query", "texts"))
 
@@ -42,7 +42,8 @@ class Payload:
             return cls(body, {})
         fields = json_object(body)
         if "inputs" not in fields and "query" in fields:
-            return cls(fields, {})
+            own = {name: fields.pop(name) for name in BESIDE_QUERY if name in fields}
+            return cls(fields, {name: value for name, value in own.items() if value is not None})
         inputs, nested = fields.pop("inputs", None), fields.pop("parameters", None) or {}
         if inputs is None or not isinstance(nested, dict):
             raise refuse("inputs", 'send {"inputs": ...}, with any parameters in an object.')
@@ -74,22 +75,23 @@ class Payload:
         return answers if isinstance(self.inputs, list) else answers[0]
 
 
-async def _embed(catalog: Catalog, model: Served, payload: Payload) -> Any:
+async def _embed(catalog: Catalog, model: Served, payload: Payload, role: str | None) -> Any:
     compared = payload.compared()
     texts = [compared[0], *compared[1]] if compared else items_of("inputs", payload.inputs, str)
-    vectors, _ = await vectors_of(catalog, model, texts, payload.parameters)
+    vectors, _ = await vectors_of(catalog, model, texts, payload.parameters, role)
     if compared:
         return [cosine(vectors[0], one) for one in vectors[1:]]
     return payload.shaped(list(map(list, vectors)))
 
 
 async def _rerank(catalog: Catalog, model: Served, payload: Payload) -> Any:
+    options = payload.parameters
     if compared := payload.compared():
         query, texts = compared
-        return (await scores_of(catalog, model, [query] * len(texts), texts))[0]
+        return (await scores_of(catalog, model, [query] * len(texts), texts, options))[0]
     if len(columns := payload.pairs()) < 2:
         raise refuse("inputs", "a reranker takes query and texts, or text and text_pair.")
-    scores, _ = await scores_of(catalog, model, *columns.values())
+    scores, _ = await scores_of(catalog, model, columns["text"], columns["text_pair"], options)
     return [[{"label": "LABEL_0", "score": score}] for score in scores]
 
 
@@ -101,8 +103,7 @@ async def _by_pipeline(catalog: Catalog, model: Served, task: str, payload: Payl
         items = list(map(json.dumps, items_of("inputs", given, dict)))
     else:
         items = items_of("inputs", given, str)
-    options = DEFAULTS.get(task, {}) | payload.parameters
-    found = await results(catalog, model, {takes: items}, options)
+    found = await results(catalog, model, {takes: items}, payload.parameters)
     if task == "zero-shot-classification":
         ranked = (zip(one["labels"], one["scores"], strict=True) for one in found)
         found = [[{"label": label, "score": score} for label, score in one] for one in ranked]
@@ -111,23 +112,28 @@ async def _by_pipeline(catalog: Catalog, model: Served, task: str, payload: Payl
 
 async def infer(catalog: Catalog, default_max_tokens: int, request: Request) -> Response:
     name, _, _ = request.path_params["model"].partition("/pipeline/")
+    name, role = split_role(name)
     model = await catalog.find(name)
     task = model.hub_task or catalog.task_of(model)
+    if role and task != EMBEDDING:
+        raise refuse("model", f":{role} is for embedding models. Ask for {model.name} alone.")
     if not (model.hub_task or task == EMBEDDING or model.is_llm):
         raise refuse("model", f"{model.name} has tensors of its own. Use /v2/models/{model.name}.")
     body = await request.body()
     if model.is_llm and task != EMBEDDING:
         payload = Payload.of(body, "text")
         given = {"max_new_tokens": default_max_tokens, **payload.parameters}
+        given.pop("truncate", None)  # The engine refuses a prompt that is too long.
         return await continue_text(catalog, model, payload.inputs, given)
     assert task
     payload = Payload.of(body, TASKS[task].takes)
     if task == EMBEDDING:
-        return json_response(await _embed(catalog, model, payload))
+        return json_response(await _embed(catalog, model, payload, role))
     if task == RERANKING:
         return json_response(await _rerank(catalog, model, payload))
     if task == CLASSIFICATION:
-        found = await results(catalog, model, payload.pairs(), payload.parameters)
+        rows, _ = await ask_counting(catalog, model, payload.pairs(), "result", payload.parameters)
+        found = [json.loads(text) for (text,) in rows]
     else:
         found = await _by_pipeline(catalog, model, task, payload)
     if task == "text-to-audio" and isinstance(found, dict):

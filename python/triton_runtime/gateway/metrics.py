@@ -90,6 +90,12 @@ class Metrics:
         tokens = prometheus.Counter(
             "triton_gateway_tokens", "Tokens that were run", ("model", "kind"), registry=registry
         )
+        self._truncated = prometheus.Counter(
+            "triton_gateway_truncated_inputs",
+            "Texts that were cut at the model's length",
+            ("model",),
+            registry=registry,
+        )
         # Finding a series by its labels costs more than counting.
         self._requests, self._seconds = cache(requests.labels), cache(seconds.labels)
         self._tokens = cache(tokens.labels)
@@ -103,6 +109,9 @@ class Metrics:
         for kind, count in (("prompt", prompt), ("completion", completion)):
             if count:
                 self._tokens(model, kind).inc(count)
+
+    def count_truncated(self, model: str, count: int) -> None:
+        self._truncated.labels(model).inc(count)
 
     def page(self, sights: Sequence[Sight], active: Mapping[str, int], connections: int) -> str:
         samples: list[Sample] = [("triton_gateway_connections", {}, connections)]

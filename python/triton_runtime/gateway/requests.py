@@ -13,6 +13,8 @@ from triton_runtime.gateway.failures import ApiError, refuse
 
 MAX_CHOICES = 128
 MAX_TEXTS = 2048
+MAX_CHUNKS = 10_000
+TRUNCATION_FIELDS = ("truncate", "truncation", "truncation_direction")
 MOST_FIELDS = 64
 DATA_URL = re.compile(r"data:image/[\w.+-]{1,40};base64,", re.I)
 KINDS: dict[type, str] = {str: "texts", list: "arrays", dict: "objects"}
@@ -209,7 +211,10 @@ class Chat(TextRequest):
 
 
 def items_of(param: str, given: Any, *kinds: type) -> list[Any]:
-    """One or a list of them. A union in a model would explain a fault once for each member."""
+    """Return one item, or a list of them, as a list. Only a text may be empty.
+
+    A union in a pydantic model would explain a fault once for each of its members.
+    """
     items = given if isinstance(given, list) else [given]
     if not 0 < len(items) <= MAX_TEXTS:
         raise refuse(param, f"it has {len(items)} items. Send from 1 to {MAX_TEXTS}.")
@@ -218,17 +223,33 @@ def items_of(param: str, given: Any, *kinds: type) -> list[Any]:
         if not isinstance(item, kinds) or (type(item) is list) != (type(items[0]) is list):
             wanted = " or ".join(KINDS[kind] for kind in kinds)
             raise refuse(param, f"{place} is of the wrong kind. Send {wanted}, all alike.")
-        if not item:
+        if not item and not isinstance(item, str):
             raise refuse(param, f"{place} is empty.")
     return items
 
 
-class Embedding(Unheeded):
+class Truncating(Unheeded):
+    """What a request may say about a text that is over the model's length."""
+
+    truncate: bool | None = None
+    truncation: bool | None = None
+    truncation_direction: str | None = None
+
+
+class Embedding(Truncating):
     model: str
     input: Any
     encoding_format: Literal["float", "base64"] = "float"
     dimensions: Tokens | None = None
     prompt_name: str | None = None
+    input_type: str | None = None
+    own_tokens: bool | None = None
+
+    @property
+    def options(self) -> Json:
+        """The fields that are for the model."""
+        own = {"dimensions", "input_type", "own_tokens", "prompt_name", *TRUNCATION_FIELDS}
+        return {name: getattr(self, name) for name in own & self.model_fields_set}
 
     @property
     def items(self) -> list[Any]:
@@ -237,25 +258,22 @@ class Embedding(Unheeded):
         return items_of("input", [self.input] if is_one_array else self.input, str, list)
 
 
-class Rerank(Unheeded):
+class Rerank(Truncating):
     model: str | None = None
     query: Text
     documents: list[Any]
     top_n: Tokens | None = None
     return_documents: bool = False
     rank_fields: Annotated[Many[str], Field(min_length=1, max_length=64)] = ["text"]
-    max_chunks_per_doc: Literal[1] = 1
+    max_chunks_per_doc: Annotated[int, Field(ge=1, le=MAX_CHUNKS)] | None = None
+    max_tokens_per_doc: Tokens | None = None
     priority: int | None = None
 
-
-class Transcription(Unheeded):
-    model: str
-    language: str | None = None
-    prompt: str | None = None
-    response_format: Literal["json", "text", "verbose_json", "srt", "vtt"] = "json"
-    temperature: Annotated[float, Field(ge=0, le=2)] = 0
-    timestamp_granularities: list[Literal["segment", "word"]] = Field(default_factory=list)
-    stream: Literal["false"] | None = None
+    @property
+    def options(self) -> Json:
+        """The fields that are for the model."""
+        own = {"max_chunks_per_doc", "max_tokens_per_doc", *TRUNCATION_FIELDS}
+        return {name: getattr(self, name) for name in own & self.model_fields_set}
 
 
 Kind = TypeVar("Kind", bound=Fields)

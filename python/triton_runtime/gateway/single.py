@@ -94,7 +94,7 @@ class SingleFront(Front):
     async def liveness(self, request: Request) -> Response:
         if not await asyncio.to_thread(self._triton.server):
             raise ApiError(503, "Triton is neither up nor starting.")
-        return Response()
+        return await super().liveness(request)
 
     async def version(self) -> str:
         return await asyncio.to_thread(self._control.version)

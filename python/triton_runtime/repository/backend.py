@@ -100,6 +100,10 @@ class Backend:
     def runs_in_stub(self, model: Model) -> bool:
         return (model.target.backends or {}).get(self.name, False)
 
+    def needs_own_packages(self, target: Target) -> bool:
+        """Return whether a model's requirements.txt is installed even if the model has no code."""
+        return False
+
     def gains_from_auto_complete(self, model: Model) -> bool:
         """Whether our copy would improve a config that is complete already."""
         return False

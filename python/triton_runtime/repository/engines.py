@@ -1,5 +1,6 @@
 """The libraries that our backends run models on, told from their files: an import takes seconds."""
 
+import re
 import sys
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -42,6 +43,16 @@ def search_path(home: Path) -> list[Path]:
     listings = [home / name for name in LISTINGS if (home / name).exists()]
     lines = [line for listing in listings for line in read_text(listing).splitlines()]
     return list(map(Path, lines if listings else sys.path))
+
+
+def torch_version(directories: Iterable[Path]) -> tuple[int, int] | None:
+    """Return the release of the first PyTorch in these directories."""
+    packages = (directory / "torch" for directory in directories)
+    package = next(filter(Path.is_dir, packages), None)
+    if package is None or not (package / "version.py").is_file():
+        return None
+    found = re.search(r"__version__ = .(\d+)\.(\d+)", read_text(package / "version.py"))
+    return (int(found[1]), int(found[2])) if found else None
 
 
 def gpu_builds(home: Path, engines: Iterable[GpuEngine]) -> Sequence[GpuBuild]:

@@ -42,9 +42,9 @@ def fingerprint(model: Path) -> str:
     return hashlib.sha256(json.dumps([*texts, *wheels]).encode()).hexdigest()
 
 
-def are_wanted(config: Any, has_code: bool) -> bool:
+def are_wanted(config: Any, has_use: bool) -> bool:
     """With an environment of its own, the file is only the record of how that was made."""
-    return has_code and ENVIRONMENT not in config.parameters
+    return has_use and ENVIRONMENT not in config.parameters
 
 
 @dataclass(frozen=True)

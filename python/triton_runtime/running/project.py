@@ -1,26 +1,47 @@
 """Writing and serving a project: a repository in models/, and pinned Hub models in pkgs/."""
 
 import json
+import logging
 import os
 import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import directories_in, write_atomically
+from triton_runtime.base.tasks import EMBEDDING
+from triton_runtime.base.text import read_text
 from triton_runtime.host.installation import Installation
 from triton_runtime.host.pytriton import BUNDLED
 from triton_runtime.models.store.origin import Origin
 from triton_runtime.models.store.records import Choices
+from triton_runtime.repository.backends.transformers import GRAPH, GUESSED
 from triton_runtime.repository.project import MODELS, PACKAGES, is_project
+from triton_runtime.repository.sentence_settings import MODULES
 from triton_runtime.running.sources import Source
 from triton_runtime.shipping.pin.model import FORMAT, PREFIX
+
+log = logging.getLogger(__name__)
 
 TEMPLATE = BUNDLED / "template"
 OWN_FLAKE = "share/triton-runtime/flake"
 # What the template has where a project names us, with flakes and without.
 UNKNOWN_FLAKE, UNKNOWN_PATH = '"flake:triton-runtime"', "<triton-runtime>"
+
+
+def _pooling_of(package: Path, name: str, pinned: Collection[str]) -> str | None:
+    """Return "mean" for a pinned graph that lists no modules, as its Nix package pools it so."""
+    model = package / MODELS / name
+    has_modules = f"{name}/1/{MODULES}" in pinned or (model / "1" / MODULES).exists()
+    if has_modules or f"{name}/1/{GRAPH}" not in pinned or not (model / "config.pbtxt").exists():
+        return None
+    if f'string_value: "{EMBEDDING}"' not in read_text(model / "config.pbtxt"):
+        return None
+    log.warning(
+        "%s: %s Pin it again to correct that, and then embed your texts again.", name, GUESSED
+    )
+    return "mean"
 
 
 def _pinned(file: Path) -> Iterator[Source]:
@@ -30,7 +51,8 @@ def _pinned(file: Path) -> Iterator[Source]:
         if "source" in pin:
             origin = replace(Origin.parse(pin["source"]), revision=pin["revision"])
             name = file.parent.name.removeprefix(PREFIX)
-            yield Source(origin, name, Choices(**pin.get("choices", {})))
+            choices = Choices(**pin.get("choices", {}))
+            yield Source(origin, name, choices, _pooling_of(file.parent, name, pin["files"]))
     except (AttributeError, KeyError, TypeError):
         raise Error(f"{file} is damaged. Run triton-runtime pin model again.") from None
 

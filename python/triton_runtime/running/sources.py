@@ -11,10 +11,13 @@ from triton_runtime.base.files import directories_in, require_plain_name
 from triton_runtime.models.add.accept import Judge
 from triton_runtime.models.add.install import Installer, Wanted
 from triton_runtime.models.add.preparing import require_backend
+from triton_runtime.models.download.downloader import Downloader
 from triton_runtime.models.recipes import plan, triton
 from triton_runtime.models.recipes.layout import Tools
 from triton_runtime.models.recipes.onnx import USUAL_GRAPHS
 from triton_runtime.models.sources import Lister
+from triton_runtime.models.sources.directory import LocalFile
+from triton_runtime.models.sources.listing import SourceFile
 from triton_runtime.models.store import history
 from triton_runtime.models.store.in_use import take_lease
 from triton_runtime.models.store.manifest import hash_json
@@ -22,7 +25,6 @@ from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.origin import FORMS, HUB_REPOSITORY, Origin
 from triton_runtime.models.store.records import Choices, Generation
 from triton_runtime.models.store.shelf import Shelved
-from triton_runtime.repository.backends.transformers import Engines
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import looks_like_model, read_repository
 from triton_runtime.repository.rules.requirements import are_unmet
@@ -39,6 +41,8 @@ class Source:
     given_name: str | None = None
     choices: Choices | None = None
     """Its own, in place of those of the command."""
+    pinned_pooling: str | None = None
+    """The pooling of a pin that lists no modules. Unlike a choice, it is not in the store's key."""
 
     @classmethod
     def parse(cls, text: str, installed: Path) -> "Source":
@@ -115,10 +119,12 @@ class Gatherer:
         store = ModelStore(self.store.root, repository, self.store.settings)
         is_whole = all(store.is_whole(name, record) for name, record in store.stored().items())
         if self.updates or source.path or not (is_whole and (repository / COMPLETE).exists()):
+            choices = replace(choices, pooling=choices.pooling or source.pinned_pooling)
+            is_pinned = source.choices is not None
             models = names or triton.models_in(Lister(self.network)(origin))
             for name in self._names(source, models):
                 with store.working_on(name) as scratch:
-                    wanted = Wanted(name, origin, is_add=True, choices=choices)
+                    wanted = Wanted(name, origin, is_add=True, choices=choices, is_pinned=is_pinned)
                     Installer(wanted, store, scratch, self.network).install(self.judge)
             (repository / COMPLETE).touch()
         take_lease(store)
@@ -147,10 +153,15 @@ class Gatherer:
         if is_one or any(map(looks_like_model, directories_in(path).values())):
             return self._in_tritons_layout(source, path, is_one)
         target = self.judge.target
-        lister, engines = Lister(self.network), Engines.of(target)
-        tools = Tools(lister, lambda file: Path(file.name), self.choices, engines)
-        layout = plan(source.name, source.origin, tools)[source.name]
-        if layout.preparation and layout.preparation.has_work:
+        with Downloader.temporary(source.name, self.network) as downloader:
+
+            def path_of(file: SourceFile) -> Path:
+                """Only the settings of a base model are not on this host already."""
+                return file.path if isinstance(file, LocalFile) else downloader.path(file)
+
+            tools = Tools(Lister(self.network), path_of, self.choices, target)
+            layout = plan(source.name, source.origin, tools)[source.name]
+        if layout.preparation and layout.preparation.changes_files:
             return self._stored(source, [source.name])
         require_backend(layout, target)
         return {source.name: Offered(entry_of_layout(layout), str(path))}

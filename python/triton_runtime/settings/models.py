@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from triton_runtime.base.tasks import ALIASES, GENERATION, TASKS
+from triton_runtime.base.tasks import ALIASES, GENERATION, POOLINGS, TASKS, TENSORS
 from triton_runtime.settings.declare import setting
 from triton_runtime.settings.kinds import (
     BOOLEAN,
@@ -166,7 +166,7 @@ class Publishing:
 
 def _task(text: str) -> str:
     name = text.strip().lower()
-    return choice("auto", GENERATION, *TASKS).parse(ALIASES.get(name, name))
+    return choice("auto", TENSORS, GENERATION, *TASKS).parse(ALIASES.get(name, name))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -175,8 +175,9 @@ class HubModels:
 
     task: str | None = setting(
         "TRITON_MODEL_TASK",
-        Kind("auto, embedding, reranking, or the name of one of transformers' pipelines", _task),
-        "Serve a Hub model for this task. With `auto`, its own files say which",
+        Kind("auto, tensors, embedding, reranking, or one of transformers' pipelines", _task),
+        "Serve a Hub model for this task. With `auto`, which is the default for a new model, its "
+        "own files say which. `tensors` serves its ONNX file as a plain graph",
     )
     engine: str | None = setting(
         "TRITON_MODEL_ENGINE",
@@ -188,4 +189,9 @@ class HubModels:
         choice("fp32", "int8", "bf16", "fp16"),
         "Run a Hub model in this precision. The default is half for PyTorch on a GPU, and "
         "otherwise `fp32`",
+    )
+    pooling: str | None = setting(
+        "TRITON_MODEL_POOLING",
+        choice(*POOLINGS),
+        "Pool the tokens in this way, for an embedding model that has no `modules.json`",
     )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from support.hub import DOCUMENTS, MODELS, QUERY, TEXTS
+from support.hub import DOCUMENTS, LONG_REPORT, MODELS, NAMES, QUERY, TEXTS
 from support.makers import media
 
 
@@ -39,14 +39,23 @@ def answers(root):
     for name in ("minilm", "e5"):
         model = SentenceTransformer(MODELS[name])
         ids = [model.preprocess([text])["input_ids"][0].tolist() for text in TEXTS]
-        found[name] = {"vectors": model.encode(TEXTS), "ids": ids}
-    found["ranker"] = CrossEncoder(MODELS["ranker"]).predict([(QUERY, one) for one in DOCUMENTS])
+        found[name] = {"vectors": model.encode(TEXTS), "ids": ids, "empty": model.encode("")}
+    ranker = CrossEncoder(MODELS["ranker"])
+    found["ranker"] = ranker.predict([(QUERY, one) for one in DOCUMENTS])
+    found["four_tokens"] = ranker.predict((QUERY, "Berlin has 3."))
+    found["empty_document"] = ranker.predict((QUERY, ""))
     sentiment = pipeline("text-classification", MODELS["sentiment"])
     found["sentiment"] = [sentiment(text, top_k=None, truncation=True) for text in TEXTS]
-    names = pipeline("token-classification", MODELS["names"], aggregation_strategy="simple")
-    found["names"] = list(map(names, TEXTS))
+    sentiment.tokenizer.truncation_side = "left"
+    found["sentiment_of_end"] = sentiment(TEXTS[-1] + TEXTS[1] * 70, top_k=None, truncation=True)
+    names = pipeline("token-classification", MODELS["names"])
+    found["names"] = [names(text, aggregation_strategy="first") for text in (*TEXTS[:-1], NAMES)]
+    found["pieces"] = names(NAMES, aggregation_strategy="simple")
+    found["report"] = names(LONG_REPORT, aggregation_strategy="first", stride=128)
     seeing = pipeline("image-classification", MODELS["resnet"])
     found["resnet"] = {path.name: seeing(str(path)) for path in media.write_pictures(root)}
+    looks = media.write_disguised_pictures(root)
+    found["disguised"] = {name: seeing(look) for name, look in looks.items()}
     hearing = pipeline("automatic-speech-recognition", MODELS["whisper"])
     words, long = sounds(root)
     found["whisper"] = {"short": hearing(words), "long": hearing(long, return_timestamps=True)}

@@ -26,16 +26,45 @@ def drawing(size=(320, 240)):
     return image.resize(size)
 
 
+def clock(ground):
+    """A clock's face in black ink."""
+    image = Image.new("RGBA", (224, 224), ground)
+    draw = ImageDraw.Draw(image)
+    draw.ellipse((12, 12, 212, 212), outline="black", width=6)
+    for angle in np.arange(12) * np.pi / 6:
+        way = np.array([np.sin(angle), np.cos(angle)])
+        draw.line([*(112 + 80 * way), *(112 + 95 * way)], "black", 4)
+    draw.line((112, 45, 112, 112, 155, 135), "black", 5)
+    return image
+
+
+def write_disguised_pictures(root):
+    """By file name, how each looks, where converting it to RGB would give something else."""
+    ink, on_white = clock((0, 0, 0, 0)), clock("white").convert("RGB")
+    grey = drawing().convert("L")
+    deep = np.asarray(grey, np.uint16) * 257
+    keyed = Image.fromarray(np.asarray(ink.getchannel("A")) // 255).convert("P")
+    keyed.putpalette([9, 9, 9, 0, 0, 0])
+    keyed.info["transparency"] = 0
+    pictures = {
+        **dict.fromkeys(("ink.png", "ink.tiff"), (ink, on_white)),
+        **dict.fromkeys(("keyed.png", "keyed.gif"), (keyed, on_white)),
+        "grey_ink.png": (ink.convert("LA"), on_white),
+        **dict.fromkeys(("deep.png", "deep.tiff", "deep.pgm"), (Image.fromarray(deep), grey)),
+        "float.tiff": (Image.fromarray(np.asarray(grey, np.float32) / 255), grey),
+    }
+    for name, (image, _) in pictures.items():
+        image.save(root / name)
+    return {name: look for name, (_, look) in pictures.items()}
+
+
 def write_pictures(root):
     """Returns their paths."""
-    clear = drawing().convert("RGBA")
-    clear.putalpha(Image.linear_gradient("L").resize(clear.size))
     exif = Image.Exif()
     exif[EXIF_ORIENTATION] = TURNED_LEFT
     pictures = {
         "plain.jpg": (drawing(), {}),
         "grey.png": (drawing((100, 300)).convert("L"), {}),
-        "clear.png": (clear, {}),
         "palette.gif": (drawing().convert("P"), {}),
         "print.jpg": (drawing().convert("CMYK"), {}),
         "rotated.jpg": (drawing().rotate(90, expand=True), {"exif": exif}),
@@ -53,10 +82,12 @@ def speech():
     return np.concatenate([frame.to_ndarray()[0] for frame in frames])
 
 
-def write_sound(path, samples, codec, rate=RATE, layout="mono"):
+def write_sound(path, samples, codec, rate=RATE, layout="mono", title=None):
     frame = av.AudioFrame.from_ndarray(samples[None], "fltp", "mono")
     frame.sample_rate = RATE
     with av.open(path, "w") as file:
+        if title:
+            file.metadata["title"] = title
         stream = file.add_stream(codec, rate, layout=layout)
         file.mux([*stream.encode(frame), *stream.encode(None)])
 

@@ -94,7 +94,7 @@ def encoders():
     path = save("tags", hf.BertForSequenceClassification(config), tokenizer())
     pairs = [{"text": QUERY, "text_pair": document} for document in DOCUMENTS]
     answer = hf.pipeline("text-classification", path)(pairs, top_k=None, truncation=True)
-    case("tags", "text-classification", pairs, answer)
+    case("tags", "text-classification", pairs, answer, truncation=True)
 
 
 def piped(task, parts, inputs, direct=None, card=None, **parameters):

@@ -37,6 +37,8 @@ class Wanted:
     """`models add` ends a rollback's hold, and the resolver respects it."""
     listing_seconds: float | None = None
     choices: Choices = Choices()  # noqa: RUF009
+    is_pinned: bool = False
+    """Whether the choices are those of a pin, which have made the model what it is already."""
 
 
 class _Lines(logging.Handler):
@@ -88,7 +90,7 @@ class Installer:
             for leftover in list(self._scratch.iterdir()):
                 store.blobs.remove_tree(leftover)
             lister = Lister(self._network, request.listing_seconds)
-            tools = Tools(lister, self._downloader.path, self._choices(), Engines.of(judge.target))
+            tools = Tools(lister, self._downloader.path, self._choices(), judge.target)
             layouts = plan(request.name, request.origin, tools, self._wants_step)
             for name in layouts.keys() - self._stored.keys():
                 require_room(store, name, None, store.settings.strategy)
@@ -105,22 +107,27 @@ class Installer:
                 accepted = judge.accept(store.repository, request.name, store.digests)
             self._publish(layouts, accepted, stale)
             self._downloader.discard_drafts()
-        added = layouts[request.name]
-        is_graph = added.backend == "onnxruntime" and "config.json" in added.listing.files
-        if stale and is_graph and not request.choices.given:
-            log.info("It takes its graph's own tensors. For one that takes text, give --task auto.")
         return accepted
 
-    def _stored_choices(self) -> Choices:
+    def _stored_choices(self) -> Choices | None:
+        """Return what the model was added with, or None if it is new or from another source."""
         record = self._stored.get(self._request.name)
-        is_same = record and record.origin.identity == self._request.origin.identity
-        recipe = record.current.recipe if record and is_same else None
-        return recipe.choices if recipe else Choices()
+        if record is None or record.origin.identity != self._request.origin.identity:
+            return None
+        return record.current.recipe.choices if record.current.recipe else Choices()
 
     def _choices(self) -> Choices:
-        """An update repeats those that the model was added with."""
-        asked = self._request.choices
-        return asked if self._request.is_add else asked.over(self._stored_choices())
+        """An update repeats every choice. Adding a model again keeps what kind of model it is."""
+        asked, stored = self._request.choices, self._stored_choices()
+        if self._request.is_pinned:
+            return asked
+        if stored is None:
+            return asked.for_new_model
+        if not self._request.is_add:
+            return asked.over(stored)
+        return replace(
+            asked, task=asked.task or stored.task, pooling=asked.pooling or stored.pooling
+        )
 
     def _manifests(
         self, layouts: Mapping[str, Layout], judge: Judge, engines: Engines
@@ -134,7 +141,7 @@ class Installer:
             manifests[name] = preparer.prepared(name, layouts[name], manifest)
             if layouts[name].has_requirements and self._network.installs_requirements:
                 manifests[name] = self._with_packages(name, layouts[name], manifest, judge)
-        return manifests
+        return {name: self._store.as_kept(manifest) for name, manifest in manifests.items()}
 
     def _wants_step(self, name: str, origin: Origin) -> bool:
         """A step that came from elsewhere may serve others, so it stays."""

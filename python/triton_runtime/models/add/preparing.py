@@ -1,4 +1,4 @@
-"""Exporting a model to ONNX or lowering its precision, once, with its backend's own engines."""
+"""Recording a model's reference answers, exporting it or lowering its precision, once."""
 
 import logging
 import os
@@ -37,9 +37,15 @@ def _gains(precision: str, engines: Engines, cpu_info: Path = Path("/proc/cpuinf
 def require_backend(layout: Layout, target: Target) -> None:
     """Before any weights are fetched. A host that only stores or ships a graph needs none."""
     url, plan, engines = layout.listing.origin.url, layout.preparation, Engines.of(target)
-    if plan and not (plan.has_graph or engines.has_torch):
-        need = "has no ONNX file, and exporting it" if plan.exports else f"for {plan.task}"
-        raise Error(f"{url} {need} needs PyTorch and transformers. {engines.how_to_get_torch}")
+    if plan and plan.has_weights and not engines.has_library(plan.task):
+        if plan.why_torch:
+            need = f"depends on {plan.why_torch}, which"
+        else:
+            need = "has no ONNX file, and exporting it" if plan.exports else f"for {plan.task}"
+        fix = engines.how_to_get_torch
+        if not plan.why_torch and any(path.endswith(".onnx") for path in layout.listing.files):
+            fix += " Or give --task tensors, for its ONNX file as a plain graph."
+        raise Error(f"{url} {need} needs PyTorch and transformers. {fix}")
     is_needed = target.must_serve or (plan and plan.has_work)
     if is_needed and layout.backend and layout.backend not in target.homes:
         fix = backend_named(layout.backend).how_to_install(target)
@@ -52,11 +58,12 @@ def require_backend(layout: Layout, target: Target) -> None:
 
 
 def _key(layout: Layout) -> str:
-    """Of all that decides what is made of it."""
+    """Return the cache key of a preparation."""
     assert layout.preparation
     fetched = {path: file.key for path, file in layout.fetched.items()}
     written = {path: content.hex() for path, content in layout.written.items()}
-    return f"prepared:{hash_json([fetched, written, layout.preparation.arguments])}"
+    version = layout.recipe.version if layout.recipe else None
+    return f"prepared:{hash_json([fetched, written, layout.preparation.arguments, version])}"
 
 
 @dataclass(frozen=True)
@@ -82,7 +89,9 @@ class Preparer:
         search = ":".join(map(str, (*self.engines.search_path, *filter(None, sys.path))))
         program = [sys.executable, "-B", str(self.engines.home / "hub_export.py")]
         variables = {**self.environment, "PYTHONPATH": search}
-        log.info("%s: %s, once", name, "exporting to ONNX" if plan.exports else "measuring it")
+        log.info(
+            "%s: %s, once", name, "exporting to ONNX" if plan.exports else "checking its answers"
+        )
         result = Command([*program, version, *plan.arguments], variables).ask("")
         log.debug("%s", result.stderr)
         if result.returncode:
@@ -103,7 +112,8 @@ class Preparer:
         if not (layout.preparation and layout.preparation.has_work):
             return fetched
         blobs = self.store.blobs
-        require_space(self.scratch, 2 * sum(one.size for one in fetched.files.values()), FREE_SPACE)
+        if layout.preparation.changes_files:
+            require_space(self.scratch, 2 * fetched.size, FREE_SPACE)
         with tempfile.TemporaryDirectory(dir=self.scratch) as work:
             blobs.build(fetched, model := Path(work, "model"))
             try:

@@ -7,6 +7,7 @@ import logging
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager
@@ -20,6 +21,7 @@ from triton_runtime.models.download.draft import Advance, Draft
 from triton_runtime.models.download.pieces import Pieces, Received, read_exactly
 from triton_runtime.models.sources.listing import RangeIgnored, SourceFile
 from triton_runtime.models.store.blobs import Blobs
+from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.manifest import Content
 from triton_runtime.settings import Network
 
@@ -61,6 +63,14 @@ class Downloader:
     def __init__(self, title: str, blobs: Blobs, drafts: Path, network: Network) -> None:
         """`drafts` keeps what an interrupted run had received."""
         self._title, self._blobs, self._drafts, self._network = title, blobs, drafts, network
+
+    @classmethod
+    @contextmanager
+    def temporary(cls, title: str, network: Network) -> Iterator["Downloader"]:
+        """Yield one whose files last only as long as the block."""
+        with tempfile.TemporaryDirectory() as name:
+            blobs = Blobs(Path(name), Digests(Path(name, "digests.json")))
+            yield cls(title, blobs, Path(name, "drafts"), network)
 
     def _sha256(self, file: SourceFile) -> str | None:
         return self._blobs.digests.get(file.key) or file.sha256

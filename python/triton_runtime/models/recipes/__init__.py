@@ -9,13 +9,14 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from triton_runtime.base.files import require_plain_name
-from triton_runtime.base.tasks import GENERATION
+from triton_runtime.base.tasks import GENERATION, TENSORS
 from triton_runtime.base.text import MAX_TEXT_BYTES, encode_text
 from triton_runtime.base.walk import with_steps
 from triton_runtime.models.recipes import onnx, transformers, triton, vllm
 from triton_runtime.models.recipes.layout import Layout, Recipe, Tools
 from triton_runtime.models.sources.listing import Absent, Listing, SourceFile
 from triton_runtime.models.store.origin import Origin, is_confined
+from triton_runtime.models.store.records import Choices
 from triton_runtime.repository import requirements
 from triton_runtime.repository.backends import ARTIFACTS, backend_named
 from triton_runtime.repository.config import read_config
@@ -43,22 +44,34 @@ def lay_out(name: str, listing: Listing, tools: Tools, recipes: Sequence[Recipe]
 
 
 def _first_model(name: str, listing: Listing, tools: Tools) -> Layout:
-    """Unless a choice is made, a source with an ONNX file is that graph, as releases promise."""
+    """Lay out the model that was asked for.
+
+    Only a model that is stored or pinned already comes with no choice. It stays what it was, which
+    is an LLM or a raw graph wherever the source can be one.
+    """
     given, url = tools.choices.given, listing.origin.url
-    ahead = (triton.RECIPE, transformers.RECIPE) if given else ()
-    layout = lay_out(name, listing, tools, [*ahead, *(r for r in RECIPES if r not in ahead)])
-    is_met = {("task", "auto"), *([("task", GENERATION)] if layout.backend == "vllm" else ())}
+    if tools.choices.task == TENSORS:
+        recipes: Sequence[Recipe] = (triton.RECIPE, onnx.RECIPE)
+    elif given:
+        recipes = (triton.RECIPE, transformers.RECIPE, vllm.RECIPE, onnx.RECIPE)
+    else:
+        recipes = RECIPES
+    layout = lay_out(name, listing, tools, recipes)
+    if tools.choices.task == TENSORS and layout.recipe == onnx.RECIPE.id:
+        layout = replace(layout, recipe=replace(onnx.RECIPE.id, choices=Choices(TENSORS)))
+    is_met = {("task", "auto"), ("task", GENERATION if layout.backend == "vllm" else TENSORS)}
     unmet = [] if layout.preparation else [pair for pair in given.items() if pair not in is_met]
     for option, value in unmet:
         log.warning("%s is no transformers model, so the %s %s has no effect.", url, option, value)
     return layout
 
 
-def _has_requirements(layout: Layout, config: Any) -> bool:
+def _has_requirements(layout: Layout, config: Any, target: Target) -> bool:
     has_code = any(re.fullmatch(r"\d+/[^/]+\.py", path) for path in layout.files)
     named = (backend for backend, found in ARTIFACTS if found.platform == (config.platform or None))
-    runs_code = next(named, backend_named(config.backend or "python")).runs_model_code
-    return REQUIREMENTS in layout.files and requirements.are_wanted(config, has_code and runs_code)
+    backend = next(named, backend_named(config.backend or "python"))
+    has_use = (has_code and backend.runs_model_code) or backend.needs_own_packages(target)
+    return REQUIREMENTS in layout.files and requirements.are_wanted(config, has_use)
 
 
 def _with_shared_environment(name: str, layout: Layout, model: Model, tools: Tools) -> Layout:
@@ -82,9 +95,8 @@ def _repaired(name: str, layout: Layout, tools: Tools) -> tuple[Layout, list[str
     """
     source = layout.files.get(CONFIG)
     if source is None:  # A Python model may complete its own config.
-        return replace(
-            layout, has_requirements=_has_requirements(layout, schema().ModelConfig())
-        ), []
+        has_requirements = _has_requirements(layout, schema().ModelConfig(), tools.target)
+        return replace(layout, has_requirements=has_requirements), []
     if not isinstance(source, SourceFile) or source.size > MAX_TEXT_BYTES:
         return layout, []
     model = Model(Path(name), Target(NEWEST), tools.download(source))
@@ -94,7 +106,7 @@ def _repaired(name: str, layout: Layout, tools: Tools) -> tuple[Layout, list[str
     if model.rewrite:
         layout = replace(layout, files=layout.files | {CONFIG: model.rewrite.content})
     layout = _with_shared_environment(name, layout, model, tools)
-    layout = replace(layout, has_requirements=_has_requirements(layout, model.config))
+    layout = replace(layout, has_requirements=_has_requirements(layout, model.config, tools.target))
     has_version = any(path.isdecimal() for path in layout.directories)
     if not has_version:  # Buckets and git hold no empty directory.
         named = [str(n) for n in model.config.version_policy.specific.versions if n >= 0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
@@ -11,6 +12,7 @@ from triton_runtime.models.store.records import Choices, RecipeId
 from triton_runtime.repository.backend import LFS_POINTER
 from triton_runtime.repository.backends.transformers import Engines
 from triton_runtime.repository.fitting import Llm
+from triton_runtime.repository.target import Target
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,12 @@ class Tools:
     list_files: Callable[[Origin], Listing]
     download: Callable[[SourceFile], Path]
     choices: Choices = Choices()  # noqa: RUF009
-    engines: Engines = Engines()  # noqa: RUF009
+    target: Target = Target()  # noqa: RUF009
+    """The host that is to store or serve the model."""
+
+    @cached_property
+    def engines(self) -> Engines:
+        return Engines.of(self.target)
 
 
 @dataclass(frozen=True)
@@ -29,14 +36,23 @@ class Preparation:
     engine: str
     precision: str
     has_graph: bool
+    has_weights: bool
+    """With weights for PyTorch, its own library can say what its answers must be."""
+    why_torch: str | None = None
+    """A setting for which an ONNX file, as it is, would give another answer."""
 
     @property
     def exports(self) -> bool:
         return self.engine != "torch" and not self.has_graph
 
     @property
+    def changes_files(self) -> bool:
+        """Whether it does more than check the weights and record the reference answers."""
+        return (self.engine != "torch" and self.has_weights) or self.precision != "fp32"
+
+    @property
     def has_work(self) -> bool:
-        return self.exports or self.precision != "fp32"
+        return self.has_weights or self.changes_files
 
     @property
     def arguments(self) -> list[str]:

@@ -4,15 +4,15 @@ import re
 from dataclasses import dataclass
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.tasks import ALIASES, EMBEDDING, RERANKING, TASKS
-from triton_runtime.base.text import MAX_TEXT_BYTES, Json
+from triton_runtime.base.tasks import ALIASES, CLASSIFICATION, EMBEDDING, RERANKING, TASKS
+from triton_runtime.base.text import Json
 from triton_runtime.models.recipes.layout import Tools
+from triton_runtime.models.recipes.model_card import card_values
 from triton_runtime.models.recipes.pretrained import architectures, read_json
 from triton_runtime.models.sources.listing import Listing
 
 TOKENIZERS = re.compile(r"tokenizer\.json|vocab\.(txt|json)|[^/]+\.model")
 PROCESSORS = ("preprocessor", "processor", "video_preprocessor")
-CARD_TAG = re.compile(r"""(?m)^pipeline_tag: *["']?([\w-]+)""")
 # The tasks whose input has words beside an image or sound, or whose output is words.
 WORDY = re.compile(r"zero-shot|text|speech|question|any|decision")
 # A model is not taken for one of these unless its card or the user says so.
@@ -67,9 +67,17 @@ class Traits:
             is_fit = "image" in others
         return is_fit and ("text" in self.senses or not WORDY.search(name))
 
+    @property
+    def _is_classifier(self) -> bool:
+        return self.architecture.endswith("ForSequenceClassification") and self.labels != 1
+
     def can_do(self, name: str) -> bool:
-        if name == RERANKING and self.sentence_kind == "CrossEncoder":
+        if name == EMBEDDING and self.sentence_kind == "SentenceTransformer":
             return True
+        if name == RERANKING and self.architecture.endswith("ForCausalLM"):
+            return "text" in self.senses  # By how likely it is to say yes.
+        if name == RERANKING and self.sentence_kind == "CrossEncoder":
+            return not self._is_classifier
         fits = self.architecture.endswith(tuple(TASKS[name].endings)) and self._has_senses_for(name)
         return fits and (name != RERANKING or self.labels == 1)
 
@@ -79,11 +87,13 @@ class Traits:
 
     @property
     def own_task(self) -> str | None:
+        if self.sentence_kind == "CrossEncoder":
+            return CLASSIFICATION if self._is_classifier else RERANKING
         if self.sentence_kind:
-            return {"CrossEncoder": RERANKING}.get(self.sentence_kind, EMBEDDING)
+            return EMBEDDING
         if self.card_task in self.tasks:
             return self.card_task
-        if self.can_do(RERANKING):
+        if self.can_do(RERANKING) and self.labels == 1:
             return RERANKING
         # Any model has features, but they are the purpose only of one with no head.
         is_bare = self.architecture.endswith("Model") and "LMHead" not in self.architecture
@@ -94,11 +104,7 @@ class Traits:
 
 
 def _card_task(listing: Listing, tools: Tools) -> str | None:
-    card = listing.files.get("README.md")
-    if card is None or card.size > 4 * MAX_TEXT_BYTES:
-        return None
-    header = tools.download(card).read_text("utf-8", "replace").partition("\n---")[0]
-    tag = found[1] if (found := CARD_TAG.search(header)) else ""
+    tag = next(iter(card_values(listing, "pipeline_tag", tools)), "")
     # On a card, this one means sentence vectors.
     return EMBEDDING if tag == "feature-extraction" else ALIASES.get(tag, tag or None)
 

@@ -1,75 +1,42 @@
 """A model in Hugging Face's layout, as a model of our transformers backend."""
 
 import json
+import logging
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.tasks import EMBEDDING, ENCODER_TASKS, GENERATION, TASKS
-from triton_runtime.base.text import MAX_TEXT_BYTES, Json
+from triton_runtime.base.text import Json
 from triton_runtime.models.recipes.examples import example_files
 from triton_runtime.models.recipes.layout import Layout, Preparation, Recipe, Tools
 from triton_runtime.models.recipes.onnx import USUAL_GRAPHS
-from triton_runtime.models.recipes.pretrained import (
-    SUPPORT_FILE,
-    WEIGHTS,
-    continues_text,
-    read_json,
-    torch_weights,
+from triton_runtime.models.recipes.pooling import AddedFiles, pooling_files
+from triton_runtime.models.recipes.pretrained import continues_text, read_json, torch_weights
+from triton_runtime.models.recipes.sentence_modules import (
+    flattened,
+    inside,
+    module_files,
+    needs_own_code,
+    read_modules,
+    small_files,
+    with_routes,
 )
 from triton_runtime.models.recipes.task_choice import Traits, require_able
 from triton_runtime.models.sources.listing import Listing, SourceFile
 from triton_runtime.models.store.records import RecipeId
 from triton_runtime.repository.backends.transformers import CONFIG, GRAPH, NAME, tensors_of
+from triton_runtime.repository.sentence_settings import MODEL_SETTINGS, Module, SentenceSettings
 
-ID = RecipeId(NAME, 2)
-MORE_FILES = re.compile(
-    r"(modules|normalizer|config_sentence_transformers|sentence_[\w-]+_config)\.json"
-    r"|bpe\.codes|[^/]+\.spm"
-)
-# What backends/transformers/hub_modules.py can run after the transformer.
-MODULES = ("Pooling", "Dense", "Dropout", "LayerNorm", "Normalize")
+log = logging.getLogger(__name__)
+
+ID = RecipeId(NAME, 3)
 # With vocab.txt alone, the backend can make these models' tokenizers without transformers.
 WORDPIECE_TYPES = ("bert", "distilbert", "electra")
 MOST_TEXTS, MOST_FILES = 2048, 64
 ENGINE_OF = {"int8": "onnx", "bf16": "torch", "fp16": "torch"}
-
-
-def _modules(listing: Listing, tools: Tools) -> list[tuple[str, str]]:
-    """The class and the directory of each."""
-    if (file := listing.files.get("modules.json")) is None or file.size > MAX_TEXT_BYTES:
-        return []
-    try:
-        listed = json.loads(tools.download(file).read_bytes())
-        return [(str(module["type"]), str(module["path"])) for module in listed]
-    except (ValueError, TypeError, KeyError):
-        raise Error(f"{file.name} is not a list of modules. Repair it.") from None
-
-
-def _flattened(listing: Listing, modules: Sequence[tuple[str, str]]) -> Listing:
-    """sentence-transformers once kept the transformer in a directory of its own."""
-    home = f"{modules[0][1]}/" if modules and modules[0][1] else "/"
-    own = {p.removeprefix(home): file for p, file in listing.files.items() if p.startswith(home)}
-    return replace(listing, files=listing.files | own)
-
-
-def _refuse_code(url: str, cause: str) -> Error:
-    fix = "Export it to ONNX, or serve it as a Python model."
-    return Error(f"{url} needs its own Python code for {cause}, and we run none. {fix}")
-
-
-def _module_files(listing: Listing, modules: Sequence[tuple[str, str]]) -> Iterator[str]:
-    url = listing.origin.url
-    for index, (kind, directory) in enumerate(modules):
-        package, _, name = kind.rpartition(".")
-        if package.partition(".")[0] != "sentence_transformers":
-            raise _refuse_code(url, f"its module {kind[:100]}")
-        if name not in (MODULES if index else ("Transformer",)):
-            fix = "Serve it as a Python model."
-            raise Error(f"{url} has a {name[:100]} module, which we cannot run. {fix}")
-        present = [f"{directory}/{file}" for file in (CONFIG, *WEIGHTS)]
-        yield from list(filter(listing.files.__contains__, present))[:2] if index else ()
+DENSE_MODELS = (None, "SentenceTransformer", "CrossEncoder")
 
 
 def _graph_files(listing: Listing, config: Json, others: Sequence[str]) -> dict[str, SourceFile]:
@@ -87,9 +54,8 @@ def _graph_files(listing: Listing, config: Json, others: Sequence[str]) -> dict[
     return {GRAPH + path.removeprefix(graph): files[path] for path in own}
 
 
-def _preparation(
-    url: str, task: str, tools: Tools, has_graph: bool, has_weights: bool
-) -> Preparation:
+def _chosen_engine(task: str, tools: Tools) -> tuple[str | None, str]:
+    """Return the engine that the user's options call for, if any, and which option that is."""
     engine, precision = tools.choices.engine, tools.choices.precision or "fp32"
     needed = ENGINE_OF.get(precision)
     if engine and needed not in (None, engine):
@@ -97,13 +63,36 @@ def _preparation(
     engine, option = (engine, "--engine") if engine else (needed, "--precision")
     if task not in ENCODER_TASKS and engine == "onnx":
         raise Error(f"{task} runs only on PyTorch, in fp32, bf16 or fp16. Leave out {option}.")
-    if task not in ENCODER_TASKS or (not engine and has_weights and tools.engines.prefers_torch):
+    return engine, option
+
+
+def _preparation(
+    url: str, settings: SentenceSettings, tools: Tools, has_graph: bool, has_weights: bool
+) -> Preparation:
+    """Choose the engine, and whether to fetch the repository's graph, its weights or both."""
+    task = settings.task
+    engine, option = _chosen_engine(task, tools)
+    unimplemented = next(settings.unimplemented(), None) if task in ENCODER_TASKS else None
+    why_torch = unimplemented
+    if has_graph and not why_torch:
+        why_torch = next(settings.tokenizer_conflicts(), None)
+    cause = f"{url} depends on {why_torch}, which our ONNX engine does not implement."
+    if why_torch and not has_weights:
+        fix = "Serve the model that it was made from, with triton-transformers-backend-torch."
+        raise Error(f"{cause} {fix}")
+    if unimplemented and engine == "onnx":
+        raise Error(f"{cause} Leave out {option}.")
+    is_preferred = not engine and has_weights and tools.engines.prefers_torch
+    if task not in ENCODER_TASKS or unimplemented or is_preferred:
         engine = "torch"
-    uses_graph = has_graph and engine != "torch"
+    uses_graph = has_graph and engine != "torch" and not why_torch
     if not (uses_graph or has_weights):
         fix = f"Leave out {option}." if has_graph else "Use the repository that it was made from."
         raise Error(f"{url} has no weights for PyTorch, which this needs. {fix}")
-    return Preparation(task, engine or "auto", precision, uses_graph)
+    # Beside a graph, the weights are only for checking it.
+    uses_weights = has_weights and (not uses_graph or tools.engines.has_library(task))
+    precision = tools.choices.precision or "fp32"
+    return Preparation(task, engine or "auto", precision, uses_graph, uses_weights, why_torch)
 
 
 def _config(listing: Listing, plan: Preparation, precision: str | None) -> bytes:
@@ -145,25 +134,72 @@ def _task(listing: Listing, config: Json, tools: Tools, has_weights: bool) -> st
     return task if has_weights or task in ENCODER_TASKS else None
 
 
+def _require_servable(listing: Listing, tools: Tools) -> None:
+    """Refuse a model that we would otherwise take for another, and so answer wrongly."""
+    url = listing.origin.url
+    if (kind := read_json(listing, MODEL_SETTINGS, tools).get("model_type")) not in DENSE_MODELS:
+        cause = f"{url} is a {str(kind)[:100]}, which gives no single dense vector."
+        raise Error(f"{cause} Serve it as a Python model.")
+    if "adapter_config.json" in listing.files:
+        raise Error(f"{url} has a PEFT adapter. Merge it into the weights, and save the result.")
+
+
+def _own_code(listing: Listing, modules: Sequence[Module], tools: Tools) -> str | None:
+    """Return a class that one of its transformers takes from the repository's own code."""
+    for directory in {"", *(module.directory for module in modules[1:])}:
+        if found := tools.engines.foreign_class(
+            read_json(inside(listing, directory), CONFIG, tools)
+        ):
+            return found
+    return None
+
+
+def _settings(
+    task: str, listing: Listing, modules: Sequence[Module], added: Mapping[str, bytes], tools: Tools
+) -> SentenceSettings:
+    def read(path: str) -> Json:
+        return dict(json.loads(added[path])) if path in added else read_json(listing, path, tools)
+
+    return SentenceSettings(task, modules, listing.files.keys() | added.keys(), read)
+
+
 def _lay_out(_name: str, source: Listing, tools: Tools) -> Layout | None:
-    listing = _flattened(source, modules := _modules(source, tools))
-    if not (config := read_json(listing, CONFIG, tools)).keys() & {"model_type", "pretrained_cfg"}:
+    listing = flattened(source, modules := read_modules(source, tools))
+    config, url = read_json(listing, CONFIG, tools), listing.origin.url
+    if not (modules or config.keys() & {"model_type", "pretrained_cfg"}):
         return None
-    url, weights = listing.origin.url, torch_weights(listing, tools)
+    weights = torch_weights(listing, tools)
     if (task := _task(listing, config, tools, bool(weights))) is None:
         return None
-    others = list(_module_files(listing, modules))
+    _require_servable(listing, tools)
+    routed = with_routes(listing, modules, tools)
+    starts_with_transformer = not modules or modules[0].kind == "Transformer"
+    others = list(module_files(listing, routed[1:] if starts_with_transformer else routed, tools))
+    has_weights = bool(weights) or not starts_with_transformer
     graph = _graph_files(listing, config, others) if task in ENCODER_TASKS else {}
-    if not (graph or weights) and tools.choices.task in (None, "auto"):
+    if not (graph or has_weights) and tools.choices.task in (None, "auto"):
         return None
-    plan = _preparation(url, task, tools, bool(graph), bool(weights))
-    kind = str(config.get("model_type"))
-    if config.get("auto_map") and not (plan.has_graph or tools.engines.knows(kind)):
-        raise _refuse_code(url, f"the architecture {kind[:100]}")
-    small = (p for p in listing.files if SUPPORT_FILE.fullmatch(p) or MORE_FILES.fullmatch(p))
-    chosen = [*small, *others, *(() if plan.has_graph else weights)]
-    fetched = {path: listing.files[path] for path in chosen} | (graph if plan.has_graph else {})
-    files: dict[str, SourceFile | bytes] = {f"1/{path}": file for path, file in fetched.items()}
+    own_code, wants_torch = (
+        _own_code(listing, routed, tools),
+        _chosen_engine(task, tools)[0] == "torch",
+    )
+    if own_code and (wants_torch or not graph):
+        raise needs_own_code(url, f"the architecture {own_code[:100]}")
+    added = AddedFiles({})
+    if task == EMBEDDING and not modules and (graph or has_weights):
+        has_template = _settings(task, listing, modules, {}, tools).has_template
+        own_graph = None if wants_torch else graph.get(GRAPH)
+        added = pooling_files(listing, own_graph, has_weights, has_template, tools)
+    # The library has no answer for a model whose code or pooling is only in its graph.
+    has_weights = has_weights and not (own_code or added.is_pooled_by_graph)
+    settings = _settings(task, listing, modules or added.modules, added.files, tools)
+    plan = _preparation(url, settings, tools, bool(graph), has_weights)
+    if tools.choices.pooling and not added.files:
+        log.warning("%s needs no --pooling, so that has no effect on it.", url)
+    chosen = [*small_files(listing), *others, *(weights if plan.has_weights else ())]
+    own: dict[str, SourceFile | bytes] = {path: listing.files[path] for path in chosen}
+    own |= {**added.files, **(graph if plan.has_graph else {})}
+    files = {f"1/{path}": file for path, file in own.items()}
     files |= {"config.pbtxt": _config(listing, plan, tools.choices.precision)}
     files |= example_files(task, _mask(listing, tools))
     # With its task settled, so that no update of the source changes the model's tensors.

@@ -23,6 +23,14 @@ class Content(NamedTuple):
     sha256: str
 
 
+def is_measured(path: str) -> bool:
+    """Return whether this file holds reference answers, whose last digits differ between CPUs.
+
+    Only its name counts towards the content hash, so that a hash can be pinned for many hosts.
+    """
+    return path.endswith("/triton-reference-answers.json")
+
+
 def hash_json(value: object) -> str:
     text = json.dumps(value, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()
@@ -76,7 +84,11 @@ class Manifest:
 
     @cached_property
     def sha256(self) -> str:
-        return hash_json(self.entries())
+        entries = self.entries()
+        for entry in entries:
+            if entry["type"] == "file" and is_measured(entry["path"]):
+                del entry["size"], entry["sha256"]
+        return hash_json(entries)
 
     @property
     def size(self) -> int:

@@ -13,7 +13,7 @@ from triton_runtime.base.walk import with_steps
 from triton_runtime.models.store.blobs import Blobs
 from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.entries import Entries
-from triton_runtime.models.store.manifest import Manifest
+from triton_runtime.models.store.manifest import Manifest, is_measured
 from triton_runtime.models.store.records import Ledger, Record
 from triton_runtime.settings import Publishing
 
@@ -65,6 +65,14 @@ class ModelStore:
 
     def has_manifest(self, sha256: str) -> bool:
         return self.manifest_file(sha256).exists()
+
+    def as_kept(self, manifest: Manifest) -> Manifest:
+        """Return the manifest that is stored under this hash, with its own reference answers."""
+        if any(map(is_measured, manifest.files)) and self.has_manifest(manifest.sha256):
+            kept = self.manifest(manifest.sha256)
+            if all(self.blobs.has(file.sha256) for file in kept.files.values()):
+                return kept
+        return manifest
 
     def keep(self, manifest: Manifest) -> None:
         MANIFEST_FORMAT.write(self.manifest_file(manifest.sha256), {"entries": manifest.entries()})

@@ -24,10 +24,16 @@ class Choices:
     task: str | None = None
     engine: str | None = None
     precision: str | None = None
+    pooling: str | None = None
 
     @property
     def given(self) -> dict[str, str]:
         return {name: value for name, value in vars(self).items() if value}
+
+    @property
+    def for_new_model(self) -> "Choices":
+        """These choices for a model that is not stored or pinned yet, whose files tell its task."""
+        return replace(self, task=self.task or "auto")
 
     def over(self, earlier: "Choices") -> "Choices":
         """A task that has been told once is not told again."""

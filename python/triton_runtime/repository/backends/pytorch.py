@@ -1,12 +1,14 @@
 """PyTorch: TorchScript, an exported program, or the Python code of a module."""
 
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from triton_runtime.repository.backend import BOOLEAN, THREADS, Artifact, Backend
-from triton_runtime.repository.engines import TORCH
+from triton_runtime.repository.engines import TORCH, is_packaged, search_path, torch_version
 from triton_runtime.repository.model import Model
-from triton_runtime.repository.requirements import ENVIRONMENT
+from triton_runtime.repository.requirements import ENVIRONMENT, INSTALLED, REQUIREMENTS
+from triton_runtime.repository.target import Target
 
 SWITCHES = (
     *("CACHE_CLEANING_ENABLED", "DISABLE_CUDNN", "DISABLE_OPTIMIZED_EXECUTION", "INFERENCE_MODE"),
@@ -15,15 +17,40 @@ SWITCHES = (
 )
 COUNTS = ("INTER_OP_THREAD_COUNT", "INTRA_OP_THREAD_COUNT", "NUM_INTEROP_THREADS", "NUM_THREADS")
 # What TorchScript, torch.export and AOTInductor write, and torch.save does not.
-PROGRAM_SIGNS = ("constants.pkl", ".json", ".so")
+SCRIPT_SIGN = "constants.pkl"
+PROGRAM_SIGNS = (SCRIPT_SIGN, ".json", ".so")
+# The first release that has no torch.jit.load.
+WITHOUT_TORCHSCRIPT = (2, 16)
 
 
-def _holds_program(file: Path) -> bool:
+def _holds(file: Path, *endings: str) -> bool:
     try:
         with zipfile.ZipFile(file) as archive:
-            return any(name.endswith(PROGRAM_SIGNS) for name in archive.namelist())
+            return any(name.endswith(endings) for name in archive.namelist())
     except zipfile.BadZipFile:
         return False
+
+
+def _lacks_torchscript(target: Target, own_packages: Sequence[Path] = ()) -> bool:
+    """Return whether our backend would run a model on a PyTorch that cannot load TorchScript."""
+    if not (target.backends or {}).get("pytorch"):
+        return False
+    found = torch_version([*own_packages, *search_path(target.homes["pytorch"])])
+    return found is not None and found >= WITHOUT_TORCHSCRIPT
+
+
+def _check_torchscript(model: Model, file: Path) -> None:
+    own = [model.path / INSTALLED, *(search_path(model.path) if is_packaged(model.path) else ())]
+    # Until they are installed, another rule speaks for the model's requirements.
+    is_pending = (model.path / REQUIREMENTS).is_file() and not own[0].exists()
+    if _lacks_torchscript(model.target, own) and not is_pending:
+        cause = (
+            "it is TorchScript, which PyTorch 2.16 and later cannot load, and that is installed."
+        )
+        fix = (
+            f"Put the line torch<2.16 in {model.name}/{REQUIREMENTS}, or pip install 'torch<2.16'."
+        )
+        model.error(file, cause, fix)
 
 
 def _check_ours(model: Model) -> None:
@@ -51,13 +78,18 @@ class PyTorch(Backend):
         files = map(artifact.with_name, (*code, artifact.name, "model.pt2"))
         return next(filter(Path.exists, files), artifact)
 
+    def needs_own_packages(self, target: Target) -> bool:
+        return _lacks_torchscript(target)
+
     def check(self, model: Model) -> None:
         model.doubt = "only PyTorch can tell whether it fits its config"
         self.check_libraries(model)
         if model.runs_in_stub:
             _check_ours(model)
         for file in model.artifacts:
-            if file.suffix != ".py" and not _holds_program(file):
+            if _holds(file, SCRIPT_SIGN):
+                _check_torchscript(model, file)
+            elif file.suffix != ".py" and not _holds(file, *PROGRAM_SIGNS):
                 cause = "it is neither TorchScript nor a torch.export archive."
                 fix = (
                     'Use torch.jit.save, or put its class in model.py and add runtime: "model.py".'

@@ -1,18 +1,29 @@
 """Our backend for models in Hugging Face's layout, and the engines that its copy here has."""
 
+import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from triton_runtime.base.errors import did_you_mean
 from triton_runtime.base.tasks import CLASSIFICATION, EMBEDDING, ENCODER_TASKS, RERANKING, TASKS
+from triton_runtime.base.text import BadFile, Json, read_object, read_small
 from triton_runtime.repository.backend import THREADS, Allowed, Backend
 from triton_runtime.repository.engines import ONNX_RUNTIME, TORCH, search_path
 from triton_runtime.repository.model import Model
+from triton_runtime.repository.onnx import Damaged
+from triton_runtime.repository.sentence_settings import (
+    MODULES,
+    POOLED,
+    SentenceSettings,
+    parse_modules,
+)
 from triton_runtime.repository.target import Target
 
 NAME, GRAPH, CONFIG = "transformers", "model.onnx", "config.json"
 TORCH_WEIGHTS = ("*.safetensors", "pytorch_model*.bin")
+GUESSED = "its vectors are the plain mean of its tokens, which was a guess at its own pooling."
 TEXT, FLOATS, COUNT = "TYPE_STRING dims: 1", "TYPE_FP32 dims: -1", "TYPE_INT32 dims: 1"
 OUTPUTS = {
     EMBEDDING: {"embedding": FLOATS, "tokens": COUNT},
@@ -53,6 +64,11 @@ class Engines:
     def has_torch(self) -> bool:
         return all(map(self.has, ("torch", "transformers")))
 
+    def has_library(self, task: str) -> bool:
+        """Return whether the library that is the reference for this task is installed."""
+        is_sentence_model = task in (EMBEDDING, RERANKING)
+        return self.has_torch and (self.has("sentence_transformers") or not is_sentence_model)
+
     @property
     def has_torch_on_gpu(self) -> bool:
         return self.has_gpu and self.has_torch and self.has(TORCH.sign)
@@ -62,10 +78,27 @@ class Engines:
         """Whether only that can use the GPU."""
         return self.has_torch_on_gpu and not self.has(ONNX_RUNTIME.sign)
 
-    def knows(self, model_type: str) -> bool:
-        """Whether transformers has the code of this architecture."""
-        name = model_type.replace("-", "_")
-        return name.isidentifier() and self.has(f"transformers/models/{name}")
+    def _code_of(self, model_type: str) -> str:
+        """Return transformers' own source for this architecture, or "" if it has none."""
+        path = f"transformers/models/{model_type}/modeling_{model_type}.py"
+        files = (directory / path for directory in self.search_path if model_type.isidentifier())
+        return next((file.read_text("utf-8") for file in files if file.is_file()), "")
+
+    def foreign_class(self, config: Json) -> str | None:
+        """Return a class in the config's `auto_map` for which transformers would use another.
+
+        Code that has since become part of transformers keeps the names of its file and class.
+        """
+        if not isinstance(classes := config.get("auto_map"), dict) or not classes:
+            return None
+        model_type = str(config.get("model_type")).replace("-", "_")
+        if not (code := self._code_of(model_type)):
+            return model_type
+        for reference in (str(classes[key]) for key in classes if key.startswith("AutoModel")):
+            module, _, name = reference.rpartition(".")
+            if not (module.endswith(f"_{model_type}") and f"class {name}(" in code):
+                return name
+        return None
 
     @property
     def how_to_get_torch(self) -> str:
@@ -78,20 +111,74 @@ def _is_graph(version: Path, task: str) -> bool:
     return task in ENCODER_TASKS and (version / GRAPH).exists()
 
 
+def _settings_in(version: Path, task: str) -> SentenceSettings:
+    def read(path: str) -> Json:
+        return read_object(version / path) if (version / path).exists() else {}
+
+    names = {path.name for path in version.iterdir()}
+    listed = json.loads(read_small(version / MODULES)) if MODULES in names else []
+    return SentenceSettings(task, parse_modules(listed), names, read)
+
+
+def _is_copy(graph: Path) -> bool:
+    """Return whether a graph came from its repository, and is not our export of a checkpoint."""
+    from triton_runtime.repository.onnx import file as onnx_file
+
+    structure = onnx_file.load(graph).graph
+    sizes = (size for one in structure.input for size in one.type.tensor_type.shape.dim)
+    # Ours have the names that torch.export makes up for their dimensions.
+    is_ours = all(re.fullmatch(r"s\d+", size.dim_param) for size in sizes)
+    return not is_ours or any(output.name == POOLED for output in structure.output)
+
+
+def _check_graph(model: Model, version: Path, task: str) -> None:
+    """Report a graph that leaves out some of the model. Only an earlier recipe stored such."""
+    hub_id, graph = model.parameter("model_id"), version / GRAPH
+    adding = f"triton-runtime models add {model.name} {f'hf://{hub_id}' if hub_id else 'SOURCE'}"
+    how = f"start run with --update, pin it again or run {adding}"
+    settings = _settings_in(version, task)
+    is_guess = task == EMBEDDING and not settings.modules and _is_copy(graph)
+    if settings.applies_template and not is_guess:
+        cause = "it runs without the model's chat template, so its answers are meaningless."
+        model.error(graph, cause, f"To correct it, use triton-env-torch and {how}.")
+        return
+    setting = next(settings.unimplemented(), None)
+    if is_guess or setting:
+        cause = GUESSED if is_guess else f"it ignores {setting}."
+        again = ", and then embed your texts again" if task == EMBEDDING else ""
+        model.warn(graph, cause, f"An update would correct it: {how}{again}.")
+
+
 def _check_version(model: Model, version: Path, task: str) -> None:
     if _is_graph(version, task):
+        try:
+            _check_graph(model, version, task)
+        except BadFile as error:
+            model.error(error.path, error.cause, error.fix)
+        except Damaged as error:
+            model.error(version / GRAPH, f"{error}.", "Add the model again.")
+        except (ValueError, TypeError, KeyError):
+            model.error(version / MODULES, "it is not a list of modules.", "Repair it.")
         return
-    if not any(any(version.glob(pattern)) for pattern in TORCH_WEIGHTS):
+    has_weights = any(any(version.glob(pattern)) for pattern in TORCH_WEIGHTS)
+    # Modules may keep their weights in directories of their own, or have none.
+    if not has_weights and (version / CONFIG).exists():
         wanted = f"{GRAPH} or " * (task in ENCODER_TASKS)
         model.error(version, f"it has no {wanted}model.safetensors.", "Add the weights.")
-    elif (engines := Engines.of(model.target)).home and not engines.has_torch:
-        cause = "it needs PyTorch and transformers, which are not installed here."
+    elif (engines := Engines.of(model.target)).home and not engines.has_library(task):
+        lacking = "sentence-transformers, which is" if engines.has_torch else ""
+        cause = f"it needs {lacking or 'PyTorch and transformers, which are'} not installed here."
         model.error(version, cause, engines.how_to_get_torch, certain=model.target.must_serve)
 
 
 class Transformers(Backend):
     def artifact_name(self, model: Model) -> str:
         return CONFIG
+
+    def main_file(self, model: Model, artifact: Path) -> Path:
+        """A model of static embeddings, or one with a Router, may have no config.json."""
+        modules = artifact.with_name(MODULES)
+        return modules if modules.exists() and not artifact.exists() else artifact
 
     def least_home(self, preferred: Path, models: Sequence[Model]) -> Path:
         plain = preferred.with_name(NAME)

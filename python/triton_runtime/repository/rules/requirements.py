@@ -17,8 +17,10 @@ LISTING = "python-path.txt"
 
 
 def _lacks_packages(model: Model) -> bool:
-    has_code = backend_of(model).runs_model_code and any(model.path.glob("[0-9]*/*.py"))
-    return requirements.are_wanted(model.config, has_code) and not (model.path / INSTALLED).exists()
+    backend = backend_of(model)
+    has_code = backend.runs_model_code and any(model.path.glob("[0-9]*/*.py"))
+    has_use = has_code or backend.needs_own_packages(model.target)
+    return requirements.are_wanted(model.config, has_use) and not (model.path / INSTALLED).exists()
 
 
 def are_unmet(model: Model) -> bool:

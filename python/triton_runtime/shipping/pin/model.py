@@ -1,7 +1,6 @@
 """Writing a Nix package for a model on the Hub."""
 
 import logging
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,8 +12,6 @@ from triton_runtime.models.recipes import plan
 from triton_runtime.models.recipes.layout import Layout, Preparation, Tools, require_real_file
 from triton_runtime.models.sources import Lister
 from triton_runtime.models.sources.listing import SourceFile, parents
-from triton_runtime.models.store.blobs import Blobs
-from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.origin import Origin
 from triton_runtime.models.store.records import Choices
 from triton_runtime.settings import Network
@@ -66,6 +63,14 @@ def _require_ours(package: Path) -> None:
         raise Error(f"{cause} Choose another name.")
 
 
+def _choices_for(package: Path, origin: Origin, asked: Choices) -> Choices:
+    """A model that is pinned already stays what it is, since its config is not written again."""
+    pin = FORMAT.read(package / "pin.json") if (package / "pin.json").exists() else {}
+    if pin.get("repo") != origin.root:
+        return asked.for_new_model
+    return asked.over(Choices(**pin.get("choices", {})))
+
+
 def pin_model(
     name: str, origin: Origin, packages: Path, network: Network, choices: Choices
 ) -> list[Path]:
@@ -79,9 +84,8 @@ def pin_model(
     package = packages / f"{PREFIX}{name}"
     _require_ours(package)
 
-    with tempfile.TemporaryDirectory() as scratch:
-        blobs = Blobs(Path(scratch), Digests(Path(scratch, "digests.json")))
-        downloader = Downloader(name, blobs, Path(scratch, "drafts"), network)
+    choices = _choices_for(package, origin, choices)
+    with Downloader.temporary(name, network) as downloader:
         layouts = plan(name, origin, Tools(Lister(network), downloader.path, choices))
         sources = _sources(layouts)
         # The Hub states the SHA-256 of large files, so weights need no download.
