@@ -37,8 +37,8 @@ in
   - `src`: one model's directory, which takes `name`, or a directory of models, which keep theirs
   - `files`: large files to link in, by their path within `src`
   - `wheels`: what its Python models import, beside what each one's `requirements.lock.json` names
-  - `prepare`: for a Hub model, the `task`, `engine` and `precision` with which the build exports
-    it to ONNX or lowers its precision. The result does not depend on PyTorch
+  - `prepare`: for a Hub model, the `task`, `engine` and `precision` with which the build records
+    its reference answers, exports it to ONNX or lowers its precision. An export needs no PyTorch
   - `doCheck`: whether a broken config or a missing wheel fails the build
   - `version`, `meta`: those of the result
 

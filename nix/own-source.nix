@@ -3,6 +3,7 @@
 runJob "links" {
   pname = "triton-runtime-flake";
   arguments.links."share/triton-runtime/flake" = import ./part-of-source.nix "triton-runtime" [
+    "CHANGELOG.md"
     "LICENSE"
     "README.md"
     "backends"

@@ -14,6 +14,7 @@ let
   partOfSource = import ../nix/part-of-source.nix;
   # With the files that its pages lead to.
   manual = partOfSource "triton-runtime-manual" [
+    "CHANGELOG.md"
     "LICENSE"
     "README.md"
     "docs"

@@ -20,7 +20,7 @@ NVIDIAS_WHEEL = "nvidia-pytriton==0.7.0"
 SHA256 = "21f063ff93bb426d0c06b7a55e7eb9efcfe62c0dddd9a908e9877e18710128df"
 PLATFORM = "manylinux_2_35_x86_64"
 HOME = "triton_runtime/bundled/nvidia"
-MANUAL = ("LICENSE", "README.md", "docs/*", "k8s/**/*", "monitoring/*")
+MANUAL = ("CHANGELOG.md", "LICENSE", "README.md", "docs/*", "k8s/**/*", "monitoring/*")
 KEPT = ("pytriton/tritonserver/", "nvidia_pytriton.libs/")
 # Set it for a build with no network, or for a host that has its own server.
 WITHOUT_SERVER = "TRITON_RUNTIME_WITHOUT_SERVER"

@@ -1,5 +1,6 @@
 """Starting and ending the engine's process, and the lines of JSON that pass to and from it."""
 
+import importlib.util
 import json
 import os
 import shutil
@@ -15,13 +16,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import triton_backend
-
 Json = dict[str, Any]
 
 HERE = Path(__file__).parent
-# The engine's Python has Pillow and lacks our package, so it gets this one file by its path.
-IMAGE_CODE = Path(triton_backend.__file__).with_name("images.py")
 EXIT_SECONDS = 8
 EXECUTOR = "distributed_executor_backend"
 PATH_KEYS = ("model", "tokenizer")
@@ -74,6 +71,14 @@ def _interpreter(environment: dict[str, str]) -> str:
     # The host's compilers have no headers for this Python, and a toolkit's nvcc would call them.
     environment |= {"CC": f"{venv}/bin/cc", "CXX": f"{venv}/bin/c++", "CUDA_HOME": str(venv)}
     return f"{venv}/bin/python3"
+
+
+def _image_code() -> Path:
+    """Return the path of the one file of ours that the engine's Python runs beside its own."""
+    if (library := importlib.util.find_spec("triton_backend")) and library.origin:
+        return Path(library.origin).with_name("images.py")
+    # Flox in a checkout takes this backend from the checkout, with none of its packages.
+    return Path(__file__).resolve().parents[2] / "python/triton_backend/images.py"
 
 
 def _environment(device: int | None) -> dict[str, str]:
@@ -132,7 +137,7 @@ class Child:
         with theirs:
             # A group of its own, so that its workers can be killed with it.
             self._process = subprocess.Popen(
-                [python, HERE / "vllm_engine.py", str(theirs.fileno()), IMAGE_CODE],
+                [python, HERE / "vllm_engine.py", str(theirs.fileno()), _image_code()],
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],

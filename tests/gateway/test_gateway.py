@@ -12,7 +12,7 @@ import psutil
 import pytest
 from PIL import Image
 
-from support import run, wait_for, write_tree
+from support import python_code, run, vector_config, wait_for, write_tree
 from support.hosts import alive
 from support.llms import LlmHost, llm
 from triton_runtime.base.errors import Error
@@ -195,10 +195,36 @@ def test_embeddings_are_batched_and_the_same_in_both_encodings(api):
         5,
     )
     engine = api.embeddings.create(model="pooling", input=["a", "b c"], dimensions=2)
-    assert ([one.embedding for one in engine.data], engine.usage.total_tokens) == (
-        [[1, 0.5], [2, 0.5]],
-        3,
-    )
+    vectors = [one.embedding for one in engine.data]
+    assert [math.hypot(*vector) for vector in vectors] == pytest.approx([1, 1])
+    assert ([a / b for a, b in vectors], engine.usage.total_tokens) == (pytest.approx([2, 4]), 3)
+
+
+@pytest.mark.parametrize("model", ["minilm", "pooling"])
+def test_token_ids_need_a_sign_that_they_are_the_models_own(api, model):
+    with pytest.raises(openai.BadRequestError, match="check_embedding_ctx_length=False"):
+        api.embeddings.create(model=model, input=[[15339, 1917]])
+    found = api.embeddings.create(model=model, input=[7592], extra_body={"own_tokens": True})
+    if model == "minilm":
+        framed = api.embeddings.create(model=model, input=[101, 7592, 102])
+        assert found.data == framed.data == api.embeddings.create(model=model, input="hello").data
+
+
+def test_an_ensemble_too_says_when_it_has_cut_a_text(api):
+    create, texts = api.embeddings.with_raw_response.create, ["a " * 254, "a " * 255, "b"]
+    assert create(model="minilm", input=texts).headers["X-Truncated-Inputs"] == "1"
+    assert "X-Truncated-Inputs" not in create(model="minilm", input=texts[0]).headers
+    with pytest.raises(openai.BadRequestError, match="over this model's limit"):
+        create(model="minilm", input=texts, extra_body={"truncate": False})
+
+
+def test_nan_from_a_model_of_the_users_own_is_an_error(host):
+    code = python_code("numpy.full((len(x), 2), numpy.nan)", "import numpy")
+    config = vector_config("python").replace("TYPE_FP32 dims: -1", "TYPE_STRING dims: 1", 1)
+    host.add({"own/config.pbtxt": config, "own/1/model.py": code})
+    host.front()
+    with pytest.raises(openai.InternalServerError, match="own gave NaN"):
+        host.openai().embeddings.create(model="own", input="a")
 
 
 @pytest.mark.parametrize(
@@ -355,7 +381,7 @@ def test_each_half_outlives_the_other_and_a_stop_drains_both(host):
 
     def is_ready():
         try:
-            return probe.text("/health/ready") == ""
+            return probe.call("/health/ready") == {"ready": True}
         except Error:
             return False
 

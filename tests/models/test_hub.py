@@ -135,7 +135,10 @@ def test_an_onnx_repository_gives_one_graph_and_its_data(user, hub, tmp_path):
     ("files", "message"),
     [
         ({"a.onnx": "x", "b.onnx": "x"}, "Name one, as in hf://org/repo/a.onnx"),
-        ({"README.md": "x"}, "has no config.pbtxt, no LLM's weights, no ONNX file"),
+        (
+            {"README.md": "x"},
+            "has no config.pbtxt, no transformers model, no LLM's weights, no ONNX file",
+        ),
         ({"model.onnx": LFS_POINTER}, "model.onnx is a Git LFS pointer"),
         ({"model.onnx": "junk"}, "hf://org/repo/model.onnx: it is "),
         (under("n", model(2)), "has the models 'n', and not 'm'"),

@@ -30,11 +30,7 @@ class LlmHost(Host):
         script = (
             f'#!/bin/sh\nexec {sys.executable} {CHECKOUT}/tests/support/scripted_vllm.py "$@"\n'
         )
-        backend = {file.name: file for file in CHECKOUT.glob("backends/vllm/*.*")}
-        write_tree(
-            root / "project/backends/vllm", backend | {"python-path.txt": f"{CHECKOUT}/python"}
-        )
-        write_tree(root, {"python": script})
+        write_tree(root, {"project/backends/vllm": CHECKOUT / "backends/vllm", "python": script})
         (root / "python").chmod(0o755)
         self.openai_port = next(port for port in own_ports(4) if port not in self.ports)
         self.variables |= {

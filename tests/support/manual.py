@@ -12,7 +12,7 @@ def documented(page, heading, language="sh"):
 
 
 def pages(root=CHECKOUT):
-    return [root / "README.md", *sorted((root / "docs").glob("*.md"))]
+    return [root / "README.md", root / "CHANGELOG.md", *sorted((root / "docs").glob("*.md"))]
 
 
 def _anchors(file):

@@ -58,8 +58,9 @@ class Module(NamedTuple):
 
 
 def parse_modules(listed: Any) -> list[Module]:
-    """Raises TypeError or KeyError if it is no list of modules."""
-    return [Module(str(one["type"]), str(one["path"])) for one in listed]
+    """Read the content of modules.json. Raises TypeError or KeyError if it is malformed."""
+    # model2vec writes a dot for the model's own directory.
+    return [Module(str(one["type"]), str(one["path"]).removesuffix(".")) for one in listed]
 
 
 def _is_activation(name: object) -> bool:
@@ -125,7 +126,10 @@ class SentenceSettings:
             "transformer_task": lambda value: value == task,
         }
         file = self._transformer_file
-        return _unknown(file, self.read(file), MODULE_SETTINGS["Transformer"], limited)
+        settings = self.read(file)
+        if self.task == EMBEDDING and len(self.modules) == 1:  # Nothing else would pool.
+            settings = {"module_output_name": "token_embeddings"} | settings
+        return _unknown(file, settings, MODULE_SETTINGS["Transformer"], limited)
 
     def _in_later_module(self, module: Module) -> Iterator[str]:
         outputs = [POOLED]

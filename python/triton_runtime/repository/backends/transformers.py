@@ -160,7 +160,7 @@ def _check_version(model: Model, version: Path, task: str) -> None:
         except (ValueError, TypeError, KeyError):
             model.error(version / MODULES, "it is not a list of modules.", "Repair it.")
         return
-    has_weights = any(any(version.glob(pattern)) for pattern in TORCH_WEIGHTS)
+    has_weights = any(any(version.rglob(pattern)) for pattern in TORCH_WEIGHTS)
     # Modules may keep their weights in directories of their own, or have none.
     if not has_weights and (version / CONFIG).exists():
         wanted = f"{GRAPH} or " * (task in ENCODER_TASKS)
