@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hub_folder import GRAPH, Folder
+from hub_folder import GRAPH, CannotOpen, Folder
 from hub_modules import WEIGHTS
 from hub_reference import Disagreement, Reference, agreement, placement_for, record, sample_outputs
 from hub_tasks import CLASSIFICATION, ENCODER_TASKS, NotFinite
@@ -90,9 +90,8 @@ def _export(task: str, source: Folder, draft: Path) -> None:
     model, tokenizer = _transformer_of(task, source)
     # ONNX Runtime runs the plain form of attention faster than what the fused one becomes.
     model.set_attn_implementation("eager")
-    output = (
-        "logits" if "ForSequenceClassification" in type(model).__name__ else "last_hidden_state"
-    )
+    has_head = "ForSequenceClassification" in type(model).__name__
+    output = "logits" if has_head else "last_hidden_state"
     _write_graph(Positional(model, tokenizer), output, draft / GRAPH)
     tokenizer.backend_tokenizer.no_truncation()
     tokenizer.backend_tokenizer.no_padding()
@@ -130,6 +129,13 @@ def _choose_engine(task: str, engine: str, folder: Folder, weights: Folder) -> l
     said: list[str] = []
     try:
         reference = record(task, weights)
+    except CannotOpen as error:
+        if not folder.has_graph:
+            raise
+        # The recipe has found no setting that the graph leaves out, as on a host with no PyTorch.
+        with _draft_of(folder, without=TORCH_FILES) as draft:
+            _adopt(draft, folder.path)
+        return [f"its own ONNX file is kept with no reference answers, since {error}"]
     except (BadRequest, NotFinite) as error:
         cause = "gives NaN for" if isinstance(error, NotFinite) else f"refuses ({error})"
         said.append(f"its library {cause} the sample inputs, so it has no reference answers")

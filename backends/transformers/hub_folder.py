@@ -25,6 +25,10 @@ RELATIVE_POSITIONS = ("rope_parameters", "rope_theta", "rotary_emb_base")
 NO_LIMIT = 2**20
 
 
+class CannotOpen(ConfigError):
+    """The model's own library cannot load it."""
+
+
 class Overflow(Exception):
     """A half precision that we chose has too little range for this model."""
 

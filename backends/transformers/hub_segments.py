@@ -50,7 +50,7 @@ def _decoding_rules(config: Any, begin: int, device: Any) -> Any:
 
 
 def _measure_window(pipeline: Any, features: Any, segment: Json) -> Json:
-    """Score the 30 s window that a segment came from, by running its tokens through once more."""
+    """Score a 30 s window, given its first segment, by running its tokens through once more."""
     model, config = pipeline.model, pipeline.model.generation_config
     result, begin = segment["result"], segment["idxs"][0]
     sequence = (result["sequences"] if isinstance(result, dict) else result).tolist()
@@ -78,6 +78,48 @@ def _measure_window(pipeline: Any, features: Any, segment: Json) -> Json:
     }
 
 
+def _windows(segments: list[Json]) -> list[list[Json]]:
+    """Group the segments by window. The first of each comes straight after the decoder's prompt."""
+    windows: list[list[Json]] = []
+    for segment in segments:
+        if segment["idxs"][0] == segments[0]["idxs"][0]:
+            windows.append([])
+        windows[-1].append(segment)
+    return windows
+
+
+def _segments_in(
+    pipeline: Any, window: list[Json], features: Any, duration: float
+) -> Iterator[Json]:
+    """Yield each segment of one window that has words, with the window's measures."""
+    config = pipeline.model.generation_config
+
+    def is_time(token: int) -> bool:
+        return bool(token > config.no_timestamps_token_id)
+
+    def frame_of(token: int) -> int:
+        return int(FRAMES_A_TIMESTAMP * (token - config.no_timestamps_token_id - 1))
+
+    generated = [token for segment in window for token in segment["tokens"].tolist()]
+    seek = round(float(window[0]["start"]) * FRAMES_A_SECOND)
+    # transformers starts a window's only segment at the window, and any other at its timestamp.
+    if any(is_time(a) and is_time(b) for a, b in itertools.pairwise(generated)):
+        seek -= frame_of(generated[0])
+    measures = _measure_window(pipeline, features[..., seek:], window[0])
+    for segment in window:
+        tokens = segment["tokens"].tolist()
+        if not (words := [token for token in tokens if token < config.eos_token_id]):
+            continue
+        if all(map(is_time, tokens[-2:])):  # The last would have opened another segment.
+            tokens.pop()
+        start = (seek + frame_of(tokens[0])) / FRAMES_A_SECOND
+        end = min(seek / FRAMES_A_SECOND + pipeline.feature_extractor.chunk_length, duration)
+        if is_time(tokens[-1]):
+            end = (seek + frame_of(tokens[-1])) / FRAMES_A_SECOND
+        said = {"text": pipeline.tokenizer.decode(words), "tokens": tokens}
+        yield {"seek": seek, "start": start, "end": end} | said | measures
+
+
 def with_whisper_segments(pipeline: Any, samples: Any, parameters: Json) -> Json:
     """Transcribe, and add `segments` as Whisper's own code defines them."""
     given = copy.deepcopy(parameters)
@@ -87,22 +129,12 @@ def with_whisper_segments(pipeline: Any, samples: Any, parameters: Json) -> Json
     with _recording(pipeline.model, "generate") as calls:
         result = pipeline(samples, **given)
     ((options, generated),) = calls
-    config = pipeline.model.generation_config
-    first_timestamp, measures, segments = config.no_timestamps_token_id + 1, {}, []
-    for found in generated["segments"][0]:
-        tokens, start = found["tokens"].tolist(), float(found["start"])
-        if not (words := [token for token in tokens if token < config.eos_token_id]):
-            continue
-        if tokens[-2:][0] >= first_timestamp and len(tokens) > 2:  # It opens the next segment.
-            tokens.pop()
-        is_sliced = sum(token >= first_timestamp for token in tokens) > 1
-        lead = FRAMES_A_TIMESTAMP * (tokens[0] - first_timestamp) if is_sliced else 0
-        seek = round(start * FRAMES_A_SECOND) - lead
-        if seek not in measures:
-            measures[seek] = _measure_window(pipeline, options["input_features"][..., seek:], found)
-        timed = {"seek": seek, "start": round(start, 2), "end": round(float(found["end"]), 2)}
-        said = {"text": pipeline.tokenizer.decode(words), "tokens": tokens}
-        segments.append(timed | said | {"temperature": temperature} | measures[seek])
+    duration = len(samples) / pipeline.feature_extractor.sampling_rate
+    segments = [
+        segment | {"temperature": temperature}
+        for window in _windows(generated["segments"][0])
+        for segment in _segments_in(pipeline, window, options["input_features"], duration)
+    ]
     return dict(result) | {"segments": segments}
 
 

@@ -22,6 +22,7 @@ from triton_backend.config import ConfigError
 try:
     from sentence_transformers import CrossEncoder, SentenceTransformer
     from sentence_transformers.sentence_transformer.modules import Pooling, Transformer
+    from sentence_transformers.util import batch_to_device
 except ImportError as error:
     raise hub_torch.missing("sentence-transformers") from error
 
@@ -97,7 +98,7 @@ class SentenceEngine:
     def __init__(self, task: str, folder: Folder, placement: Placement) -> None:
         device, dtype = hub_torch.place(placement, folder)
         self.model = model = _load(task, folder, device, dtype)
-        self._takes_pairs = task == RERANKING
+        self._device, self._takes_pairs = device, task == RERANKING
         self._transformers = [one for one in model.modules() if isinstance(one, Transformer)]
         for module in self._transformers:
             _make_servable(module)
@@ -130,7 +131,7 @@ class SentenceEngine:
         roles, refusal = {}, None
         for role in (None, QUERY, DOCUMENT):
             try:
-                features = self.model.preprocess(self._as_inputs([self._probe(1)]), task=role)
+                features = self._features([self._probe(1)], TextOptions(role=role))
                 roles[role] = bool(self._transformers) and "attention_mask" in features
             except ValueError as error:
                 refusal = error
@@ -176,10 +177,13 @@ class SentenceEngine:
             for tokenizer, own in zip(self._tokenizers, before, strict=True):
                 tokenizer.truncation_side = own
 
+    def _features(self, texts: Sequence[Any], options: TextOptions, **more: Any) -> Any:
+        inputs = self._as_inputs(texts)
+        return self.model.preprocess(inputs, prompt=options.prompt, task=options.role, **more)
+
     def _lengths(self, texts: Sequence[Text], options: TextOptions, **more: Any) -> list[int]:
         """Count the tokens that the library would run for each text."""
-        inputs = self._as_inputs(texts)
-        features = self.model.preprocess(inputs, prompt=options.prompt, task=options.role, **more)
+        features = self._features(texts, options, **more)
         if "attention_mask" in features:
             return list(features["attention_mask"].sum(1).tolist())
         if "offsets" in features:
@@ -242,26 +246,25 @@ class SentenceEngine:
     def from_ids(self, ids: list[int], is_truncated: bool) -> Prepared:
         return Prepared(ids, None, len(ids), is_truncated)
 
-    def _embed_ids(self, arrays: Sequence[Any]) -> Any:
-        features = self._tokenizers[0].pad({"input_ids": list(arrays)}, return_tensors="pt")
-        with torch.inference_mode():
-            vectors = self.model(dict(features.to(self.model.device)))["sentence_embedding"]
-        return vectors[:, : self.model.truncate_dim]
-
     def _forward(self, items: Sequence[Prepared]) -> list[Array]:
-        """Run one bucket, whose items all have the same options."""
+        """Run one bucket, whose items all have the same options.
+
+        These are the steps of `encode` and `predict`, which take a millisecond more for each call.
+        """
         contents, options = [item.content for item in items], items[0].options
         if options is None:
-            return list(self._embed_ids(contents).float().cpu().numpy())
-        given: Json = {"prompt": options.prompt, "batch_size": len(items)}
-        given |= {"convert_to_tensor": True, "show_progress_bar": False}
-        inputs = self._as_inputs(contents)
-        with self._cutting(options.side):
-            if self._takes_pairs:
-                rows = self.model.predict(inputs, activation_fn=torch.nn.Identity(), **given)
-            else:
-                rows = self.model.encode(inputs, task=options.role, **given)
-        return list(rows.reshape(len(items), -1).float().cpu().numpy())
+            options = TextOptions()
+            features = self._tokenizers[0].pad({"input_ids": contents}, return_tensors="pt")
+        else:
+            with self._cutting(options.side):
+                features = self._features(contents, options)
+        with torch.inference_mode():
+            outputs = self.model(batch_to_device(dict(features), self._device), task=options.role)
+        if self._takes_pairs:
+            rows = outputs["scores"].reshape(len(items), 1)
+        else:
+            rows = outputs["sentence_embedding"][:, : self.model.truncate_dim]
+        return list(rows.float().cpu().numpy())
 
     def run(self, items: Sequence[Prepared]) -> list[Array]:
         groups: dict[TextOptions | None, list[int]] = defaultdict(list)

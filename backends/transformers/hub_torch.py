@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from hub_folder import Folder, Json, Overflow, Placement
+from hub_folder import CannotOpen, Folder, Json, Overflow, Placement
 
 from triton_backend.batches import Tensors
 from triton_backend.config import ConfigError
@@ -129,7 +129,7 @@ def opening(task: str) -> Iterator[None]:
     try:
         yield
     except (ImportError, KeyError, TypeError, ValueError, OSError) as error:
-        raise ConfigError(f"its library cannot open it for {task}: {brief(error)}") from None
+        raise CannotOpen(f"its library cannot open it for {task}: {brief(error)}") from None
     finally:
         base.from_pretrained = original
 

@@ -213,6 +213,16 @@ def test_a_model_that_stays_on_pytorch_is_added_with_its_answers(torch_env, fold
         assert ("lacks the weights" in said, (own.repository / "m").exists()) == (True, False)
 
 
+def test_a_graph_is_served_if_its_library_does_not_know_the_architecture(
+    torch_env, folders, right, tmp_path
+):
+    config = shutil.copytree(folders / "fresh_graph", tmp_path / "novel") / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"model_type": "novel"}))
+    with Runner(torch_env, tmp_path) as own:
+        assert "kept with no reference answers" in own.up(config.parent).log
+        assert_embeds(own.clients, "novel", right["original"])
+
+
 def test_without_pytorch_a_copy_gets_its_pooling_or_is_refused(
     triton_env, folders, right, hub, tmp_path
 ):

@@ -90,13 +90,17 @@ def test_times_cannot_be_had_in_plain_text(transcribe):
         transcribe(response_format="text", timestamp_granularities=["word"])
 
 
-def test_a_segments_measures_are_the_models_own(transcribe, right):
-    (segment,), expected = verbose(transcribe).segments, right["measures"]
+@pytest.mark.parametrize("name", ["plain", "late"])
+def test_a_segments_measures_are_the_models_own(transcribe, right, name):
+    (segment,), expected = verbose(transcribe, f"{name}.wav").segments, right["measures"][name]
     assert (segment.seek, segment.temperature, segment.tokens) == (0, 0, expected["tokens"])
     assert segment.avg_logprob == pytest.approx(expected["avg_logprob"], abs=1e-3)
     assert segment.no_speech_prob == pytest.approx(expected["no_speech_prob"], rel=1e-2)
     raw = segment.text.strip().encode()
     assert segment.compression_ratio == pytest.approx(len(raw) / len(zlib.compress(raw)))
+
+
+def test_silence_and_a_temperature_show_in_a_segment(transcribe):
     assert verbose(transcribe, "silence.wav").segments[0].no_speech_prob > 0.5
     assert verbose(transcribe, temperature=0.25).segments[0].temperature == 0.25
 

@@ -56,7 +56,9 @@ def answers(root):
 
     words = media.speech()
     long = np.tile(np.pad(words, (0, 3 * media.RATE)), 10)
-    for name, samples in {"plain": words, "long": long, "silence": 0 * words}.items():
+    late = np.pad(words, (4 * media.RATE, media.RATE))
+    sounds = {"plain": words, "long": long, "late": late, "silence": 0 * words}
+    for name, samples in sounds.items():
         media.write_sound(root / f"{name}.wav", samples, "pcm_f32le")
     joined(root, words)
     hearing = hf.pipeline("automatic-speech-recognition", MODELS["whisper"])
@@ -66,7 +68,7 @@ def answers(root):
     return {
         "prompt_tokens": len(ids),
         "prompted": hearing(words, generate_kwargs=prompting)["text"],
-        "measures": measures(hearing, words),
+        "measures": {name: measures(hearing, sounds[name]) for name in ("plain", "late")},
         "long": hearing(long, return_timestamps=True)["chunks"],
         "aligned": aligning(long, return_timestamps="word", chunk_length_s=30)["chunks"],
     }

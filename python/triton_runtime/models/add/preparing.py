@@ -45,7 +45,8 @@ def require_backend(layout: Layout, target: Target) -> None:
         fix = engines.how_to_get_torch
         if not plan.why_torch and any(path.endswith(".onnx") for path in layout.listing.files):
             fix += " Or give --task tensors, for its ONNX file as a plain graph."
-        raise Error(f"{url} {need} needs PyTorch and transformers. {fix}")
+        lacking = "sentence-transformers" if engines.has_torch else "PyTorch and transformers"
+        raise Error(f"{url} {need} needs {lacking}. {fix}")
     is_needed = target.must_serve or (plan and plan.has_work)
     if is_needed and layout.backend and layout.backend not in target.homes:
         fix = backend_named(layout.backend).how_to_install(target)

@@ -146,10 +146,9 @@ def _require_servable(listing: Listing, tools: Tools) -> None:
 
 def _own_code(listing: Listing, modules: Sequence[Module], tools: Tools) -> str | None:
     """Return a class that one of its transformers takes from the repository's own code."""
-    for directory in {"", *(module.directory for module in modules[1:])}:
-        if found := tools.engines.foreign_class(
-            read_json(inside(listing, directory), CONFIG, tools)
-        ):
+    for directory in ("", *(module.directory for module in modules[1:])):
+        config = read_json(inside(listing, directory), CONFIG, tools)
+        if found := tools.engines.foreign_class(config):
             return found
     return None
 
@@ -179,10 +178,8 @@ def _lay_out(_name: str, source: Listing, tools: Tools) -> Layout | None:
     graph = _graph_files(listing, config, others) if task in ENCODER_TASKS else {}
     if not (graph or has_weights) and tools.choices.task in (None, "auto"):
         return None
-    own_code, wants_torch = (
-        _own_code(listing, routed, tools),
-        _chosen_engine(task, tools)[0] == "torch",
-    )
+    own_code = _own_code(listing, routed, tools)
+    wants_torch = _chosen_engine(task, tools)[0] == "torch"
     if own_code and (wants_torch or not graph):
         raise needs_own_code(url, f"the architecture {own_code[:100]}")
     added = AddedFiles({})

@@ -166,8 +166,9 @@ def _check_version(model: Model, version: Path, task: str) -> None:
         wanted = f"{GRAPH} or " * (task in ENCODER_TASKS)
         model.error(version, f"it has no {wanted}model.safetensors.", "Add the weights.")
     elif (engines := Engines.of(model.target)).home and not engines.has_library(task):
-        lacking = "sentence-transformers, which is" if engines.has_torch else ""
-        cause = f"it needs {lacking or 'PyTorch and transformers, which are'} not installed here."
+        cause = "it needs PyTorch and transformers, which are not installed here."
+        if engines.has_torch:
+            cause = "it needs sentence-transformers, which is not installed here."
         model.error(version, cause, engines.how_to_get_torch, certain=model.target.must_serve)
 
 
