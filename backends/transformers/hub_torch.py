@@ -129,7 +129,10 @@ def opening(task: str) -> Iterator[None]:
     try:
         yield
     except (ImportError, KeyError, TypeError, ValueError, OSError) as error:
-        raise CannotOpen(f"its library cannot open it for {task}: {brief(error)}") from None
+        reason = brief(error)
+        if isinstance(error, KeyError):
+            reason = f"one of its JSON files lacks the key {reason}, or names an unknown one"
+        raise CannotOpen(f"its library cannot open it for {task}: {reason}") from None
     finally:
         base.from_pretrained = original
 

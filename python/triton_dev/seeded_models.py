@@ -46,7 +46,12 @@ def bert(
 def with_mean_pooling(directory: Path) -> None:
     """As sentence-transformers saves a model that normalises the mean of its tokens."""
     kinds = {"Transformer": "", "Pooling": "1_Pooling", "Normalize": "2_Normalize"}
-    listed = [{"type": f"sentence_transformers.models.{k}", "path": kinds[k]} for k in kinds]
+    listed = [
+        {"name": kind, "type": f"sentence_transformers.models.{kind}", "path": path}
+        for kind, path in kinds.items()
+    ]
+    width = json.loads((directory / "config.json").read_text())["hidden_size"]
     (directory / "modules.json").write_text(json.dumps(listed))
     (directory / "1_Pooling").mkdir()
-    (directory / "1_Pooling/config.json").write_text(json.dumps({"pooling_mode": "mean"}))
+    pooling = {"embedding_dimension": width, "pooling_mode": "mean"}
+    (directory / "1_Pooling/config.json").write_text(json.dumps(pooling))

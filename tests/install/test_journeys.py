@@ -84,7 +84,7 @@ def test_the_readme(scratch):
     with Reader(scratch) as reader:
         reader.follow(page)
         reader.type(f"PATH=$PWD/result/bin:$PATH\n{connected}")
-        assert '"data": [-0.378' in reader.carry(offline, "all-MiniLM-L6-v2", "app.run")
+        assert '"data": [-0.0627' in reader.carry(offline, "all-MiniLM-L6-v2", "app.run")
 
 
 def test_the_tutorial(scratch):
@@ -92,4 +92,4 @@ def test_the_tutorial(scratch):
     with Reader(scratch) as reader:
         reader.follow(page)
         said = reader.carry(last.partition("```")[0], "reader", "app.run", "app.sha256")
-    assert '"data": [-0.378' in said
+    assert '"data": [-0.0627' in said

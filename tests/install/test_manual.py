@@ -39,7 +39,8 @@ def in_background(server, probe):
 
 def test_every_link_and_anchor_exists_and_the_readme_lists_every_page():
     assert broken_links(CHECKOUT) == []
-    assert [page for page in PAGES[1:] if f"docs/{page.name}" not in PAGES[0].read_text()] == []
+    readme, others = PAGES[0].read_text(), (page.relative_to(CHECKOUT) for page in PAGES[1:])
+    assert [page for page in others if str(page) not in readme] == []
 
 
 def test_an_install_has_the_manual_and_its_messages_lead_there(shell, triton_env):

@@ -43,7 +43,9 @@ class Started:
         return [self.process, *self.process.children(recursive=True)]
 
     def stub(self, model):
-        return next(p for p in alive(self.server.children()) if f"/{model}/" in p.cmdline()[1])
+        # One that was just killed may end while we look at it.
+        lines = {p: processes.seen(p.cmdline, []) for p in alive(self.server.children())}
+        return next(p for p, line in lines.items() if line and f"/{model}/" in line[1])
 
     def regions(self):
         links = set().union(*map(processes.open_links, self.tree()))
