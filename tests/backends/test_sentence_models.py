@@ -18,9 +18,9 @@ pytestmark = pytest.mark.slow
 ON_ONNX = ["roles", "no_pooler", "fresh_graph", "stale_graph"]
 ON_TORCH = [
     *("roles_on_torch", "short", "templated", "bare_templated", "static", "router", "words"),
-    *("convolved", "left_padded", "clip"),
+    *("convolved", "left_padded", "clip", "strict_router"),
 ]
-RERANKERS = ["templated_ranker", "logit_ranker", "bare_logit_ranker"]
+RERANKERS = ["templated_ranker", "logit_ranker", "bare_logit_ranker", "parts_ranker"]
 REFERENCE = "1/triton-reference-answers.json"
 
 
@@ -142,6 +142,15 @@ def test_a_text_that_names_an_image_is_only_text(clients):
     with listening(lambda _: Reply(404)) as server:
         assert embed(clients, "clip", [f"{server.url}/a.png", "data:image/png;base64,"]).any()
         assert server.requests == []
+    # As images, the template would leave both out, and they would get one score.
+    asked = {"query": "a", "texts": ["http://localhost/a.png", "http://localhost/b.png"]}
+    first, second = clients.ask("/models/parts_ranker", asked)[1]
+    assert first != second
+
+
+def test_a_router_with_no_default_asks_for_input_type(clients):
+    said = clients.refusal("/v1/embeddings", {"model": "strict_router", "input": "a"})
+    assert "Set input_type to query or document" in said
 
 
 def test_two_texts_for_a_tagger_that_has_no_padding_token(clients, right):

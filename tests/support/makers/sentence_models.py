@@ -18,6 +18,7 @@ from support.hub import DOCUMENTS, QUERY, TEXTS, WITH_EMPTY
 from support.makers.tiny_hub_models import ROOT, TEXT, VISION, VOCABULARY, save, tokenizer
 
 TEMPLATE = "{% for m in messages %}<{{ m.role }}>: {{ m.content }}\n{% endfor %}Answer:"
+IN_PARTS = TEMPLATE.replace("{{ m.content }}", "{{ m.content[0].text }}")
 END = "<|endoftext|>"
 BYTES = {token: n for n, token in enumerate([*sorted(ByteLevel.alphabet()), "yes", "no", END])}
 DECODER = TEXT | {"vocab_size": len(BYTES), "head_dim": 16, "num_key_value_heads": 1}
@@ -34,8 +35,8 @@ def bert(name, **options):
     return save(name, hf.BertModel(hf.BertConfig(**TEXT), **options), tokenizer())
 
 
-def qwen(name, kind, card=None, **config):
-    chatting = byte_tokenizer(pad_token=END, padding_side="left", chat_template=TEMPLATE)
+def qwen(name, kind, card=None, template=TEMPLATE, **config):
+    chatting = byte_tokenizer(pad_token=END, padding_side="left", chat_template=template)
     model = kind(hf.Qwen3Config(**DECODER, pad_token_id=BYTES[END], **config))
     return save(name, model, chatting, card=card)
 
@@ -69,6 +70,12 @@ def embedders():
     qwen("bare_templated", hf.Qwen3ForCausalLM, card="feature-extraction")
     note_embedder("bare_templated")
     embedder("static", modules.StaticEmbedding(tokenizer(), embedding_dim=16), modules.Normalize())
+    listed = ROOT / "static/modules.json"  # As model2vec writes it.
+    listed.write_text(listed.read_text().replace('"path": ""', '"path": "."'))
+    routes = {role: [modules.StaticEmbedding(tokenizer(), embedding_dim=8)] for role in prompts}
+    strict = SentenceTransformer(modules=[modules.Router(routes, allow_empty_key=False)])
+    strict.save(str(ROOT / "strict_router"), create_model_card=False)
+    ANSWERS["strict_router"] = {":query": strict.encode_query(WITH_EMPTY)}
     static = modules.StaticEmbedding(tokenizer(), embedding_dim=32)
     embedder("router", modules.Router.for_query_document([static], list(plain("router_part"))))
     shutil.rmtree(ROOT / "router_part")
@@ -91,7 +98,8 @@ def rerankers():
     qwen("templated_ranker", hf.Qwen3ForSequenceClassification, num_labels=1)
     qwen("logit_ranker", hf.Qwen3ForCausalLM)
     qwen("bare_logit_ranker", hf.Qwen3ForCausalLM, card="text-ranking")
-    for name in ("templated_ranker", "logit_ranker", "bare_logit_ranker"):
+    qwen("parts_ranker", hf.Qwen3ForSequenceClassification, template=IN_PARTS, num_labels=1)
+    for name in ("templated_ranker", "logit_ranker", "bare_logit_ranker", "parts_ranker"):
         if not name.startswith("bare"):
             CrossEncoder(str(ROOT / name)).save(str(ROOT / name), create_model_card=False)
         ANSWERS[name] = CrossEncoder(str(ROOT / name)).predict(pairs, batch_size=1)
