@@ -82,7 +82,7 @@ class AsyncLLM:
         pass
 
     async def encode(self, prompt, pooling, request_id):
-        words = prompt["prompt"].split()
+        words = prompt.get("prompt_token_ids") or prompt["prompt"].split()
         vector = array("f", [len(words), 0.5, 0.25][: pooling.dimensions])
         yield Fields(outputs=Fields(data=vector), prompt_token_ids=words, finished=True)
 
