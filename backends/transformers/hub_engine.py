@@ -40,8 +40,9 @@ class Encoded(Protocol):
 class Vocabulary(NamedTuple):
     size: int
     opening: list[int]
+    """The special tokens before each text."""
     closing: list[int]
-    """With `opening`, the special tokens around each text."""
+    """The special tokens after each text."""
 
     @classmethod
     def of(cls, size: int, bare: list[int], framed: list[int]) -> "Vocabulary":

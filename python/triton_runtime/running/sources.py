@@ -156,7 +156,7 @@ class Gatherer:
         with Downloader.temporary(source.name, self.network) as downloader:
 
             def path_of(file: SourceFile) -> Path:
-                """Only the settings of a base model are not on this host already."""
+                """Return a local file's own path, or fetch one of a base model's settings."""
                 return file.path if isinstance(file, LocalFile) else downloader.path(file)
 
             tools = Tools(Lister(self.network), path_of, self.choices, target)

@@ -117,7 +117,7 @@ class Installer:
         return record.current.recipe.choices if record.current.recipe else Choices()
 
     def _choices(self) -> Choices:
-        """An update repeats every choice. Adding a model again keeps what kind of model it is."""
+        """Return the choices to use. An update repeats them all, and an add keeps the task."""
         asked, stored = self._request.choices, self._stored_choices()
         if self._request.is_pinned:
             return asked

@@ -37,7 +37,7 @@ class Preparation:
     precision: str
     has_graph: bool
     has_weights: bool
-    """With weights for PyTorch, its own library can say what its answers must be."""
+    """Whether PyTorch's weights are fetched, so that its library can give reference answers."""
     why_torch: str | None = None
     """A setting for which an ONNX file, as it is, would give another answer."""
 

@@ -41,7 +41,7 @@ LONGEST_LIMIT = 2**20
 
 class AddedFiles(NamedTuple):
     files: dict[str, bytes]
-    """By their path beside config.json."""
+    """The content of each file, by its path beside config.json."""
     is_pooled_by_graph: bool = False
 
     @property

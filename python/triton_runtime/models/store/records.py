@@ -32,7 +32,7 @@ class Choices:
 
     @property
     def for_new_model(self) -> "Choices":
-        """These choices for a model that is not stored or pinned yet, whose files tell its task."""
+        """Return these choices for a model that is not stored yet, whose files tell its task."""
         return replace(self, task=self.task or "auto")
 
     def over(self, earlier: "Choices") -> "Choices":

@@ -177,7 +177,7 @@ class Transformers(Backend):
         return CONFIG
 
     def main_file(self, model: Model, artifact: Path) -> Path:
-        """A model of static embeddings, or one with a Router, may have no config.json."""
+        """Return config.json, or modules.json for a model with no transformer at its top."""
         modules = artifact.with_name(MODULES)
         return modules if modules.exists() and not artifact.exists() else artifact
 

@@ -64,7 +64,7 @@ def _require_ours(package: Path) -> None:
 
 
 def _choices_for(package: Path, origin: Origin, asked: Choices) -> Choices:
-    """A model that is pinned already stays what it is, since its config is not written again."""
+    """Return the choices to pin with. A pinned model stays what it is, as its config does."""
     pin = FORMAT.read(package / "pin.json") if (package / "pin.json").exists() else {}
     if pin.get("repo") != origin.root:
         return asked.for_new_model
