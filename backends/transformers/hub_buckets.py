@@ -28,7 +28,7 @@ class Budget:
 
     most: int
     free: int = 0
-    """So much padding costs less than another run."""
+    """The amount of padding that costs less than another run."""
 
     @classmethod
     def of(cls, folder: Folder, threads: int, card_bytes: int) -> "Budget":

@@ -20,12 +20,11 @@ from hub_tasks import (
     RERANKING,
     SPEECH,
     Ask,
-    NotFinite,
     Task,
     answer_all,
     open_task,
 )
-from hub_text import TASKS, open_engine
+from hub_text import TASKS, open_engine, stacked
 
 from triton_backend.batches import Tensors
 from triton_backend.host import usable_cores
@@ -128,9 +127,7 @@ class Reference:
 
 
 def _rounded(rows: Sequence[Any]) -> list[list[float]]:
-    values = np.array(rows, np.float32).reshape(len(rows), -1)
-    if not np.isfinite(values).all():
-        raise NotFinite
+    values = stacked(rows).reshape(len(rows), -1)
     return [[float(f"{value:.7g}") for value in row] for row in values]
 
 
@@ -159,10 +156,8 @@ def _reranking_cases(engine: Any) -> Iterator[Case]:
     import torch
 
     model, limit = engine.model, engine.limit(None)
-    long, prompt = (
-        _past_limit(engine.bare_ids, limit),
-        model.prompts.get(model.default_prompt_name, ""),
-    )
+    long = _past_limit(engine.bare_ids, limit)
+    prompt = model.prompts.get(model.default_prompt_name, "")
     pairs = [*((SAMPLES[2], text) for text in (*SAMPLES, long)), (long, SAMPLES[3])]
     # A sigmoid would hide any difference between two large scores.
     for given, activation in ((pairs, torch.nn.Identity()), (pairs[:4], None)):
@@ -213,8 +208,7 @@ def record(task: str, folder: Folder) -> Reference:
         is_text = task == CLASSIFICATION
         cases = _classification_cases(folder) if is_text else _pipeline_cases(task, folder)
         library = "transformers"
-    recorded = list(cases)
-    return Reference(task, f"{library} {version(library)}", recorded)
+    return Reference(task, f"{library} {version(library)}", list(cases))
 
 
 def sample_outputs(task: str, folder: Folder, precision: str) -> Array:

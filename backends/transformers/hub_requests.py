@@ -79,12 +79,12 @@ def _for_generate(options: Json, pipeline: Any) -> Json:
 def parameters_of(task: str, ask: Ask, pipeline: Any) -> Json:
     known = PARAMETERS.get(task, ())
     ask.require_among((*known, "truncate"))  # Clients send that one whatever the task.
-    options = {name: value for name, value in ask.options.items() if value is not None}
-    options.pop("truncate", None)
+    # We see to truncation ourselves, except that the table pipeline has its own `truncation`.
+    ours = TRUNCATION_OPTIONS if "truncate" in known else ("truncate",)
+    given = ask.options.items()
+    options = {name: value for name, value in given if value is not None and name not in ours}
     if "candidate_labels" in known:
         _check_labels(options)
-    if "truncate" in known:  # We see to these ourselves.
-        options = {name: options[name] for name in options if name not in TRUNCATION_OPTIONS}
     if "num_beams" not in known:
         return options
     if not pipeline.model.can_generate():

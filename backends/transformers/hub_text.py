@@ -50,11 +50,12 @@ def open_engine(task: str, folder: Folder, placement: Placement) -> TextEngine:
     return SentenceEngine(task, folder, placement)
 
 
-def _stacked(rows: Sequence[Array]) -> Array:
-    stacked = np.stack(rows).astype(np.float32, copy=False)
-    if not np.isfinite(stacked).all():
+def stacked(rows: Sequence[Array]) -> Array:
+    """Return the rows as one array of fp32. Raises NotFinite for NaN or infinity."""
+    values = np.stack(rows).astype(np.float32, copy=False)
+    if not np.isfinite(values).all():
         raise NotFinite
-    return stacked
+    return values
 
 
 def _token_counts(ask: Ask, items: Sequence[Encoded]) -> Tensors:
@@ -143,7 +144,7 @@ class Embedding(TextTask):
         return items
 
     def write(self, ask: Ask, items: Sequence[Encoded], results: Sequence[Array]) -> Tensors:
-        rows, wanted = _stacked(results), ask.option("dimensions", int)
+        rows, wanted = stacked(results), ask.option("dimensions", int)
         if wanted and wanted > rows.shape[1]:
             raise BadRequest(f"dimensions is {wanted}, and this model gives only {rows.shape[1]}.")
         rows = rows[:, :wanted]
@@ -218,7 +219,7 @@ class Reranking(TextTask):
         return [np.max([next(scores) for _ in item.chunks], axis=0) for item in items]
 
     def write(self, ask: Ask, items: Sequence[Document], results: Sequence[Array]) -> Tensors:
-        scores = _stacked(results)
+        scores = stacked(results)
         if not ask.option("raw_scores", bool):
             scores = self._engine.activate(scores).astype(np.float32)
         return {"score": scores} | _token_counts(ask, items)
@@ -254,7 +255,7 @@ class Classification(TextTask):
         return items
 
     def write(self, ask: Ask, items: Sequence[Encoded], results: Sequence[Array]) -> Tensors:
-        scores = self._function(ask, len(results[0]))(_stacked(results)).astype(np.float32)
+        scores = self._function(ask, len(results[0]))(stacked(results)).astype(np.float32)
         ranked = [self._ranked(row, ask.option("top_k", int)) for row in scores]
         return {"scores": scores, "result": json_column(ranked)} | _token_counts(ask, items)
 

@@ -26,7 +26,7 @@ Vector = Sequence[float]
 ENGINE_BATCH = 64
 MASK = "attention_mask"
 ROLES = ("query", "document", "passage")
-# No model's limit is lower, so a shorter text need not be counted again.
+# Limits under this are rare, so short texts are spared being tokenised again.
 LEAST_LIMIT = 64
 
 

@@ -235,6 +235,11 @@ class Truncating(Unheeded):
     truncation: bool | None = None
     truncation_direction: str | None = None
 
+    def _for_model(self, *own: str) -> Json:
+        """Return those of the truncation fields, and of these, that the request has."""
+        given = self.model_fields_set.intersection((*TRUNCATION_FIELDS, *own))
+        return {name: getattr(self, name) for name in given}
+
 
 class Embedding(Truncating):
     model: str
@@ -248,8 +253,7 @@ class Embedding(Truncating):
     @property
     def options(self) -> Json:
         """The fields that are for the model."""
-        own = {"dimensions", "input_type", "own_tokens", "prompt_name", *TRUNCATION_FIELDS}
-        return {name: getattr(self, name) for name in own & self.model_fields_set}
+        return self._for_model("dimensions", "input_type", "own_tokens", "prompt_name")
 
     @property
     def items(self) -> list[Any]:
@@ -272,8 +276,7 @@ class Rerank(Truncating):
     @property
     def options(self) -> Json:
         """The fields that are for the model."""
-        own = {"max_chunks_per_doc", "max_tokens_per_doc", *TRUNCATION_FIELDS}
-        return {name: getattr(self, name) for name in own & self.model_fields_set}
+        return self._for_model("max_chunks_per_doc", "max_tokens_per_doc")
 
 
 Kind = TypeVar("Kind", bound=Fields)
