@@ -218,6 +218,18 @@ def test_an_ensemble_too_says_when_it_has_cut_a_text(api):
         create(model="minilm", input=texts, extra_body={"truncate": False})
 
 
+def test_a_model_whose_own_name_ends_in_a_role_is_still_reached(host):
+    config = vector_config("python").replace("TYPE_FP32 dims: -1", "TYPE_STRING dims: 1", 1)
+    for name, value in {"e5": 1, "e5:query": 2}.items():
+        code = python_code(f"numpy.full((len(x), 2), {value})", "import numpy")
+        host.add({f"{name}/config.pbtxt": config, f"{name}/1/model.py": code})
+    host.front()
+    create = host.openai().embeddings.create
+    assert create(model="e5:query", input="a").data[0].embedding == [2, 2]
+    with pytest.raises(openai.BadRequestError, match="input_type: e5 is not from the Hub"):
+        create(model="e5:document", input="a")
+
+
 def test_nan_from_a_model_of_the_users_own_is_an_error(host):
     code = python_code("numpy.full((len(x), 2), numpy.nan)", "import numpy")
     config = vector_config("python").replace("TYPE_FP32 dims: -1", "TYPE_STRING dims: 1", 1)

@@ -25,6 +25,7 @@ VECTORS = ("TYPE_FP16", "TYPE_FP32", "TYPE_FP64")
 SCORES = re.compile(r"logit|score|prob|label|class|predict|sentiment|confidence", re.I)
 # Asking Triton for a config costs as much as sending it a request.
 REMEMBERED_SECONDS = 1
+ROLES = ("query", "document", "passage")
 
 HubNames = Callable[[], Mapping[str, str]]
 """The name of the model that each Hub id was added as. It may block."""
@@ -96,6 +97,8 @@ class Catalog:
     chosen: str | None
     hub_names: HubNames
     _recent: dict[str, tuple[float, Served]] = field(default_factory=dict)
+    _recent_roles: dict[str, float] = field(default_factory=dict)
+    """Until when each MODEL:ROLE is known not to be the name of a model of its own."""
 
     async def described(self, name: str) -> Served:
         until, model = self._recent.get(name, (0, None))
@@ -137,6 +140,29 @@ class Catalog:
         model = await self.named(own)
         exchange.current().is_for(own)
         return model
+
+    async def _exists(self, name: str) -> bool:
+        try:
+            await self.described(name)
+        except ApiError as error:
+            return isinstance(error, Recovering)
+        return True
+
+    async def find_with_role(self, name: str) -> tuple[Served, str | None]:
+        """Find MODEL, or MODEL:query and the like, since OpenAI's clients can vary only the name.
+
+        A model that has the whole name as its own comes first.
+        """
+        base, colon, role = name.rpartition(":")
+        if not (colon and role in ROLES):
+            return await self.find(name), None
+        is_known = time.monotonic() < self._recent_roles.get(name, 0)
+        if not is_known and await self._exists(name):
+            return await self.find(name), None
+        model = await self.find(base)
+        if not is_known:
+            self._recent_roles[name] = time.monotonic() + REMEMBERED_SECONDS
+        return model, role
 
     def task_of(self, model: Served) -> str | None:
         """Only its files tell a vLLM model that embeds from one that generates."""

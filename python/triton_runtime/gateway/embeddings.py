@@ -25,15 +25,8 @@ Vector = Sequence[float]
 
 ENGINE_BATCH = 64
 MASK = "attention_mask"
-ROLES = ("query", "document", "passage")
 # Limits under this are rare, so short texts are spared being tokenised again.
 LEAST_LIMIT = 64
-
-
-def split_role(name: str) -> tuple[str, str | None]:
-    """Split MODEL:query into its parts. A model's name is all that OpenAI's clients can vary."""
-    model, colon, role = name.rpartition(":")
-    return (model, role) if colon and role in ROLES else (name, None)
 
 
 async def _rows(
@@ -166,8 +159,8 @@ async def vectors_of(
 
 async def embed(catalog: Catalog, request: Request) -> Response:
     body = await read(Embedding, request)
-    name, role = split_role(body.model)
-    items, model = body.items, await catalog.find(name)
+    items = body.items
+    model, role = await catalog.find_with_role(body.model)
     vectors, tokens = await vectors_of(catalog, model, items, body.options, role)
     encoded = (_encoded(vector, body.encoding_format) for vector in vectors)
     data = [{"object": "embedding", "index": i, "embedding": one} for i, one in enumerate(encoded)]

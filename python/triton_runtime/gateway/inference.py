@@ -14,7 +14,7 @@ from triton_runtime.base.text import Json
 from triton_runtime.client.tensors import cosine
 from triton_runtime.gateway.catalog import Catalog, Served
 from triton_runtime.gateway.continuation import continue_text
-from triton_runtime.gateway.embeddings import split_role, vectors_of
+from triton_runtime.gateway.embeddings import vectors_of
 from triton_runtime.gateway.failures import refuse
 from triton_runtime.gateway.hub_models import ask_counting, json_response, results
 from triton_runtime.gateway.requests import TRUNCATION_FIELDS, items_of, json_object
@@ -112,8 +112,7 @@ async def _by_pipeline(catalog: Catalog, model: Served, task: str, payload: Payl
 
 async def infer(catalog: Catalog, default_max_tokens: int, request: Request) -> Response:
     name, _, _ = request.path_params["model"].partition("/pipeline/")
-    name, role = split_role(name)
-    model = await catalog.find(name)
+    model, role = await catalog.find_with_role(name)
     task = model.hub_task or catalog.task_of(model)
     if role and task != EMBEDDING:
         raise refuse("model", f":{role} is for embedding models. Ask for {model.name} alone.")
