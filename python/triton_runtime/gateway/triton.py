@@ -4,7 +4,7 @@ import asyncio
 import math
 import re
 import time
-from collections.abc import AsyncIterator, Collection, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -180,17 +180,25 @@ class Triton:
                 )
             yield {name: v if isinstance(v, list) else [v] for name, v in event.items()}
 
-    async def _lane_if_loaded(self, route: ModelRoute) -> Lane | None:
+    async def _lane_if_loaded(self, model: str) -> Lane | None:
         """Otherwise Triton's own refusal is the one that its clients know."""
         try:
-            lane = await self._lane(route.model)
+            lane = await self._lane(model)
         except Recovering:
-            exchange.current().is_for(route.model)
+            exchange.current().is_for(model)
             raise
         except ApiError:
             return None
-        exchange.current().is_for(route.model)
+        exchange.current().is_for(model)
         return lane
+
+    async def run_in_turn(
+        self, model: str, work: Callable[[], Coroutine[Any, Any, Result]], rows: int
+    ) -> Result:
+        """Run a client's own gRPC call from the model's queue, which never cancels it."""
+        if lane := await self._lane_if_loaded(model):
+            return await lane.run(work, rows)
+        return await asyncio.shield(unattended(work()))
 
     async def pass_on(
         self,
@@ -203,7 +211,7 @@ class Triton:
         """A body that is still arriving skips the queue, or its sender could hold up the rest."""
         if scope["method"] not in ("GET", "POST"):  # Triton's answer to HEAD is not valid HTTP.
             raise ApiError(405, "Use GET or POST here.")
-        model, lane = route.model, await self._lane_if_loaded(route)
+        model, lane = route.model, await self._lane_if_loaded(route.model)
         sending = partial(self.http.pass_on, route.path, model, scope, body, secret)
         if lane and scope["method"] == "POST" and not body.has_more:
             reply = await lane.run(sending, discard=lambda one: one.close())

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.tasks import SPEECH
+from triton_runtime.client.http import authority
 from triton_runtime.gateway.samples import Sample
 from triton_runtime.host import processes, stubs
 from triton_runtime.repository.backends import label, transformers
@@ -68,6 +69,7 @@ class Greeting:
     def __init__(self, ready: Ready) -> None:
         self.gateway, self.server, self.models = ready.gateway, ready.server, ready.models
         self.directory, self.key = ready.stage.root, _key_for_shell(ready.listening)
+        self.listening = ready.listening
 
     def _request(self, model: Model) -> list[str]:
         sample = Sample(**self.gateway.call(f"/dashboard/samples/{model.name}"))
@@ -110,7 +112,10 @@ class Greeting:
             for one in models
         ]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        yield f"Serving at {self.gateway.url()}\n"
+        places = self.gateway.url()
+        if self.listening.allow_grpc:
+            places += f", and gRPC at {authority(self.gateway.host, self.listening.grpc_port)}"
+        yield f"Serving at {places}\n"
         for row in rows:
             yield "  " + "  ".join(map(str.ljust, row, widths)).rstrip()
         steps = {step for model in models for step in model.step_names}
