@@ -44,9 +44,8 @@ spec:
           env:
             - { name: TRITON_MODEL, value: minilm }
             - { name: TRITON_HOST, value: 0.0.0.0 }
-            # The gateway, which also holds Triton's ports 8000 and 8001, and the supervisor.
+            # The gateway's own port. Beyond loopback it also holds Triton's three.
             - { name: TRITON_OPENAI_FRONTEND, value: "true" }
-            - { name: TRITON_SERVE_SUPERVISE, value: "true" }
             - { name: TRITON_MODEL_REPOSITORY, value: /models/repository }
             - { name: TRITON_MODEL_STATE_DIR, value: /models/store }
             - { name: HF_HUB_CACHE, value: /models/hf-hub }

@@ -7,7 +7,7 @@ from functools import partial
 from typing import TypeVar
 
 from hub_engine import Array, Encoded
-from hub_folder import Folder
+from hub_folder import NO_LIMIT, Folder
 
 from triton_backend.gpu_faults import in_halves
 
@@ -29,6 +29,8 @@ class Budget:
     most: int
     free: int = 0
     """The amount of padding that costs less than another run."""
+    longest: int = NO_LIMIT
+    """A bucket's attention may take no more memory than that of one text this long."""
 
     @classmethod
     def of(cls, folder: Folder, threads: int, card_bytes: int) -> "Budget":
@@ -51,7 +53,8 @@ def buckets(lengths: Sequence[int], budget: Budget) -> Iterator[list[int]]:
         width = lengths[bucket[0]] if bucket else 0
         saving = (width - lengths[index]) * (len(order) - done)
         is_too_short = lengths[index] < LEAST_FILL * width and saving > budget.free
-        if is_too_short or width * (len(bucket) + 1) > budget.most:
+        size = width * (len(bucket) + 1)
+        if is_too_short or size > budget.most or width * size > budget.longest**2:
             yield bucket
             bucket = []
         bucket.append(index)

@@ -4,12 +4,14 @@ import itertools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from hub_buckets import ONE_AT_A_TIME, Budget, run_in_buckets
 from hub_engine import DOCUMENT, QUERY, Array, Text, TextOptions, Vocabulary
 from hub_folder import GRAPH, Folder, Placement
+from hub_length import fitting_tokens, limited
 from hub_modules import Modules, activation
 from hub_tasks import CLASSIFICATION, EMBEDDING
 from hub_tokens import Tokenizer, Tokens, definition_in
@@ -26,6 +28,8 @@ POOLED, LOGITS = "sentence_embedding", "logits"
 HIDDEN_STATES = ("last_hidden_state", "token_embeddings")
 # Much of a run cannot be shared between threads, so two buckets at once keep the cores busier.
 LANES = 2
+# A longer text keeps the cores busy by itself, and its attention takes much memory.
+LONG_TOKENS = 1024
 
 
 def _output_name(folder: Folder, names: Sequence[str], gives_logits: bool) -> str:
@@ -71,16 +75,23 @@ def _on_onnxruntime(
     if stray := sorted(types.keys() - INPUTS):
         raise ConfigError(f"{GRAPH} needs the input {stray[0]}. Add it again with --engine torch.")
     output = _output_name(folder, [one.name for one in session.get_outputs()], gives_logits)
+    releasing = onnxruntime.RunOptions()
+    arena = f"gpu:{placement.gpu}" if is_on_gpu else "cpu:0"
+    releasing.add_run_config_entry("memory.enable_memory_arena_shrinkage", arena)
 
     def forward(batch: Tensors) -> Array:
         feed = {name: batch[name].astype(kind, copy=False) for name, kind in types.items()}
-        return np.asarray(session.run([output], feed)[0], np.float32)
+        is_long = batch[INPUTS[0]].shape[1] > LONG_TOKENS
+        outputs = session.run([output], feed, releasing if is_long else None)
+        return np.asarray(outputs[0], np.float32)
 
     return forward, card_bytes(placement.gpu or 0) if is_on_gpu else 0, output
 
 
-def _classifier_on_torch(folder: Folder, placement: Placement) -> tuple[Forward, int, Tokenizer]:
-    """Return the model as a function, its GPU's memory or 0 on the CPU, and its tokenizer."""
+def _classifier_on_torch(
+    folder: Folder, placement: Placement
+) -> tuple[Forward, int, Tokenizer, int | None]:
+    """Return the model as a function, its GPU's memory or 0, its tokenizer and its limit."""
     import hub_torch  # First, since it says what to install.
     import torch
 
@@ -93,7 +104,8 @@ def _classifier_on_torch(folder: Folder, placement: Placement) -> tuple[Forward,
             return np.asarray(model(*inputs).float().cpu())
 
     definition = json.loads(classifier.tokenizer.backend_tokenizer.to_str())
-    return forward, hub_torch.memory_of(device), Tokenizer(definition, folder)
+    fitting = hub_torch.fitting_length(classifier.model, folder, placement)
+    return forward, hub_torch.memory_of(device), Tokenizer(definition, folder), fitting
 
 
 class Encoder:
@@ -105,23 +117,28 @@ class Encoder:
         if folder.has_graph:
             self._forward, card, output = _on_onnxruntime(folder, placement, gives_logits)
             self._tokenizer = Tokenizer(definition_in(folder), folder)
+            fitting = fitting_tokens(folder, placement, card)
             if not gives_logits:
                 self._modules = Modules(folder, is_finished=output == POOLED)
             if not card and placement.threads > 1:
                 self._lanes = ThreadPoolExecutor(LANES)
         else:
-            self._forward, card, self._tokenizer = _classifier_on_torch(folder, placement)
+            self._forward, card, self._tokenizer, fitting = _classifier_on_torch(folder, placement)
         padding = folder.config.get("pad_token_id")
         self._budget = Budget.of(folder, placement.threads, card)
+        if fitting:
+            self._budget = replace(self._budget, longest=fitting)
         if gives_logits and padding is None:  # A decoder finds the end of a text by its padding.
             self._budget = ONE_AT_A_TIME
         self._padding = padding or 0
         self._has_types = folder.config.get("type_vocab_size", 0) > 1
         self._width = folder.sentence_config.get("truncate_dim") if task == EMBEDDING else None
-        self._limits = {None: folder.max_tokens} | {
+        own_limits = {None: folder.max_tokens} | {
             role: folder.encoder_config.get(f"{role}_length") or folder.max_tokens
             for role in (QUERY, DOCUMENT)
         }
+        most = limited(max(own_limits.values()), fitting, placement)
+        self._limits = {role: min(limit, most) for role, limit in own_limits.items()}
         own_prompts = folder.sentence_config.get("prompts") or {}
         self.prompts: Mapping[str, str] = {name: text or "" for name, text in own_prompts.items()}
         self.default_prompt_name = folder.sentence_config.get("default_prompt_name")
@@ -165,7 +182,8 @@ class Encoder:
         return list(self._modules.pool(output, (mask & (positions >= firsts)).astype(np.float32)))
 
     def run(self, items: Sequence[Tokens]) -> list[Array]:
-        rows = run_in_buckets(items, self._run_padded, self._budget, self._lanes)
+        lanes = self._lanes if all(item.length <= LONG_TOKENS for item in items) else None
+        rows = run_in_buckets(items, self._run_padded, self._budget, lanes)
         if self._modules is None:
             return rows
         return list(self._modules.finish(np.stack(rows))[:, : self._width])

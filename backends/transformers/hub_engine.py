@@ -5,6 +5,8 @@ from typing import Any, NamedTuple, Protocol
 
 from numpy.typing import NDArray
 
+from triton_backend.batches import BadRequest
+
 Array = NDArray[Any]
 Text = str | tuple[str, str]
 """One text, or a pair that the model reads together."""
@@ -12,6 +14,8 @@ Text = str | tuple[str, str]
 QUERY, DOCUMENT = "query", "document"
 # So generous that ordinary text this long has passed the limit.
 CHARACTERS_A_TOKEN = 16
+# A tokenizer needs over 100 bytes for each.
+MAX_CHARACTERS = 2**20
 # OpenAI's tokenizers give these ids to single characters, so one of them alone proves nothing.
 BYTE_TOKENS = 256
 
@@ -87,6 +91,12 @@ class TextEngine(Protocol):
         """Apply a reranker's own activation function."""
 
 
+def require_readable(length: int, most: int = MAX_CHARACTERS) -> None:
+    """Refuse a text of this length, if all of it would have to be tokenised."""
+    if length > most:
+        raise BadRequest(f"a text is over this model's limit of {most} characters. Split it.")
+
+
 def shortened(text: Text, limit: int, side: str, bare_ids: Callable[[str], list[int]]) -> Text:
     """Return a part that is cut to the same tokens. Tokenising megabytes would hold others up."""
     size = CHARACTERS_A_TOKEN * limit
@@ -98,6 +108,7 @@ def shortened(text: Text, limit: int, side: str, bare_ids: Callable[[str], list[
         length = size
         while 2 * length < len(whole) and len(bare_ids(part(whole, length))) <= limit:
             length *= 2
+            require_readable(length, max(size, MAX_CHARACTERS))
         return part(whole, 2 * length)
 
     if isinstance(text, str):

@@ -6,11 +6,15 @@ from typing import Any
 
 import regex
 from hub_folder import Folder, Json, Placement
-from hub_pipelines import Item, Pipeline
+from hub_pipelines import Item, Pipeline, call_pipeline, private_copy
 from hub_tasks import Ask, too_long
+
+from triton_backend.batches import BadRequest
 
 # Windows overlap by this part of their length, so a name that one cuts is whole in the next.
 OVERLAP = 1 / 4
+# With more, each token would be in many windows, and all of them are in memory at once.
+MAX_OVERLAP = 3 / 4
 # These scripts put no space between words, so there each token stands for itself.
 UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
 
@@ -44,7 +48,6 @@ class Entities(Pipeline):
         # The pipeline pads a text's last window, even if it runs each alone.
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token or tokenizer.unk_token
         tokenizer.padding_side = "right"
-        self._gather_tokens = self.own.gather_pre_entities
 
     def _text(self, ask: Ask, index: int, text: str, parameters: Json) -> Item:
         tokenizer, given = self.own.tokenizer, dict(parameters)
@@ -54,6 +57,9 @@ class Entities(Pipeline):
             given.setdefault("aggregation_strategy", "simple")
         else:
             given.setdefault("stride", int(tokenizer.model_max_length * OVERLAP))
+            most = int(tokenizer.model_max_length * MAX_OVERLAP)
+            if not (type(given["stride"]) is int and 0 <= given["stride"] <= most):
+                raise BadRequest(f"the parameter stride must be a number from 0 to {most}.")
             given["whole_words"] = "aggregation_strategy" not in given
             given.setdefault("aggregation_strategy", "first")
             # This is the pipeline's default, but it refuses a stride if it is named.
@@ -61,15 +67,18 @@ class Entities(Pipeline):
                 del given["aggregation_strategy"]
         return Item(partial(str, text), given, len(text))
 
-    def _gather_words(self, text: str, *arguments: Any, **options: Any) -> list[Json]:
-        return _as_whole_words(text, self._gather_tokens(text, *arguments, **options))
+    def _gather(self, wants_words: bool, text: str, *arguments: Any, **options: Any) -> Any:
+        """Return the tokens of one window."""
+        self._pause()
+        tokens = self.own.gather_pre_entities(text, *arguments, **options)
+        # Except with WordPiece, the pipeline's own idea of a word is whatever has no space in it.
+        return _as_whole_words(text, tokens) if wants_words else tokens
 
     def _call(self, inputs: Any, parameters: Json) -> list[Any]:
-        wants_words = parameters.pop("whole_words", False)
-        # Except with WordPiece, the pipeline's own idea of a word is whatever has no space in it.
-        self.own.gather_pre_entities = self._gather_words if wants_words else self._gather_tokens
+        wants_words, pipeline = parameters.pop("whole_words", False), private_copy(self.own)
+        pipeline.gather_pre_entities = partial(self._gather, wants_words)
         texts = list(filter(None, inputs))
-        results = iter(super()._call(texts, parameters) if texts else ())
+        results = iter(call_pipeline(pipeline, texts, parameters) if texts else ())
         found: list[Any] = [next(results) if text else [] for text in inputs]
         if wants_words:
             for text, entities in zip(inputs, found, strict=True):

@@ -41,6 +41,12 @@ class Placement:
     gpu: int | None = None
     give_up_gpu: Callable[[str, str], None] = print
     """Takes the reason and the fix. It raises if the config insists on a GPU."""
+    warn: Callable[[str], None] = print
+    max_tokens: int | None = None
+    """The operator's limit on a text's length, in place of one that suits the memory."""
+    memory_bytes: int | None = None
+    """The host's. With None, a text may be as long as the model allows."""
+    instances: int = 1
 
 
 @dataclass(frozen=True)

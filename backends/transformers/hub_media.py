@@ -1,5 +1,6 @@
 """Images, sound and video from a request's bytes. A pipeline would open text as a URL or a path."""
 
+import array
 import base64
 import io
 import itertools
@@ -22,6 +23,7 @@ MAX_ASPECT = 200
 IMAGE_FORMATS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
 # FFmpeg also has formats that are lists of other files and URLs.
 CONTAINERS = {"format_whitelist": "aac,aiff,avi,flac,matroska,mov,mp3,ogg,wav,webm"}
+FORMATS = {"audio": "WAV, FLAC, MP3, Ogg, MP4 or WebM", "video": "MP4, WebM or AVI"}
 # These are bare runs of frames, so joined files have tags between them and some have padding.
 RAW_STREAMS = ("aac", "mp3")
 BASE64 = re.compile(rb"(?:data:[\w/.+;=-]{0,200};base64,)?([A-Za-z0-9+/\r\n]++={0,2})\s*")
@@ -80,20 +82,21 @@ def _decoded(container: Any, kind: str) -> Iterator[Any]:
 
 
 @contextmanager
-def _frames(raw: bytes, kind: str, formats: str) -> Iterator[Iterator[Any]]:
+def _container(raw: bytes, kind: str) -> Iterator[Any]:
+    """Open a file of audio or video, and refuse it for any fault that the block meets in it."""
     import av
 
     try:
         container = av.open(_opened(raw), "r", options=CONTAINERS)
     except (av.FFmpegError, EOFError, ValueError):
-        raise _unreadable(kind, formats) from None
+        raise _unreadable(kind, FORMATS[kind]) from None
     with container:
         if not getattr(container.streams, kind):
             raise BadRequest(f"the file has no {kind} in it.")
         if (container.duration or 0) / av.time_base > MAX_SECONDS:
             raise BadRequest(f"the {kind} is over the limit of {MAX_SECONDS} s. Split it.")
         try:
-            yield _decoded(container, kind)
+            yield container
         except (av.FFmpegError, ValueError) as error:
             reason = getattr(error, "strerror", error)
             raise BadRequest(f"the {kind} is broken: {reason}.") from None
@@ -112,24 +115,40 @@ def _resampled(frames: Iterator[Any], rate: int) -> Iterator[Any]:
             yield from resampler.resample(frame)
 
 
+def require_short_sound(seconds: float) -> None:
+    if seconds > MAX_SECONDS:
+        cause = f"the audio is over the limit of {MAX_SECONDS} s in one request."
+        raise BadRequest(f"{cause} Split it.")
+
+
+def sound_seconds(raw: bytes) -> float:
+    """Measure sound without decoding it. Its header may be wrong, so this adds up its packets."""
+    seconds = 0.0
+    with _container(raw, "audio") as container:
+        tick = float(container.streams.audio[0].time_base or 0)
+        for packet in container.demux(audio=0):
+            seconds += (packet.duration or 0) * tick
+            require_short_sound(seconds)
+    return seconds
+
+
 def read_sound(raw: bytes, rate: int) -> NDArray[np.float32]:
     """Decode sound to one channel at this rate."""
-    pieces, count = [], 0
-    with _frames(raw, "audio", "WAV, FLAC, MP3, Ogg, MP4 or WebM") as frames:
-        for frame in _resampled(frames, rate):
-            pieces.append(frame.to_ndarray().mean(0, np.float32))
-            count += frame.samples
-            if count > MAX_SECONDS * rate:
-                raise BadRequest(f"the audio is over the limit of {MAX_SECONDS} s. Split it.")
-    if not count:
+    samples = array.array("f")  # It grows in place, where joining pieces would take a second copy.
+    with _container(raw, "audio") as container:
+        for frame in _resampled(_decoded(container, "audio"), rate):
+            samples.frombytes(frame.to_ndarray().mean(0, np.float32).tobytes())
+            require_short_sound(len(samples) / rate)
+    if not samples:
         raise BadRequest("the audio is empty.")
-    return np.asarray(np.nan_to_num(np.concatenate(pieces), posinf=1, neginf=-1))
+    sound = np.frombuffer(samples, np.float32)
+    return np.asarray(np.nan_to_num(sound, copy=False, posinf=1, neginf=-1))
 
 
 def read_video(raw: bytes) -> NDArray[np.uint8]:
     pictures, pixels = [], 0
-    with _frames(raw, "video", "MP4, WebM or AVI") as frames:
-        for frame in frames:
+    with _container(raw, "video") as container:
+        for frame in _decoded(container, "video"):
             if (pixels := pixels + frame.width * frame.height) > MAX_VIDEO_PIXELS:
                 cause = f"the video's frames have over {MAX_VIDEO_PIXELS:,} pixels."
                 raise BadRequest(f"{cause} Shorten or shrink it.")

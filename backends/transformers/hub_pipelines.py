@@ -4,6 +4,7 @@ import copy
 import importlib.util
 import itertools
 import json
+import math
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
@@ -13,10 +14,21 @@ from typing import Any
 
 import hub_torch  # First, since it says what to install.
 import transformers
+from hub_engine import MAX_CHARACTERS, require_readable
 from hub_folder import Folder, Json, Placement
-from hub_media import as_json, as_wav, image_header, read_image, read_sound, read_video
+from hub_media import (
+    as_json,
+    as_wav,
+    image_header,
+    read_image,
+    read_sound,
+    read_video,
+    require_short_sound,
+    sound_seconds,
+)
 from hub_requests import STRUCTURED, parameters_of
-from hub_tasks import ENTITIES, SPEECH, Ask, json_column, too_long
+from hub_tasks import ENTITIES, SPEECH, Ask, SliceSizes, estimated_tokens, json_column, too_long
+from hub_turns import pause_if_due
 
 from triton_backend.batches import BadRequest, Tensors
 
@@ -36,10 +48,24 @@ TRUNCATING: dict[str, Json] = {
     "fill-mask": {"tokenizer_kwargs": {"truncation": True}},
     "zero-shot-classification": {},
 }
+TEXT_TASKS = (*TRUNCATING, ENTITIES, "text-to-audio")
 # An Audio Spectrogram Transformer reads frames of 25 ms, one every 10 ms.
 AST_FRAME_SECONDS, AST_STEP_SECONDS = 0.025, 0.01
 HYPOTHESIS = "This example is {}."  # The zero-shot pipeline's own default.
 BATCH_PIXELS = 50_000_000
+# Most models shrink or stretch every image to about this.
+LEAST_PIXELS = 250_000
+# Without a window, a model's memory grows quickly with the length of the sound.
+MAX_UNWINDOWED_SECONDS = 120
+MAX_SPOKEN_CHARACTERS, MAX_MASK_CANDIDATES = 2**12, 2**16
+SLICE_SIZES = {
+    "text": SliceSizes(least=512, most=2**13),
+    "image": SliceSizes(least=4 * LEAST_PIXELS, most=BATCH_PIXELS),
+    "audio": SliceSizes(least=30, most=BATCH_SIZE * 30),
+}
+ONE_ROW = SliceSizes(least=1, most=1)
+# Their models keep nothing between runs, so other requests may run in the middle of one input.
+PAUSING = (ENTITIES, SPEECH, "zero-shot-classification")
 CLIENT_FAULTS = (TypeError, ValueError, KeyError, transformers.pipelines.PipelineException)
 
 
@@ -78,8 +104,33 @@ def _window_of(extractor: Any) -> int:
     return getattr(extractor, "n_samples", 0) or getattr(extractor, "nb_max_samples", 0)
 
 
+def call_pipeline(pipeline: Any, inputs: Sequence[Any], parameters: Json) -> list[Any]:
+    if len(inputs) == 1:
+        return [pipeline(inputs[0], **parameters)]
+    return list(pipeline(list(inputs), batch_size=len(inputs), **parameters))
+
+
+def private_copy(pipeline: Any) -> Any:
+    """Return a pipeline with the same weights, whose methods one request may replace."""
+    own = copy.copy(pipeline)
+    own.model = copy.copy(pipeline.model)
+    return own
+
+
+def _takes(task: str) -> str:
+    """Return the name of the task's input."""
+    if task in STRUCTURED:
+        return "json"
+    if task in TEXT_TASKS:
+        return "text"
+    if task == SPEECH or "audio" in task:
+        return "audio"
+    return "video" if "video" in task else "image"
+
+
 class Pipeline:
     def __init__(self, task: str, folder: Folder, placement: Placement) -> None:
+        self.slice_sizes = SLICE_SIZES.get(_takes(task), ONE_ROW)
         if task not in HALVED and placement.precision == "auto":
             placement = replace(placement, precision="fp32")
         self.own, self._task = hub_torch.open_pipeline(task, folder, placement), task
@@ -91,6 +142,42 @@ class Pipeline:
             # Padding on the left would move every token's position.
             if tokenizer.pad_token is None or tokenizer.padding_side == "left":
                 self._batch_size = 1
+        if task in PAUSING:
+            self.own.model.register_forward_pre_hook(self._pause)
+
+    def _pause(self, *_: object) -> None:
+        """Let other requests run. They may choose another side to cut a text on."""
+        tokenizer = self.own.tokenizer
+        side = tokenizer.truncation_side
+        pause_if_due()
+        tokenizer.truncation_side = side
+
+    def _text_costs(self, ask: Ask) -> list[float]:
+        most = MAX_SPOKEN_CHARACTERS if self._task == "text-to-audio" else MAX_CHARACTERS
+        for text in ask.texts("text"):
+            require_readable(len(text), most)
+        labels = ask.options.get("candidate_labels")
+        runs = len(labels) if isinstance(labels, list) else 1
+        return [estimated_tokens(raw) * runs for raw in ask.inputs["text"]]
+
+    def _sound_costs(self, files: Sequence[bytes]) -> list[float]:
+        extractor = self.own.feature_extractor
+        window = _window_of(extractor) / extractor.sampling_rate
+        lengths: list[float] = []
+        for raw in files:
+            lengths.append(sound_seconds(raw))
+            require_short_sound(sum(lengths))
+        return [max(seconds, window, 1) for seconds in lengths]
+
+    def costs(self, ask: Ask) -> list[float]:
+        ((name, column),) = ask.inputs.items()
+        if name == "text":
+            return self._text_costs(ask)
+        if name == "audio":
+            return self._sound_costs(column)
+        if name == "image":
+            return [max(math.prod(image_header(raw).size), LEAST_PIXELS) for raw in column]
+        return [1] * len(column)
 
     def _is_too_long(self, *parts: Any) -> bool:
         tokenizer = self.own.tokenizer
@@ -101,6 +188,11 @@ class Pipeline:
         if self._task not in TRUNCATING:
             return item
         parts = [text]
+        if self._task == "fill-mask":
+            masks = text.count(self.own.tokenizer.mask_token)
+            if masks * ask.option("top_k", int, 5) > MAX_MASK_CANDIDATES:
+                cause = f"text {index} asks for over {MAX_MASK_CANDIDATES} candidates."
+                raise BadRequest(f"{cause} Use fewer masks, or a lower top_k.")
         if labels := parameters.get("candidate_labels"):
             longest = max(labels, key=lambda label: len(self.own.tokenizer.tokenize(label)))
             parts.append(parameters.get("hypothesis_template", HYPOTHESIS).format(longest))
@@ -114,9 +206,12 @@ class Pipeline:
     def _sound(self, ask: Ask, raw: bytes, parameters: Json) -> Item:
         extractor = self.own.feature_extractor
         samples, window = read_sound(raw, extractor.sampling_rate), _window_of(extractor)
-        if 0 < window < len(samples) and not ask.allows_truncation(default=False):
-            cause = f"this model hears only {window / extractor.sampling_rate:.3g} s of the audio."
+        heard = window or MAX_UNWINDOWED_SECONDS * extractor.sampling_rate
+        if heard < len(samples) and not ask.allows_truncation(default=False):
+            cause = f"this model hears only {heard / extractor.sampling_rate:.3g} s of the audio."
             raise BadRequest(f"{cause} Split it, or set truncate to true.")
+        if not window:
+            samples = samples[:heard]
         # For a model that has no fixed window, padding changes the answer.
         kind = None if len(samples) <= window else len(samples)
         return Item(lambda: samples, parameters, len(samples), kind)
@@ -141,7 +236,10 @@ class Pipeline:
     def read(self, ask: Ask) -> list[Item]:
         (name,), parameters = ask.inputs, parameters_of(self._task, ask, self.own)
         if name == "text":
-            return [self._text(ask, *one, parameters) for one in enumerate(ask.texts(name))]
+            return [
+                self._text(ask, *one, parameters)
+                for one in zip(ask.rows, ask.texts(name), strict=False)
+            ]
         if name == "json":
             loads = (partial(self._structured, text, parameters) for text in ask.texts(name))
             return [Item(load, parameters) for load in loads]
@@ -154,9 +252,7 @@ class Pipeline:
         """Return the pipeline's result for each input. It may change `parameters`."""
         if boxes := parameters.pop("word_boxes", None):  # As a keyword, it would be ignored.
             inputs = [one | {"word_boxes": boxes} for one in inputs]
-        if len(inputs) == 1:
-            return [self.own(inputs[0], **parameters)]
-        return list(self.own(list(inputs), batch_size=len(inputs), **parameters))
+        return call_pipeline(self.own, inputs, parameters)
 
     def _run_batch(self, inputs: Sequence[Any], first: Item) -> list[Any]:
         parameters = first.parameters

@@ -8,13 +8,15 @@ import json
 from collections.abc import Callable
 from typing import Any
 
+from hub_engine import require_readable
 from hub_folder import Json
 from hub_media import read_image, read_sound
 from hub_tasks import ENTITIES, SPEECH, TRUNCATE, TRUNCATION_OPTIONS, Ask
 
 from triton_backend.batches import BadRequest
 
-MAX_LABELS = 256
+MAX_LABELS, MAX_LABEL_CHARACTERS, MAX_FRAMES = 256, 2**10, 2**10
+FILE_FIELDS = ("audio", "image", "images")
 # The most that each may be, where a larger one would take the host's memory or time.
 GENERATING = {"max_new_tokens": 8192, "min_new_tokens": 8192, "num_beams": 16, "top_k": 2**31}
 GENERATING |= dict.fromkeys(("do_sample", "repetition_penalty", "temperature", "top_p"), 100)
@@ -60,6 +62,9 @@ def _check_labels(options: Json) -> None:
     template = str(options.get("hypothesis_template", "{}"))
     if not template.count("{}") == template.count("{") == 1:
         raise BadRequest("the parameter hypothesis_template must have one {} and no other brace.")
+    if len(template) + max(map(len, labels)) > MAX_LABEL_CHARACTERS:
+        cause = f"a label, with its template, is over {MAX_LABEL_CHARACTERS} characters."
+        raise BadRequest(f"{cause} Shorten it.")
 
 
 def _for_generate(options: Json, pipeline: Any) -> Json:
@@ -85,6 +90,8 @@ def parameters_of(task: str, ask: Ask, pipeline: Any) -> Json:
     options = {name: value for name, value in given if value is not None and name not in ours}
     if "candidate_labels" in known:
         _check_labels(options)
+    if ask.option("num_frames", int, 0) > MAX_FRAMES:
+        raise BadRequest(f"the parameter num_frames must be a number from 1 to {MAX_FRAMES}.")
     if "num_beams" not in known:
         return options
     if not pipeline.model.can_generate():
@@ -107,6 +114,7 @@ def _fields(text: str, required: Json, optional: Json | None = None) -> Json:
     if not (fits and all(isinstance(value, types[name]) for name, value in given.items())):
         rest = f", and may have {', '.join(optional)}" if optional else ""
         raise BadRequest(f"the input must be a JSON object that has {', '.join(required)}{rest}.")
+    require_readable(sum(len(str(given[name])) for name in given if name not in FILE_FIELDS))
     return dict(given)
 
 

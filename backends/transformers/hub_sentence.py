@@ -12,8 +12,18 @@ import hub_torch  # First, since it says what to install.
 import numpy as np
 import torch
 from hub_buckets import ONE_AT_A_TIME, Budget, run_in_buckets
-from hub_engine import DOCUMENT, QUERY, Array, Text, TextOptions, Vocabulary, shortened
+from hub_engine import (
+    DOCUMENT,
+    QUERY,
+    Array,
+    Text,
+    TextOptions,
+    Vocabulary,
+    require_readable,
+    shortened,
+)
 from hub_folder import Folder, Json, Placement
+from hub_length import limited
 from hub_tasks import RERANKING
 
 from triton_backend.batches import BadRequest
@@ -92,6 +102,17 @@ def _make_servable(module: Any) -> None:
         module.max_seq_length = min(module.max_seq_length, table.num_embeddings - first)
 
 
+def _limit_length(module: Any, folder: Folder, placement: Placement) -> None:
+    """Have a Transformer module cut texts sooner, if its own lengths would not fit in memory."""
+    names = ("max_seq_length", "query_length", "document_length")
+    lengths = {name: length for name in names if (length := getattr(module, name, None))}
+    fitting = hub_torch.fitting_length(module.model, folder, placement)
+    most = limited(max(lengths.values(), default=0), fitting, placement)
+    for name, length in lengths.items():
+        if length > most:
+            setattr(module, name, most)
+
+
 class SentenceEngine:
     """A TextEngine for any model that the library runs without the model's own code."""
 
@@ -102,6 +123,7 @@ class SentenceEngine:
         self._transformers = [one for one in model.modules() if isinstance(one, Transformer)]
         for module in self._transformers:
             _make_servable(module)
+            _limit_length(module, folder, placement)
             hub_torch.watch_for_overflow(module.model, placement)
         self._tokenizers = [one.tokenizer for one in self._transformers if one.tokenizer]
         self._limit = cache(self._measure_limit)
@@ -231,6 +253,8 @@ class SentenceEngine:
         if limit and self.roles[options.role]:
             side = options.side or self.truncation_side
             texts = [shortened(text, limit, side, self.bare_ids) for text in texts]
+        else:
+            require_readable(max(len("".join(text)) for text in texts))
         order = sorted(range(len(texts)), key=lambda index: len("".join(texts[index])))
         lengths: dict[int, int] = {}
         for start in range(0, len(order), TEXTS_A_COUNT):

@@ -2,8 +2,8 @@
 
 import json
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from hub_folder import Folder, Json, Placement
@@ -28,6 +28,15 @@ class Ask:
     inputs: dict[str, list[bytes]]
     options: Json
     outputs: Collection[str]
+    rows: Sequence[int] = range(2**31)
+    """The place of each row in the client's own request."""
+    ticket: str | None = None
+    """The name by which the gateway says that the client has left."""
+
+    def part(self, indices: Sequence[int]) -> "Ask":
+        """Return the same request with only these rows."""
+        inputs = {name: [column[i] for i in indices] for name, column in self.inputs.items()}
+        return replace(self, inputs=inputs, rows=[self.rows[i] for i in indices])
 
     def texts(self, name: str) -> list[str]:
         try:
@@ -66,7 +75,24 @@ def too_long(name: str, index: int, limit: int) -> BadRequest:
     return BadRequest(f"{cause} Shorten it, or set truncate to true.")
 
 
+class SliceSizes(NamedTuple):
+    """The range of a slice's cost, in tokens, pixels or seconds. Memory sets its upper end."""
+
+    least: float
+    most: float
+
+
+def estimated_tokens(raw: bytes) -> int:
+    """Return about how many tokens a text has, with those that a model adds."""
+    return len(raw) // 4 + 4
+
+
 class Task(Protocol):
+    slice_sizes: SliceSizes
+
+    def costs(self, ask: Ask) -> Sequence[float]:
+        """Estimate each row's cost, quickly and without using the model. Raises BadRequest."""
+
     def read(self, ask: Ask) -> Sequence[Any]:
         """An item for each row of the request. Raises BadRequest."""
 
@@ -122,13 +148,11 @@ def _answer(task: Task, read: Sequence[tuple[Ask, Sequence[Any]]]) -> Sequence[T
     return [_answer(task, [one])[0] for one in read]
 
 
-def answer_all(task: Task, asks: Sequence[Ask | Exception]) -> list[Tensors | Exception]:
+def answer_all(task: Task, asks: Sequence[Ask]) -> list[Tensors | Exception]:
     answers: dict[int, Tensors | Exception] = {}
     read: dict[int, tuple[Ask, Sequence[Any]]] = {}
     for index, ask in enumerate(asks):
         try:
-            if isinstance(ask, Exception):
-                raise ask
             read[index] = ask, task.read(ask)
         except Exception as error:
             answers[index] = error

@@ -7,7 +7,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from hub_engine import DOCUMENT, QUERY, Array, Encoded, TextEngine, TextOptions, shortened
+from hub_engine import (
+    DOCUMENT,
+    MAX_CHARACTERS,
+    QUERY,
+    Array,
+    Encoded,
+    TextEngine,
+    TextOptions,
+    require_readable,
+    shortened,
+)
 from hub_folder import Folder, Json, Placement
 from hub_modules import ACTIVATIONS, Step, normalized, sigmoid, softmax
 from hub_tasks import (
@@ -17,15 +27,21 @@ from hub_tasks import (
     TRUNCATION_OPTIONS,
     Ask,
     NotFinite,
+    SliceSizes,
+    estimated_tokens,
     json_column,
     too_long,
 )
+from hub_turns import pause_if_due
 
 from triton_backend.batches import BadRequest, Tensors
 
 FUNCTIONS = {"none": ACTIVATIONS["Identity"], "sigmoid": sigmoid, "softmax": softmax}
 COMMON_OPTIONS = (*TRUNCATION_OPTIONS, "mark_truncated")
 PROMPT_OPTIONS = ("prompt", "prompt_name")
+# Each text gets a copy of it.
+MAX_PROMPT_CHARACTERS = 2**14
+CHUNKS_A_RUN = 8
 # As Voyage's, NVIDIA's and Cohere's APIs name them. A model may have a prompt of the same name.
 ROLES = {
     **dict.fromkeys(("query", "search_query"), QUERY),
@@ -69,9 +85,21 @@ def _token_counts(ask: Ask, items: Sequence[Encoded]) -> Tensors:
 
 class TextTask:
     truncates_by_default = True
+    slice_sizes = SliceSizes(least=512, most=2**16)
 
     def __init__(self, engine: TextEngine, folder: Folder) -> None:
         self._engine, self._folder = engine, folder
+        self._max_tokens = folder.max_tokens
+
+    def costs(self, ask: Ask) -> list[float]:
+        prompt = ask.option("prompt", str, "")
+        if len(prompt) > MAX_PROMPT_CHARACTERS:
+            cause = f"the prompt is over the limit of {MAX_PROMPT_CHARACTERS} characters."
+            raise BadRequest(f"{cause} Shorten it.")
+        added = len(prompt) // 4
+        most = self._max_tokens * ask.option("max_chunks_per_doc", int, 1)
+        rows = zip(*ask.inputs.values(), strict=True)
+        return [min(added + sum(map(estimated_tokens, row)), most) for row in rows]
 
     def _text_options(self, ask: Ask, input_type: str | None = None) -> TextOptions:
         # sentence-transformers gives every model these two, empty if it has none.
@@ -87,7 +115,7 @@ class TextTask:
     def _check(self, ask: Ask, name: str, items: Sequence[Encoded], role: str | None) -> None:
         """Refuse a text that the model cannot answer, or could answer only by cutting it."""
         may_truncate = ask.allows_truncation(self.truncates_by_default)
-        for index, item in enumerate(items):
+        for index, item in zip(ask.rows, items, strict=False):
             if item.is_truncated and not may_truncate:
                 raise too_long(name, index, self._engine.limit(role) or item.length)
             if not item.length and self._engine.needs_tokens(role):
@@ -98,6 +126,7 @@ class TextTask:
 
 
 def _parse_ids(text: str) -> list[int]:
+    require_readable(len(text), 8 * MAX_CHARACTERS)
     try:
         ids = json.loads(text)
     except (ValueError, RecursionError):
@@ -188,6 +217,7 @@ class Reranking(TextTask):
             if not (rest := document[len(chunk) :].lstrip()):
                 break
             yield chunk
+            pause_if_due()
             document = rest
         yield document
 
@@ -215,8 +245,13 @@ class Reranking(TextTask):
         return documents
 
     def run(self, items: Sequence[Document]) -> list[Array]:
-        scores = iter(self._engine.run([chunk for item in items for chunk in item.chunks]))
-        return [np.max([next(scores) for _ in item.chunks], axis=0) for item in items]
+        best = list(self._engine.run([item.chunks[0] for item in items]))
+        for index, item in enumerate(items):
+            for start in range(1, len(item.chunks), CHUNKS_A_RUN):
+                pause_if_due()
+                scores = self._engine.run(item.chunks[start : start + CHUNKS_A_RUN])
+                best[index] = np.max([best[index], *scores], axis=0)
+        return best
 
     def write(self, ask: Ask, items: Sequence[Document], results: Sequence[Array]) -> Tensors:
         scores = stacked(results)

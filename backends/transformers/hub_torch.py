@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from hub_folder import CannotOpen, Folder, Json, Overflow, Placement
+from hub_length import fitting_tokens
 
 from triton_backend.batches import Tensors
 from triton_backend.config import ConfigError
@@ -74,6 +75,13 @@ def watch_for_overflow(model: Any, placement: Placement) -> None:
 def memory_of(device: Any) -> int:
     """Return the bytes that a GPU has, or 0 for the CPU."""
     return card_bytes(device.index) if device.type == "cuda" else 0
+
+
+def fitting_length(model: Any, folder: Folder, placement: Placement) -> int | None:
+    """Return the length that a text may have here, or None for any, as with fused attention."""
+    if getattr(model.config, "_attn_implementation", None) != "eager":
+        return placement.max_tokens
+    return fitting_tokens(folder, placement, memory_of(model.device))
 
 
 def brief(error: BaseException | None) -> str:

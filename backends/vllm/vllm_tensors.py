@@ -94,7 +94,12 @@ class Exchange:
             return cls(message, False, "", wanted)
         if is_stream and not excludes_input:
             raise BadRequest("a stream cannot hold its input. Leave out exclude_input_in_output.")
-        sampling = first.get("sampling_parameters", request.parameters())
+        if "text_input" not in first:
+            raise BadRequest("text_input has no element. Send one text.")
+        try:
+            sampling = first.get("sampling_parameters", request.parameters())
+        except UnicodeDecodeError:
+            raise BadRequest("a parameter is not UTF-8.") from None
         message = {
             "prompt": first["text_input"],
             "images": given.get("image", []),

@@ -21,7 +21,7 @@ spec:
         - namespaceSelector:
             matchLabels:
               kubernetes.io/metadata.name: monitoring
-      ports: [{ port: openai }, { port: metrics }]
+      ports: [{ port: metrics }]
   # Only fetching a model needs these. If the image has them all, leave the list empty.
   egress:
     - to:

@@ -9,4 +9,4 @@ spec:
       app.kubernetes.io/name: triton
   podMetricsEndpoints:
     # The gateway's page has Triton's series too, and answers while Triton is down.
-    - { port: openai, path: /metrics, interval: 10s }
+    - { port: metrics, path: /metrics, interval: 10s }

@@ -4,26 +4,27 @@ import ctypes
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 
-def _quotas(root: Path) -> Iterator[float]:
-    """In cores, for our cgroup and each above it, under either version of cgroups."""
+def _cgroup_values(
+    root: Path, controller: str, v1_files: Sequence[str], v2_file: str
+) -> Iterator[list[int]]:
+    """Yield the numbers that limit our cgroup and each above it, under either version."""
     mount = root / "sys/fs/cgroup"
     for line in (root / "proc/self/cgroup").read_text(errors="replace").splitlines():
         _, controllers, name = line.split(":", 2)
-        if controllers and "cpu" not in controllers.split(","):
+        if controllers and controller not in controllers.split(","):
             continue
-        top = mount / "cpu" if controllers else mount
-        files = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+        top, files = (mount / controller, v1_files) if controllers else (mount, [v2_file])
         own = Path(name.lstrip("/"))
         for group in (own, *own.parents):
             with suppress(OSError, ValueError):  # "max" is no limit, and so is -1.
-                quota, period = " ".join((top / group / f).read_text() for f in files).split()
-                if int(quota) > 0:
-                    yield int(quota) / int(period)
+                words = " ".join((top / group / file).read_text() for file in files).split()
+                if min(numbers := list(map(int, words))) > 0:
+                    yield numbers
 
 
 def _core_of(root: Path, cpu: int) -> str:
@@ -37,8 +38,18 @@ def usable_cores(root: Path = Path("/")) -> int:
     """An engine counts the host's, and a container with that many threads is throttled."""
     limits: list[float] = [len({_core_of(root, cpu) for cpu in os.sched_getaffinity(0)})]
     with suppress(OSError):
-        limits += _quotas(root)
+        quotas = _cgroup_values(root, "cpu", ("cpu.cfs_quota_us", "cpu.cfs_period_us"), "cpu.max")
+        limits += (quota / period for quota, period in quotas)
     return max(math.floor(min(limits)), 1)
+
+
+def usable_memory(root: Path = Path("/")) -> int:
+    """Return the bytes that the host has, or the container's limit if that is lower."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with suppress(OSError):
+        for found in _cgroup_values(root, "memory", ["memory.limit_in_bytes"], "memory.max"):
+            limits += found
+    return min(limits)
 
 
 def server_options(backend: str) -> dict[str, str]:

@@ -58,10 +58,14 @@ class Instance:
         return str(next(filter(Path.is_file, beside), name))
 
     @property
-    def cores(self) -> int:
+    def count(self) -> int:
+        """The number of instances that its model has."""
         groups = self.config["instance_group"]
-        instances = sum(group["count"] * max(len(group["gpus"]), 1) for group in groups)
-        return max(usable_cores() // max(instances, 1), 1)
+        return max(sum(group["count"] * max(len(group["gpus"]), 1) for group in groups), 1)
+
+    @property
+    def cores(self) -> int:
+        return max(usable_cores() // self.count, 1)
 
     def give_up_gpu(self, reason: str, fix: str) -> None:
         """On a host with a GPU, Triton also gives it to a model whose config names no kind."""

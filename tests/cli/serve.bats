@@ -19,6 +19,8 @@ caches() {
     "--cache-directory=$(caches)" --disable-auto-complete-config
     "--backend-config=python,thread-pool-size=4"
   )
+  [ "$output" = "${expected[*]} --backend-config=python,shm-region-prefix-name=triton_runtime_" ]
+  TRITON_SERVE_SUPERVISE=false run -0 --separate-stderr triton-serve --dry-run
   [ "$output" = "${expected[*]}" ]
 }
 
@@ -27,7 +29,7 @@ caches() {
   export TRITON_HOST=::1 TRITON_HTTP_PORT=1 TRITON_GRPC_PORT=2 TRITON_METRICS_PORT=3
   export TRITON_MODEL_CONTROL_MODE=explicit TRITON_STRICT_READINESS=no TRITON_LOG_VERBOSE=2
   export TRITON_ALLOW_GRPC=0 TRITON_ALLOW_METRICS=false TRITON_BACKEND_DIR=$FLOX_ENV/backends
-  export TRITON_BACKEND_CONFIG=python:a=1,tensorrt:b=2
+  export TRITON_BACKEND_CONFIG=python:a=1,tensorrt:b=2 TRITON_SERVE_SUPERVISE=false
   run -0 triton-runtime serve --dry-run -- --id 'a $b' --help
   expected=(
     --http-port=1 --grpc-port=2 --metrics-port=3

@@ -1,7 +1,6 @@
 """The TOML file, the ledger's format, and what `init` and `units` write."""
 
 import shutil
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -10,6 +9,7 @@ from hypothesis import strategies as st
 from support import SAMPLES, python_model, run, snapshot, write_tree
 from support.gpus import driver
 from triton_runtime.base.errors import Error
+from triton_runtime.director import socket_directory
 from triton_runtime.director.config import Instance, read_config
 from triton_runtime.director.last_good import DirectorFile
 from triton_runtime.director.ledger import Holder, Holdings
@@ -25,9 +25,9 @@ def read(root, content):
 def test_format_1_opens_however_it_was_saved(tmp_path, encoding):
     config = read(tmp_path, SAMPLE.replace("\n", "\r\n").encode(encoding))
     assert list(config.instances.values()) == [
-        Instance("gpu0", (0,), 8000),
+        Instance("gpu0", (0,), 8000, tmp_path / "state/sockets/gpu0"),
         Instance("gpu1", (1,), 8100),
-        Instance("wide-01", (0, 1), 8020),
+        Instance("wide-01", (0, 1), 8000, tmp_path / "state/sockets/wide-01"),
     ]
     assert config.profiles == {"vision": {"gpu0": ["detector", "captioner"], "gpu1": ["detector"]}}
     assert (config.repository, config.listen.port) == (tmp_path / "models", 7990)
@@ -82,7 +82,7 @@ def test_a_ledger_of_format_1_opens(tmp_path):
         ("gpus = [0]", 'gpus = [0, "GPU-a"]', 8, "Name every GPU in one way"),
         ("gpus = [0]", "", 7, "instances.gpu0.gpus: it is missing"),
         ("[0, 1]", "[0, 0]", 15, "distinct GPU numbers"),
-        ("8100", "8002", 12, "it takes ports 8002 to 8004, and gpu0 has 8002"),
+        ("8100", "7988", 12, "it takes ports 7988 to 7990, and listen has 7990"),
         ("8100", "7989", 12, "listen has 7990"),
         ("8100", '"8100"', 12, "with no quotes"),
         ("[instances.gpu1]", "[instances.gpu0]", 10, "Keep only one"),
@@ -171,13 +171,8 @@ def test_init_and_units_follow_the_gpus(director):
         "models",
         "systemd",
     }
-    found = [(one.name, one.gpus, one.port) for one in read_config(root).instances.values()]
-    assert found == [
-        ("gpu0", (0,), 8000),
-        ("gpu1", (1,), 8010),
-        ("gpu2", (2,), 8020),
-        ("wide-01", (0, 1), 8030),
-    ]
+    found = {one.name: one.gpus for one in read_config(root).instances.values()}
+    assert found == {"gpu0": (0,), "gpu1": (1,), "gpu2": (2,), "wide-01": (0, 1)}
     assert "exists" in director.command("init", root, status=1).stderr
 
     units = director.command("units", file, "--user", "daemon").stdout.splitlines()
@@ -212,11 +207,23 @@ def test_init_without_a_gpu_writes_a_cpu_instance(director):
     }
 
 
-def test_sockets_need_a_short_path_and_no_port(director):
-    deep = director.root / ("long" * 20)
-    file = Path(director.command("init", deep).stdout.strip())
-    assert read_config(deep).instances == {"cpu": Instance("cpu", (), 8000)}
-    file.write_text('sockets = "state/sockets"\n' + file.read_text())
-    said = director.command("run", deep, status=1).stderr
-    assert "over 97 characters" in said
-    assert "with sockets, no port is opened" in said
+@pytest.mark.parametrize("name", ["plain", "long" * 20, "a b é"])
+def test_instances_open_no_port_wherever_the_file_is(director, name):
+    root = director.root / name
+    director.command("init", root)
+    director.describe({}, {})
+    director.file = root / "director.toml"
+    director.edit("127.0.0.1:7990", f"127.0.0.1:{director.port}")
+    director.edit('repository = "models"', f'repository = "{director.repository}"')
+    write_tree(director.repository, python_model("m", "x"))
+    director.up().client.load("m", 60)
+    assert director.answers("m") == [1, 2]
+    sockets = (one for part in director.running.tree() for one in part.net_connections("inet"))
+    assert [one.laddr.port for one in sockets if one.status == "LISTEN"] == [director.port]
+    assert (root / "state/sockets/cpu").stat().st_mode & 0o777 == 0o700
+    if (link := read_config(root).instances["cpu"].socket_address).is_symlink():
+        link.unlink()
+        link.symlink_to(root)
+        with pytest.raises(Error, match="should be this user's link"):
+            socket_directory.prepare(root / "state/sockets/cpu")
+        link.unlink()

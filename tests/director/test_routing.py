@@ -134,7 +134,7 @@ def test_the_commands_need_only_the_url(director):
         ),
         ("/v2/models/duoble/infer", {}, 404, "Did you mean double?"),
         ("/v2/models/double/versions/2/infer", {}, 404, "no loaded version 2"),
-        ("/v2/models/double/infer", b"{", 500, "failed to parse"),
+        ("/v2/models/double/infer", b"{", 400, "not valid JSON"),
         ("/v2/repository/models/spare/load", {"parameters": {"config": "{}"}}, 403, "upload code"),
         (
             "/v2/repository/models/spare/load",

@@ -6,6 +6,7 @@ import io
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import openai
 import psutil
@@ -17,6 +18,7 @@ from support.hosts import alive
 from support.llms import LlmHost, llm
 from triton_runtime.base.errors import Error
 from triton_runtime.client.http import Client
+from triton_runtime.host.invocation import Invocation
 
 WEATHER = {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
 CALL = '{"name": "weather", "arguments": {"city": "Oslo"}}'
@@ -330,6 +332,7 @@ def test_the_key_the_limits_and_a_live_list(host):
         TRITON_OPENAI_API_KEY="open-sesame",
         TRITON_MODEL_CONTROL_MODE="explicit",
         TRITON_DEFAULT_MAX_TOKENS=2,
+        TRITON_ADMIN_KEY="the-admin-key",
         **limits,
     )
     api = host.openai("open-sesame")
@@ -338,10 +341,10 @@ def test_the_key_the_limits_and_a_live_list(host):
     statuses = [
         raw(host, "GET", route).getresponse().status for route in ("/health/ready", "/metrics")
     ]
-    assert statuses == [200, 200]
+    assert statuses == [200, 401]
 
     assert api.models.list().data == []
-    host.client.load("m", 60)
+    replace(host.client, keys={"admin-key": "the-admin-key"}).load("m", 60)
     assert [model.id for model in api.models.list()] == [api.models.retrieve("m").id] == ["m"]
     assert chat(api, "go").usage.completion_tokens == 2
     with pytest.raises(openai.APIStatusError, match="limit of 500 bytes") as raised:
@@ -364,21 +367,16 @@ def test_a_chosen_tokenizer_replaces_the_template_of_the_chosen_model(host):
     assert [reply.choices[0].message.content for reply in replies] == ["replaced", "own"]
 
 
-def test_tritons_own_ports_are_no_way_around_the_key(host):
+def test_beyond_loopback_the_gateway_holds_every_port_unless_nothing_supervises(host):
     host.add(llm("m"))
-    host.variables |= {"TRITON_OPENAI_FRONTEND": 1, "TRITON_HOST": "0.0.0.0"}
 
-    def addresses(**variables):
-        flags = host.run("triton-serve", "--dry-run", **variables).stdout.split()
-        return [flag.partition("=")[2] for flag in flags if "-address=" in flag][:3]
+    def schemes(**variables):
+        flags = Invocation(host.run("triton-serve", "--dry-run", **variables).stdout.split())
+        return {flags.last(f"--{name}-address")[:7] for name in ("http", "grpc", "metrics")}
 
-    assert addresses() == ["0.0.0.0"] * 3
-    assert addresses(TRITON_ALLOW_GRPC=0) == ["0.0.0.0", "127.0.0.1", "0.0.0.0"]
-    host.variables["TRITON_OPENAI_API_KEY"] = "open-sesame"
-    assert addresses() == ["127.0.0.1"] * 3
-    assert addresses(TRITON_OPENAI_EXPOSE_KSERVE="true") == ["0.0.0.0"] * 3
-    file = write_tree(host.root, {"keys": "open-sesame"}) / "keys"
-    assert addresses(TRITON_OPENAI_API_KEY="", TRITON_OPENAI_API_KEY_FILE=file) == ["127.0.0.1"] * 3
+    assert schemes() == {"127.0.0"}
+    assert schemes(TRITON_HOST="0.0.0.0") == schemes(TRITON_OPENAI_FRONTEND=1) == {"unix:/t"}
+    assert schemes(TRITON_HOST="0.0.0.0", TRITON_SERVE_SUPERVISE=0) == {"0.0.0.0"}
 
 
 def test_each_half_outlives_the_other_and_a_stop_drains_both(host):
@@ -406,9 +404,9 @@ def test_each_half_outlives_the_other_and_a_stop_drains_both(host):
     wait_for(lambda: not is_ready())
     assert alive([server]) == [server]
     stub.kill()
-    started.said("Triton is ready", 2)
+    started.said("m is loaded again")
     wait_for(is_ready)
-    assert gateway() == second
+    assert (gateway(), host.status()["server"]["pid"]) == (second, server.pid)
 
     wait_for(lambda: raw(host, "GET", "/v1/models").getresponse().status == 200)
     stream, tree = chat(api, "go", stream=True, max_tokens=100), started.tree()
@@ -440,5 +438,5 @@ def test_many_streams_that_fail_finish_or_are_dropped_disturb_no_other(host):
 def test_preflight_takes_the_gateways_port_back_too(host):
     host.add(llm("m"))
     tree = host.front().tree()
-    assert len(host.preflight(TRITON_TERM_GRACE=30)["pids"]) == 3
+    assert len(host.preflight(TRITON_TERM_GRACE=30)["pids"]) == 2
     assert alive(tree) == []

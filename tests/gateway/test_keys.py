@@ -19,6 +19,7 @@ from support.fronts import (
     by_director,
     by_run,
     by_serve,
+    issue,
     tensors,
     wire,
 )
@@ -32,14 +33,6 @@ pytestmark = pytest.mark.slow
 FIRST, SECOND, ADMIN = "first-api-key", "second-api-key", "the-admin-key"
 CLOSED = ("repository/index", "repository/models/m/unload", "logging", "trace/setting")
 CLOSED += ("models/m/trace/setting", "systemsharedmemory/unregister", "cudasharedmemory/unregister")
-
-
-def issue(root, name, *kind):
-    files = root / f"{name}.crt", root / f"{name}.key"
-    options = ("-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1", "-nodes")
-    making = ("openssl", "req", "-x509", "-newkey", *(kind or ["rsa:2048"]), *options)
-    run(*making, "-out", files[0], "-keyout", files[1])
-    return files
 
 
 def assert_no_key_shows(started):
@@ -63,7 +56,7 @@ def test_keys_and_the_certificate_change_with_no_restart(host, start):
         return gateway.ask(f"{route}?key={key}", tensors(1, 2), f"{header} {key}").status
 
     assert [status(key) for key in (FIRST, SECOND, ADMIN, "")] == [200, 401, 401, 401]
-    assert [gateway.ask(route).status for route in ("/metrics", "/health/ready")] == [200, 200]
+    assert [gateway.ask(route).status for route in ("/metrics", "/health/ready")] == [401, 200]
     assert {status(FIRST, f"/v2/{route}") for route in CLOSED} == {403, 404}
     assert status(ADMIN, "/v2/repository/index", "admin-key:") == 200
     said = host.run("triton-infer", "-m", "m", "[[7]]", **own_tls(start, certificate)).stdout

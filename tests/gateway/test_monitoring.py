@@ -25,7 +25,7 @@ def test_every_alert_passes_its_test():
 @pytest.mark.parametrize("start", [by_run, by_director])
 def test_every_query_of_the_dashboard_and_series_of_the_alerts_has_data(host, start):
     gateway = start(with_minilm(host), llm("llm"), TRITON_OPENAI_API_KEY="open-sesame")
-    ask = prometheus.watching(gateway)
+    ask = prometheus.watching(gateway, "open-sesame")
 
     def found(query):
         for name, value in (("$model", ".*"), ("$__rate_interval", "1m"), ("$__range", "1h")):

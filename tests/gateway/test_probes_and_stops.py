@@ -31,8 +31,10 @@ def test_a_restart_is_live_while_it_loads_and_not_ready_without_every_model(host
     gateway.started.said("Restarting Triton")
     wait_for(lambda: health(gateway) == [200, 503])
     gateway.started.said("Triton is ready", 2)
+    wait_for(lambda: "frail: OSError: gone" in gateway.ask("/health/ready").body)
     assert (health(gateway), gateway.infer("m", 1, 2).status) == ([200, 503], 200)
-    assert "frail: OSError: gone" in gateway.ask("/health/ready").body
+    hold.unlink()
+    wait_for(lambda: health(gateway) == [200, 200])
 
 
 @pytest.mark.parametrize("start", EVERY_WAY)

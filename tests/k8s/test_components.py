@@ -69,8 +69,9 @@ def test_the_monitor_and_the_policy_name_the_pod_and_its_ports(rendered):
     clients, scrapers = ({one["port"] for one in rule["ports"]} for rule in policy["ingress"])
     assert clients | scrapers == {port["name"] for port in container_of(template)["ports"]}
     (scraped,) = monitor["podMetricsEndpoints"]
-    assert (scraped["port"], scraped["path"]) == ("openai", "/metrics")
-    assert scraped["port"] in scrapers
+    assert (scraped["port"], scraped["path"]) == ("metrics", "/metrics")
+    assert (scrapers, "metrics" in clients) == ({"metrics"}, False)
+    assert {"name": "TRITON_OPEN_METRICS_PORT", "value": "8002"} in container_of(template)["env"]
 
 
 def test_the_autoscaler_takes_over_the_replicas_and_an_apply_leaves_them(kubectl, tmp_path):

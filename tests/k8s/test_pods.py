@@ -12,6 +12,7 @@ import yaml
 
 from support import CHECKOUT, python_model, run, user_environment, wait_for, write_tree
 from support.fronts import tensors
+from support.hosts import alive
 from support.hub import minilm_repository
 from support.manual import documented
 from support.pods import as_kubelet, container_of, running
@@ -71,6 +72,22 @@ def test_the_image_is_reproducible_and_has_a_layer_for_each_large_package(
     assert json.loads(run("skopeo", "inspect", f"docker-archive:{archive}").stdout)["Layers"]
 
 
+def assert_the_gateway_holds_every_port_and_one_model_is_replaced_alone(container):
+    # Until it says so, the supervisor would take a fault for a failed start, and exit.
+    wait_for(lambda: "Triton is ready" in (container.bundle / "log").read_text())
+    assert container.ask(9000, "/v1/embeddings", "--data", EMBED)[0] == 200
+    assert container.ask(8000, "/v2/models/minilm/infer", "--data", "[" * 50_000)[0] == 400
+    assert "triton_gateway_connections" in container.ask(8002, "/metrics")[1]
+    (server,) = container.processes("tritonserver")
+    assert server.net_connections("inet") == []
+    assert sum("-address=unix:" in flag for flag in server.cmdline()) == 3
+    dead, *others = container.processes("triton_python_backend_stub")
+    dead.kill()
+    wait_for(lambda: "is loaded again" in (container.bundle / "log").read_text())
+    wait_for(lambda: container.ask(9000, "/health/ready")[0] == 200)
+    assert alive([server, *others]) == [server, *others]
+
+
 def test_the_image_serves_by_itself_as_a_user_other_than_root(bundle):
     with running(bundle) as container:
         wait_for(lambda: container.run("triton-runtime", "status").returncode == 0)
@@ -79,6 +96,7 @@ def test_the_image_serves_by_itself_as_a_user_other_than_root(bundle):
         assert [server.uids().effective for server in container.processes("tritonserver")] == [
             65532
         ]
+        assert_the_gateway_holds_every_port_and_one_model_is_replaced_alone(container)
 
 
 def test_the_files_for_the_flox_shim_are_admitted(kubectl):
@@ -119,8 +137,7 @@ def test_the_overlays_pod_serves_and_its_probes_tell_the_truth(kubectl, bundle, 
         assert container.ask(8000, "/v2/repository/index", "--data", "")[0] == 403
         assert "nv_inference_count" in container.ask(8002, "/metrics")[1]
 
-        # Until it says so, the supervisor would take a fault for a failed start, and exit.
-        wait_for(lambda: "Triton is ready" in (bundle / "log").read_text())
+        assert_the_gateway_holds_every_port_and_one_model_is_replaced_alone(container)
         # With the supervisor held still, a fault lasts long enough to be seen.
         (server,) = container.processes("tritonserver")
         server.parent().send_signal(signal.SIGSTOP)
@@ -134,9 +151,7 @@ def test_the_overlays_pod_serves_and_its_probes_tell_the_truth(kubectl, bundle, 
         wait_for(lambda: container.passes(template, "readiness"))
 
 
-def test_with_a_key_and_tls_only_the_gateway_is_open_and_probes_need_no_key(
-    kubectl, bundle, scratch
-):
+def test_with_a_key_and_tls_every_port_has_both_and_probes_need_no_key(kubectl, bundle, scratch):
     template, secrets = apply(kubectl, "An image")["template"], write_tree(scratch / "tmp", {})
     issuing = "openssl req -x509 -newkey rsa -nodes -subj /CN=triton -keyout tls.key -out tls.crt"
     run(*issuing.split(), cwd=secrets)
@@ -150,8 +165,10 @@ def test_with_a_key_and_tls_only_the_gateway_is_open_and_probes_need_no_key(
         wait_for(lambda: all(pod.passes(template, kind) for kind in PROBES))
         embed = partial(pod.ask, 9000, "/v1/embeddings", "--data", EMBED, scheme="https")
         assert (embed()[0], embed("--oauth2-bearer", "open-sesame")[0]) == (401, 200)
-        assert "nv_inference_count" in pod.ask(9000, "/metrics", scheme="https")[1]
-        assert [pod.ask(port, "/metrics")[0] for port in (8000, 8002, 9000)] == [0, 0, 0]
+        for port, route in ((8000, "/v2"), (8002, "/metrics"), (9000, "/metrics")):
+            ask = partial(pod.ask, port, route, scheme="https")
+            assert (ask()[0], ask("--oauth2-bearer", "open-sesame")[0]) == (401, 200)
+            assert pod.ask(port, route)[0] == 0
 
 
 def test_a_fetched_model_lives_on_the_volume_and_a_stop_drains(kubectl, bundle, scratch):

@@ -51,6 +51,8 @@ DIRECTOR_ROUTES = {
     "/v2/repository/models/m/unload": {"parameters": {"instance": "a", "unload_dependents": True}},
 }
 MODELS = (python_model("m", "x"), llm("llm"), llm("pooling", runner="pooling"))
+# The changelog gives the upgrade step for each.
+WITHDRAWN = {"TRITON_OPENAI_EXPOSE_KSERVE=false", "TRITON_SERVE_SUPERVISE=false"}
 
 
 def assert_kept(subject, offered):
@@ -60,7 +62,7 @@ def assert_kept(subject, offered):
     records = list(SAMPLES.glob(f"*/{subject}.txt"))
     assert records
     for record in records:
-        assert sorted(set(record.read_text().splitlines()) - offered) == [], record
+        assert sorted(set(record.read_text().splitlines()) - offered - WITHDRAWN) == [], record
 
 
 def fields(title, value):

@@ -199,7 +199,7 @@ def test_the_help_names_each_options_variable(runner):
     usage = runner.run("triton-runtime", "run", "--help").stdout
     options = re.split(r"\n  (?=-)", usage.partition("Options:")[2])[1:]
     assert [one for one in options if "[TRITON_" not in one] == [options[-1]]
-    assert (len(options), "--help" in options[-1]) == (14, True)
+    assert (len(options), "--help" in options[-1]) == (15, True)
     assert "TRITON_HTTP_PORT [8000]" in runner.run("triton-serve", "--help").stdout
 
 

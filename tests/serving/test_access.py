@@ -63,6 +63,7 @@ def test_off_loopback_the_apis_need_a_random_key(host):
 
 def test_which_flags_close_what(host):
     host.add(python_model("m", "x"))
+    host.variables["TRITON_SERVE_SUPERVISE"] = "false"
     both = [f"--http-restricted-api={CLOSED}", f"--grpc-restricted-protocol={CLOSED}"]
     for address in ("127.0.0.2", "::1", "localhost"):
         closing, said = flags(host, TRITON_HOST=address)
@@ -78,10 +79,12 @@ def test_which_flags_close_what(host):
         "--http-restricted-api=trace,inference:k=***",
     ]
 
-    newer = write_tree(host.root / "newer", {"TRITON_VERSION": "2.70.0", "bin/tritonserver": ""})
+    newer = write_tree(host.root / "newer", {"TRITON_VERSION": "2.71.0", "bin/tritonserver": ""})
     (newer / "bin/tritonserver").chmod(0o755)
     closing, said = flags(host, TRITON_SERVER_BIN=newer / "bin/tritonserver")
     assert (closing, "vulnerabilities" in said) == (both, False)
+    (newer / "TRITON_VERSION").write_text("2.70.0")
+    assert "To pin 2.71 or later" in flags(host, TRITON_SERVER_BIN=newer / "bin/tritonserver")[1]
 
 
 def test_the_operators_key_closes_both_protocols_however_its_file_was_saved(host):

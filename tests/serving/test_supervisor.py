@@ -9,6 +9,7 @@ import pytest
 
 from support import echo, python_model, wait_for, write_tree
 from support.checking import ensemble, step
+from support.fronts import Gateway, sleeper, tensors, wire
 from support.hosts import alive
 
 pytestmark = pytest.mark.slow
@@ -234,3 +235,31 @@ def test_waiting_in_vain_stops_the_server(host):
     assert f"not ready after 8 s, and was stopped: {url} does not say so" in result.stderr
     assert not host.client.is_ready()
     host.run("triton-serve", "--", "--nonsense", status=1, **waiting)
+
+
+def test_as_it_comes_it_supervises_and_status_sees_a_hang_and_a_failed_update(host):
+    host.add(sleeper("m"))
+    variables = {"TRITON_HANG_TIMEOUT": 2, "TRITON_MODEL_CONTROL_MODE": "explicit"}
+    started = host.launch("--load-model=m", **variables)
+    started.said("Triton is ready")
+    gateway = Gateway(host, started, host.ports[0])
+    stuck = [gateway.connect(wire("/v2/models/m/infer", tensors(1, 3600))) for _ in range(3)]
+    wait_for(lambda: "hung" in host.run("triton-runtime", "status", status=None).stdout)
+    started.said("m is loaded again")
+    for connection in stuck:
+        connection.close()
+    (host.repository / "m/1/model.py").write_text("raise OSError('a broken update')")
+    assert gateway.ask("/v2/repository/models/m/load", {}).status == 400
+    wait_for(lambda: "a broken update" in str(host.status()["by_name"]["m"]["problem"]))
+
+
+@pytest.mark.parametrize("supervises", [True, False])
+def test_waiting_for_readiness_returns_with_or_without_a_supervisor(host, supervises):
+    host.add(python_model("m", "x"))
+    variables = {} if supervises else {"TRITON_SERVE_SUPERVISE": "false"}
+    started = host.launch(TRITON_SERVE_WAIT_FOR_READY=1, **variables)
+    host.callback(host.preflight, TRITON_TERM_GRACE=30)
+    assert (started.child.wait(60), host.answers("m")) == (0, [1, 2])
+    server = host.status()["server"]
+    assert f"as pid {server['supervisor_pid'] or server['pid']}" in started.log
+    assert bool(server["supervisor_pid"]) == supervises

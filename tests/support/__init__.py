@@ -70,6 +70,12 @@ def installation(root, **variables):
     return Installation(settings.load(settings.General, environment), root / "prefix", None)
 
 
+def peak_mib(process):
+    """The most memory that it has had resident."""
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) // 1024
+
+
 def wait_for(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not (found := condition()):

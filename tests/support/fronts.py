@@ -9,7 +9,7 @@ from collections import namedtuple
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from support import python_model, write_tree
+from support import python_model, run, write_tree
 from support.hosts import alive
 from triton_runtime.base.files import directories_in
 from triton_runtime.host import processes
@@ -46,14 +46,22 @@ def tensors(*values):
 
 def wire(route, body, *headers):
     data = body if isinstance(body, bytes) else json.dumps(body).encode()
-    lines = (f"POST {route} HTTP/1.1", "Host: test", f"Content-Length: {len(data)}", *headers)
+    lines = (f"POST {route} HTTP/1.1", "Host: localhost", f"Content-Length: {len(data)}", *headers)
     return "\r\n".join([*lines, "", ""]).encode() + data
+
+
+def issue(root, name, *kind):
+    files = root / f"{name}.crt", root / f"{name}.key"
+    options = ("-subj", f"/CN={name}", "-addext", "subjectAltName=IP:127.0.0.1", "-nodes")
+    making = ("openssl", "req", "-x509", "-newkey", *(kind or ["rsa:2048"]), *options)
+    run(*making, "-out", files[0], "-keyout", files[1])
+    return files
 
 
 def answer_on(connection):
     reply = http.client.HTTPResponse(connection)
     reply.begin()
-    return Answer(reply.status, reply.headers, reply.read().decode())
+    return Answer(reply.status, reply.headers, reply.read().decode(errors="replace"))
 
 
 class Gateway:

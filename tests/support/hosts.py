@@ -103,12 +103,13 @@ class Host(ExitStack):
         return self.start(self.prefix / "bin/triton-serve", "--", *flags, **variables)
 
     def serve(self, *flags, **variables):
-        started = self.launch(*flags, **variables)
+        """A bare Triton, with no supervisor."""
+        started = self.launch(*flags, **{"TRITON_SERVE_SUPERVISE": "false"} | variables)
         started.said("Started Metrics Service")
         return started
 
     def supervise(self, *flags, **variables):
-        started = self.launch(*flags, TRITON_SERVE_SUPERVISE="true", **variables)
+        started = self.launch(*flags, **variables)
         started.said("Triton is ready")
         return started
 

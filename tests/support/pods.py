@@ -22,6 +22,7 @@ def container_of(template):
 class Container:
     def __init__(self, state, process):
         self._runc, self.process = ("runc", "--root", state), process
+        self.bundle = state.parent
 
     def run(self, *command):
         return subprocess.run(

@@ -18,10 +18,10 @@ def tools():
     return root / "usr/bin"
 
 
-def watching(gateway, **labels):
+def watching(gateway, key="unused", **labels):
     """Start one that scrapes the gateway. Returns a function from a query to its series."""
     host, target = gateway.host, {"targets": [f"127.0.0.1:{gateway.port}"], "labels": labels}
-    job = {"job_name": "triton", "static_configs": [target]}
+    job = {"job_name": "triton", "static_configs": [target], "authorization": {"credentials": key}}
     config = {"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}
     file = write_tree(host.root, {"prometheus.yml": json.dumps(config)}) / "prometheus.yml"
     client = Client("127.0.0.1", *own_ports(1))

@@ -38,7 +38,7 @@ class Post:
 
     @cached_property
     def wire(self) -> bytes:
-        headers = "Host: bench\r\nContent-Type: application/json\r\n"
+        headers = "Host: localhost\r\nContent-Type: application/json\r\n"
         headers += f"Authorization: Bearer {KEY}\r\n"
         if self.raw_input:
             headers += f"Inference-Header-Content-Length: {len(self.body)}\r\n"

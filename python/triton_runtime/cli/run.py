@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 GROUPS = (
     *(settings.Running, settings.HubModels, settings.ModelChoice, settings.Validation),
     *(settings.Network, settings.Publishing, settings.Access, settings.Server, settings.Starting),
-    *(settings.Gpus, settings.Engine, settings.Gateway),
+    *(settings.Gpus, settings.Engine, settings.TextModels, settings.Gateway),
 )
 DEMOS = ("TRITON_SERVER_BIN", "TRITON_VERBOSITY", "TRITON_VLLM_PYTHON")
 # They tell of our private directory, and of sockets that nobody else should use.
@@ -116,6 +116,8 @@ def _serve(texts: Sequence[str], environment: Mapping[str, str], greet: "Greeter
         service.require_free(endpoint_of(listening, "openai"), "--port")
         if own.grpc_port:
             service.require_free(endpoint_of(listening, "grpc"), "--grpc-port")
+        if listening.open_metrics_port:
+            service.require_free(endpoint_of(listening, "open_metrics"), "--open-metrics-port")
 
         cards = visible_cards(load(settings.Gpus, environment), environment)
         sources, gatherer = find_sources(texts, environment), find_gatherer(environment, cards)
@@ -147,6 +149,7 @@ def run_parameters(command: Function) -> Function:
             option_for(settings.Listening, "certificate", "--tls-cert", "FILE"),
             option_for(settings.Listening, "certificate_key", "--tls-key", "FILE"),
             option_for(settings.Running, "is_open", "--open"),
+            option_for(settings.Listening, "open_metrics_port", "--open-metrics-port", "PORT"),
             hub_options,
             option_for(settings.Running, "watch", "--watch"),
             option_for(settings.Running, "update", "--update"),

@@ -33,7 +33,7 @@ QUIET_ID = "_TRITON_QUIET_REQUEST_ID"
 GROUPS = (
     *(settings.General, settings.ModelChoice, settings.Publishing, settings.Listening),
     *(settings.Access, settings.Server, settings.Starting, settings.Preflight, settings.Gpus),
-    *(settings.Engine, settings.Gateway),
+    *(settings.Engine, settings.TextModels, settings.Gateway),
 )
 MAIN_SETTINGS = settings_help(
     (settings.ModelChoice, "model repository"),
@@ -103,7 +103,7 @@ def ourselves() -> list[str]:
 @click.option("--print-cmd", is_flag=True, help="Print the command line to stderr, then run it.")
 @click.argument("extra", nargs=-1, type=click.UNPROCESSED, metavar="[-- TRITONSERVER_FLAG...]")
 def serve(dry_run: bool, print_cmd: bool, extra: tuple[str, ...]) -> None:
-    """Check the resolved repository and the host, and become tritonserver."""
+    """Check the resolved repository and the host, and run tritonserver under supervision."""
     gc.disable()  # This process is short-lived, and collections slow its imports.
     from triton_runtime.serving.start.plan import make_plan
     from triton_runtime.serving.start.run import log_summary, start
@@ -130,12 +130,9 @@ def serve(dry_run: bool, print_cmd: bool, extra: tuple[str, ...]) -> None:
 @click.argument("arguments", nargs=-1, required=True, type=click.UNPROCESSED)
 def supervise(arguments: tuple[str, ...]) -> None:
     """Run a tritonserver command line under supervision. Only `serve` may rely on this."""
-    from triton_runtime.host.ports import endpoint_of
     from triton_runtime.serving.supervisor import Supervisor
 
-    listening = load(settings.Listening)
-    fronting = [*ourselves(), "gateway", "--", *arguments]
-    front = (fronting, endpoint_of(listening, "openai")) if listening.has_gateway else None
+    front = [*ourselves(), "gateway", "--", *arguments]
     Supervisor(arguments, load(settings.Starting), os.environ, front).run()
 
 
@@ -170,10 +167,10 @@ def gateway(arguments: tuple[str, ...]) -> None:
     from triton_runtime.host.invocation import Invocation
     from triton_runtime.host.sockets import Sockets
 
-    setup, relayed = gateway_setup(os.environ), Sockets.marked_in(os.environ).relayed
+    setup, sockets = gateway_setup(os.environ), Sockets.marked_in(os.environ)
     store, chosen = find_store().root, load(settings.ModelChoice).model
     with service_log() as outlet:
-        uvloop.run(serve(setup, outlet, Invocation(arguments), relayed, store, chosen))
+        uvloop.run(serve(setup, outlet, Invocation(arguments), sockets, store, chosen))
 
 
 @click.command("status", cls=CliCommand, reads=STATUS_GROUPS)

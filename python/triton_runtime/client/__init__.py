@@ -75,11 +75,9 @@ def to_server(
 ) -> Client:
     """A client of the server that these settings describe, with its keys."""
     endpoint, keys = endpoint_of(listening, protocol), admin_key.headers(access, store)
-    # Where `run` has the HTTP port, that is a gateway's too.
-    if protocol == "openai" or not listening.allow_openai:
-        url = gateway_url(listening, endpoint.host, endpoint.port)
-        return to_gateway(url, listening, seconds, keys)
-    return Client(endpoint.host, endpoint.port, seconds, JSON_BODY | keys)
+    return to_gateway(
+        gateway_url(listening, endpoint.host, endpoint.port), listening, seconds, keys
+    )
 
 
 def to_director(url: str | None, listening: Listening, access: Access, seconds: float) -> Client:

@@ -15,6 +15,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from triton_runtime.base.errors import Error, did_you_mean
 from triton_runtime.base.files import directories_in, require_plain_name
 from triton_runtime.base.text import Json, read_text
+from triton_runtime.director import socket_directory
 from triton_runtime.director.toml_file import KeyPath, Table, TomlFile, shown
 from triton_runtime.host.invocation import RESTRICTION_FLAGS, Invocation
 from triton_runtime.host.ports import UNIX, Endpoint
@@ -26,9 +27,7 @@ Placement = Mapping[str, Sequence[str]]
 
 FORMAT = 1
 FILE_NAME, DEFAULTS_FILE, STATE = "director.toml", "config/triton-defaults.env", "state"
-FIRST_PORT, PORT_STEP = 8000, 10
-# A socket's path may have 107 bytes, and the longest name in the directory is grpc:8001.
-MAX_SOCKETS_BYTES = 97
+FIRST_PORT = 8000
 PROTOCOLS = ("http", "grpc", "metrics")
 # Such a name needs no escaping in a unit's name, a URL or a metric's label.
 NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}")
@@ -130,9 +129,15 @@ class Instance:
         return len(self.gpus) > 1
 
     @property
+    def socket_address(self) -> Path | None:
+        """The path by which its sockets' directory is reached."""
+        return socket_directory.address_of(self.sockets) if self.sockets else None
+
+    @property
     def endpoints(self) -> list[Endpoint]:
+        directory = self.socket_address
         return [
-            Endpoint.at(name, f"{UNIX}{self.sockets / name}" if self.sockets else "127.0.0.1", port)
+            Endpoint.at(name, f"{UNIX}{directory / name}" if directory else "127.0.0.1", port)
             for port, name in enumerate(PROTOCOLS, self.port)
         ]
 
@@ -157,7 +162,7 @@ class Config:
     sources: Sequence[str]
     adds_installed: bool
     listen: Endpoint
-    sockets: Path | None
+    sockets: Path
     instances: Mapping[str, Instance]
     profiles: Mapping[str, Placement]
     load_on_demand: bool
@@ -202,30 +207,20 @@ class Config:
         return f"{self.file.parent.resolve()}:{instance.name}"
 
 
-def fits_sockets(directory: Path) -> bool:
-    """Triton's libraries read an address as a URL."""
-    return bool(re.fullmatch(rf"[\w/.+@=~-]{{1,{MAX_SOCKETS_BYTES}}}", str(directory), re.ASCII))
-
-
 def _instances(
-    file: TomlFile, tables: Json, listen: Endpoint, sockets: Path | None
+    file: TomlFile, tables: Json, listen: Endpoint, sockets: Path
 ) -> dict[str, Instance]:
     instances, owners = {}, {listen.port: "listen"}
-    for position, (name, value) in enumerate(tables.items()):
+    for name, value in tables.items():
         table = file.table(key := ("instances", name), value, _InstanceTable)
         gpus = tuple(getattr(table, "gpus", ()))
         if flag := next(filter(Invocation(table.flags).values, OWN_FLAGS), None):
             file.fault((*key, "flags"), f"the director itself decides {flag}. Remove that one.")
-        if sockets:
-            own_sockets = sockets / name
-            instances[name] = Instance(name, gpus, FIRST_PORT, own_sockets, table.flags, table.env)
-            if table.port:
-                file.fault((*key, "port"), "with sockets, no port is opened. Remove one of them.")
-            if not fits_sockets(sockets / name):
-                limit = f"over {MAX_SOCKETS_BYTES} characters, or one that a URL cannot hold"
-                file.fault(("sockets",), f"{sockets / name} has {limit}. Choose a plainer place.")
+        if not (port := table.port):
+            instances[name] = Instance(
+                name, gpus, FIRST_PORT, sockets / name, table.flags, table.env
+            )
             continue
-        port = table.port or FIRST_PORT + PORT_STEP * position
         instances[name] = Instance(name, gpus, port, None, table.flags, table.env)
         own = range(port, port + len(PROTOCOLS))
         if taken := next((number for number in own if number in owners), None):
@@ -274,7 +269,7 @@ def parse_config(file: TomlFile, variables: Mapping[str, str]) -> Config:
     for section, tables in (("instances", root.instances), ("profiles", root.profiles)):
         for name in (name for name in tables if not NAME.fullmatch(name)):
             file.fault((section, name), "rename it with up to 64 of A-Z a-z 0-9 _ . and -.")
-    sockets = path.parent.resolve() / root.sockets if root.sockets else None
+    sockets = path.parent.resolve() / (root.sockets or f"{STATE}/sockets")
     instances = _instances(file, root.instances, listen := _address(root.listen), sockets)
     profiles = {
         name: _profile(file, ("profiles", name), value, instances)

@@ -11,17 +11,25 @@ from pathlib import Path
 from triton_runtime.base.errors import Error, describe, did_you_mean
 from triton_runtime.base.logs import Formatter, Style
 from triton_runtime.base.process import STDERR, STDOUT, Command
-from triton_runtime.director import host_checks
+from triton_runtime.director import host_checks, socket_directory
 from triton_runtime.director.config import PROTOCOLS, Config, Instance
 from triton_runtime.director.ledger import wanted_on
 from triton_runtime.director.toml_file import shown
+from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.launch import DIRECTOR_VARIABLE
 from triton_runtime.host.sockets import socket_flags
+from triton_runtime.host.stubs import ticket_flags
 from triton_runtime.serving.start.plan import Request, make_plan
 from triton_runtime.serving.supervisor import Supervisor
 
 # The router's keys would end up on Triton's command line, and a ready URL is some other server's.
-WITHHELD = ("TRITON_ADMIN_KEY", "TRITON_OPENAI_", "TRITON_TLS_", "TRITON_SERVE_READY_URL")
+WITHHELD = (
+    "TRITON_ADMIN_KEY",
+    "TRITON_OPENAI_",
+    "TRITON_TLS_",
+    "TRITON_OPEN_METRICS_PORT",
+    "TRITON_SERVE_READY_URL",
+)
 HELP_SECONDS = 30
 
 
@@ -53,8 +61,10 @@ def serving_environment(
 
 
 def flags(config: Config, instance: Instance) -> list[str]:
-    on_sockets = socket_flags(instance.sockets, PROTOCOLS) if instance.sockets else []
-    return [f"--model-repository={config.stock}", *instance.flags, *on_sockets]
+    directory = instance.socket_address
+    on_sockets = socket_flags(directory, PROTOCOLS) if directory else []
+    tickets = ticket_flags(Invocation(instance.flags))
+    return [f"--model-repository={config.stock}", *instance.flags, *tickets, *on_sockets]
 
 
 @cache
@@ -112,8 +122,7 @@ def run(config: Config, instance: Instance, request: Request) -> None:
     host_checks.take_over(config, instance)
     config.stock.mkdir(exist_ok=True)
     if instance.sockets:
-        instance.sockets.mkdir(0o700, parents=True, exist_ok=True)
-        instance.sockets.chmod(0o700)
+        socket_directory.prepare(instance.sockets)
     host_checks.require_ports(config, [instance], has_router=False)
     host_checks.require_gpus(config, [instance], request.gpus, request.environment)
     command, wanted = make_plan(request).command, partial(wanted_on, config, instance.name)

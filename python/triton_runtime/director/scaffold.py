@@ -6,18 +6,10 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import write_atomically
-from triton_runtime.director.config import (
-    DEFAULTS_FILE,
-    FILE_NAME,
-    FIRST_PORT,
-    FORMAT,
-    PORT_STEP,
-    fits_sockets,
-)
+from triton_runtime.director.config import DEFAULTS_FILE, FILE_NAME, FORMAT
 from triton_runtime.host.gpus import Gpu, devices_of
 from triton_runtime.settings.serving import DEFAULT_ADDRESS
 
-SOCKETS = "state/sockets"
 HEAD = f"""\
 # Paths are relative to this file.
 format = {FORMAT}
@@ -30,18 +22,8 @@ listen = "{DEFAULT_ADDRESS}"
 # Load a model when a request names it, and unload it after idle_seconds with none.
 load_on_demand = false
 idle_seconds = 600
-"""
-ON_SOCKETS = f"""
-# Each instance is a Triton, which only this user can reach. Without this line, each opens ports.
-sockets = "{SOCKETS}"
 
-"""
-ON_PORTS = """
-# This directory's path does not suit a socket, so any user of the host can reach the instances.
-# To prevent that, name a directory with a short, plain path here, and remove each port.
-# sockets = "/var/lib/triton/sockets"
-
-# Each instance is a Triton. It takes its port for HTTP, and the next two for gRPC and metrics.
+# Each instance is a Triton, which only this user can reach.
 """
 PROFILES = """
 # A profile is a set of models that load and unload together.
@@ -79,15 +61,11 @@ def initialize(directory: Path, gpus: Sequence[Gpu]) -> Path:
     for name in ("models", "systemd", "config", "logs"):
         (directory / name).mkdir(parents=True, exist_ok=True)
     instances = list(_instances([gpu for gpu in gpus if not gpu.fault]))
-    is_private = all(fits_sockets(directory.resolve() / SOCKETS / one[0]) for one in instances)
     tables = (
-        f"[instances.{name}]\ngpus = {json.dumps(own)}  # {note}\n"
-        + ("" if is_private else f"port = {FIRST_PORT + PORT_STEP * position}\n")
-        for position, (name, own, note) in enumerate(instances)
+        f"[instances.{name}]\ngpus = {json.dumps(own)}  # {note}\n" for name, own, note in instances
     )
     if not defaults.exists():
         write_atomically(defaults, DEFAULTS.encode(), 0o644)
-    head = HEAD + (ON_SOCKETS if is_private else ON_PORTS)
-    text = head + "\n".join(tables) + PROFILES.format(instance=instances[0][0])
+    text = HEAD + "\n".join(tables) + PROFILES.format(instance=instances[0][0])
     write_atomically(file, text.encode(), 0o644)
     return file

@@ -29,7 +29,7 @@ class Units:
     @property
     def _written(self) -> list[Path]:
         state, sockets = self.config.state, self.config.sockets
-        apart = [sockets] if sockets and not sockets.is_relative_to(state.resolve()) else []
+        apart = [sockets] if not sockets.is_relative_to(state.resolve()) else []
         store = self.config.variables.get("TRITON_MODEL_STATE_DIR")
         return [state, self.config.logs, *apart, *([Path(store)] if store else [])]
 

@@ -157,6 +157,9 @@ class Connection(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         super().on_message_complete()
+        # A large body pauses reading, and only by reading can we see that the client has left.
+        if not self.pipeline:
+            self.flow.resume_reading()
         self._unparsed = 0
         self._everyone.deadlines.pop(self, None)
         self._rest_if_done()

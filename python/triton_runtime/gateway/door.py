@@ -6,15 +6,22 @@ from abc import ABC, abstractmethod
 
 from starlette.exceptions import HTTPException
 from starlette.formparsers import MultiPartException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
 from triton_runtime.base.errors import Error
 from triton_runtime.gateway.connections import CONNECTION, Connection, Connections
-from triton_runtime.gateway.exchange import Exchange
+from triton_runtime.gateway.exchange import ID_HEADER, TRUNCATED_HEADER, Exchange, current
 from triton_runtime.gateway.failures import ApiError, is_plain
+from triton_runtime.gateway.origins import SitePolicy
 
 log = logging.getLogger(__name__)
+
+EXPOSED_HEADERS = (
+    *(ID_HEADER.decode(), TRUNCATED_HEADER.decode()),
+    *("retry-after", "inference-header-content-length"),
+)
 
 
 def _as_api_error(error: Exception, exchange: Exchange) -> ApiError:
@@ -29,8 +36,16 @@ def _as_api_error(error: Exception, exchange: Exchange) -> ApiError:
 
 
 class Door(ABC):
-    def __init__(self, connections: Connections) -> None:
-        self._connections, self._recorder = connections, connections.recorder
+    def __init__(self, connections: Connections, sites: SitePolicy) -> None:
+        self._connections, self._recorder, self._sites = connections, connections.recorder, sites
+        # It gets only the requests of origins that are allowed.
+        self._respond_with_cors = CORSMiddleware(
+            self._respond,
+            allow_origin_regex=".*",
+            allow_methods=("GET", "HEAD", "POST"),
+            allow_headers=("*",),
+            expose_headers=EXPOSED_HEADERS,
+        )
 
     @abstractmethod
     async def answer(self, exchange: Exchange, receive: Receive, send: Send) -> None:
@@ -38,6 +53,22 @@ class Door(ABC):
 
     def has_plain_errors(self, path: str) -> bool:
         return is_plain(path)
+
+    async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Send the answer, or else the error."""
+        exchange = current()
+        try:
+            self._sites.admit(scope)
+            await self.answer(exchange, receive, send)
+        except ClientDisconnect:
+            return
+        except Exception as error:
+            failure = _as_api_error(error, exchange)
+            if exchange.status:  # Hanging up tells the client that its answer was cut.
+                exchange.status = failure.status
+                scope[CONNECTION].transport.close()
+            else:
+                await failure.response(self.has_plain_errors(scope["path"]))(scope, receive, send)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         connection: Connection = scope[CONNECTION]
@@ -55,18 +86,11 @@ class Door(ABC):
             if connection.is_over or task is None:
                 return
             connection.answering = exchange, task
+            respond = self._respond_with_cors if self._sites.gives_cors(scope) else self._respond
             try:
-                await self.answer(exchange, receive, noting)
-            except (asyncio.CancelledError, ClientDisconnect):
+                await respond(scope, receive, noting)
+            except asyncio.CancelledError:
                 return
-            except Exception as error:
-                failure = _as_api_error(error, exchange)
-                if exchange.status:  # Hanging up tells the client that its answer was cut.
-                    exchange.status = failure.status
-                    connection.transport.close()
-                else:
-                    plain = self.has_plain_errors(scope["path"])
-                    await failure.response(plain)(scope, receive, noting)
             finally:
                 if connection.answering == (exchange, task):
                     connection.answering = None

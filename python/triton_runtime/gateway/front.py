@@ -11,13 +11,13 @@ from starlette.routing import compile_path
 from starlette.types import Receive, Scope, Send
 
 from triton_runtime.gateway.body import Body
-from triton_runtime.gateway.connections import Connections
 from triton_runtime.gateway.door import Door
 from triton_runtime.gateway.exchange import Exchange
 from triton_runtime.gateway.failures import ApiError, is_plain
-from triton_runtime.gateway.keys import ANYONE, USERS, Gate
+from triton_runtime.gateway.keys import ANYONE, USERS
 from triton_runtime.gateway.lanes import unattended
 from triton_runtime.gateway.metrics import Sight
+from triton_runtime.gateway.serving import Service
 from triton_runtime.gateway.upstream import ModelRoute
 
 Result = TypeVar("Result")
@@ -55,11 +55,9 @@ class Front(Door):
     no_such_route = "There is no such route. triton-runtime manual gateway finds the list."
     has_only_plain_errors = False
 
-    def __init__(
-        self, connections: Connections, gate: Gate, max_tensor_bytes: int, more: Sequence[Rule]
-    ) -> None:
-        super().__init__(connections)
-        self._gate, self._max_tensor_bytes = gate, max_tensor_bytes
+    def __init__(self, service: Service, max_tensor_bytes: int, more: Sequence[Rule]) -> None:
+        super().__init__(service.connections, service.sites)
+        self._gate, self._max_tensor_bytes = service.gate, max_tensor_bytes
         self._faults, self._page = _shared(self.faults), _shared(self._whole_page)
         rules = [
             *more,
@@ -67,7 +65,7 @@ class Front(Door):
             Rule(ANYONE, "GET", "/v2/health/ready", self._ready),
             Rule(ANYONE, "GET", "/health/ready", self._ready),
             Rule(ANYONE, "GET", "/health/live", self.liveness),
-            Rule(ANYONE, "GET", "/metrics", self._metrics),
+            Rule(USERS, "GET", "/metrics", self.metrics_page),
             Rule(USERS, "GET", "/v2", self._metadata),
         ]
         self._table = [(*compile_path(rule.template)[:2], rule) for rule in rules]
@@ -92,8 +90,10 @@ class Front(Door):
         """It fails where a restart of the whole service could help."""
         return await self._live(request)
 
-    async def _ready(self, _: Request) -> Response:
+    async def _ready(self, request: Request) -> Response:
         if faults := await self._faults():
+            if not self._gate.is_user(request.scope):  # The causes have the models' names.
+                raise ApiError(503, "The server is not ready. Send an API key to see why.")
             raise ApiError(503, f"{'; '.join(faults)}.")
         return JSONResponse({"ready": True})
 
@@ -105,7 +105,7 @@ class Front(Door):
         (sights, tritons), recorder = await self.metrics(), self._recorder
         return recorder.metrics.page(sights, recorder.active, len(self._connections.open)) + tritons
 
-    async def _metrics(self, _: Request) -> Response:
+    async def metrics_page(self, _: Request) -> Response:
         return PlainTextResponse(await self._page(), media_type="text/plain; version=0.0.4")
 
     def has_plain_errors(self, path: str) -> bool:
@@ -129,6 +129,7 @@ class Front(Door):
             exchange.route = route.label
             self._gate.admit(scope, USERS)
             body = Body(scope, receive, self._max_tensor_bytes)
+            # Before a Triton is chosen, which then counts as busy.
             await body.gather(self._connections.settings.max_body_bytes)
             await self.pass_on(route, scope, body, send)
             return
@@ -136,3 +137,22 @@ class Front(Door):
         if rule.max_body_bytes:
             receive = await Body(scope, receive, rule.max_body_bytes).replayed()
         await (await rule.handler(Request(scope, receive)))(scope, receive, send)
+
+
+class MetricsPort(Door):
+    """A port that has only the metrics."""
+
+    def __init__(self, service: Service, front: Front, audience: str) -> None:
+        super().__init__(service.connections, service.sites)
+        self._gate, self._front, self._audience = service.gate, front, audience
+
+    def has_plain_errors(self, path: str) -> bool:
+        return True
+
+    async def answer(self, exchange: Exchange, receive: Receive, send: Send) -> None:
+        scope = exchange.scope
+        if scope["path"].removesuffix("/") != "/metrics":
+            raise ApiError(404, "This port has only /metrics.")
+        exchange.route = "/metrics"
+        self._gate.admit(scope, self._audience)
+        await (await self._front.metrics_page(Request(scope)))(scope, receive, send)

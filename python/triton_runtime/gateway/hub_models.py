@@ -11,12 +11,11 @@ from triton_runtime.base.text import Json
 from triton_runtime.gateway import exchange
 from triton_runtime.gateway.catalog import Catalog, Served
 from triton_runtime.gateway.failures import ApiError
-from triton_runtime.gateway.upstream import Call, Columns
+from triton_runtime.gateway.upstream import MAX_HUB_CALL_BYTES, Call, Columns
 
-# A larger request takes turns with others, and stops early if its client leaves.
+# This bounds what one request puts in shared memory. The model itself slices it further.
 ROWS_A_CALL = 256
-# A query goes with each document, so a small body could become a large call.
-MAX_CALL_BYTES = 2**28
+MAX_ANSWER_BYTES = 2**28
 
 _ANYTHING = TypeAdapter[Any](Any)
 
@@ -34,12 +33,19 @@ async def ask(
     count = len(next(iter(inputs.values())))
     size = min(model.config.max_batch_size, ROWS_A_CALL) or 1
     columns: list[list[Any]] = [[] for _ in outputs]
+    answered = 0
     for start in range(0, count, size):
         part = {name: column[start : start + size] for name, column in inputs.items()}
-        if sum(len(item) for column in part.values() for item in column) > MAX_CALL_BYTES:
+        # A query goes with each document, so a small body could become a large call.
+        if sum(len(item) for column in part.values() for item in column) > MAX_HUB_CALL_BYTES:
             raise ApiError(413, "The query is too long for this many documents. Shorten it.")
         rows = min(size, count - start)
-        found = await catalog.upstream.infer(Call(model.name, part, (rows, 1), outputs, given))
+        placed = given | {"first_row": start} if start else given
+        found = await catalog.upstream.infer(Call(model.name, part, (rows, 1), outputs, placed))
+        answered += sum(map(len, found.get("result", ())))
+        if answered > MAX_ANSWER_BYTES:
+            cause = f"The answer is over the limit of {MAX_ANSWER_BYTES >> 20} MiB."
+            raise ApiError(413, f"{cause} Send fewer inputs at once.")
         for name, column in zip(outputs, columns, strict=True):
             column += rows_of(found[name], rows)
     return columns

@@ -8,13 +8,14 @@ from pathlib import Path
 from starlette.types import Scope
 
 from triton_runtime.gateway.failures import ApiError
-from triton_runtime.gateway.origins import HAS_KEY
 from triton_runtime.gateway.reread import Reread
 from triton_runtime.host import admin_key
 from triton_runtime.host.credentials import read_keys
 from triton_runtime.settings import Access
 
 ANYONE, USERS, OPERATORS = "anyone", "users", "operators"
+HAS_KEY = "triton_runtime.has_key"
+"""In the scope of a request whose key was right. Another site's page does not know one."""
 
 
 def _digests(keys: Iterable[str]) -> set[bytes]:
@@ -49,23 +50,33 @@ class Keys:
         return digest in self._given or bool(self.file and digest in self.file.value)
 
 
+def _bearer(scope: Scope) -> bytes:
+    scheme, _, token = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
+    return bytes(token) if scheme.lower() == b"bearer" else b""
+
+
 @dataclass(frozen=True)
 class Gate:
     users: Keys
     operators: Keys
 
+    def has_admin_key(self, scope: Scope) -> bool:
+        own_header = dict(scope["headers"]).get(admin_key.HEADER.encode(), b"")
+        return self.operators.has(own_header) or self.operators.has(_bearer(scope))
+
+    def is_user(self, scope: Scope) -> bool:
+        """Return whether the request has an API key, or needs none."""
+        return not self.users or self.users.has(_bearer(scope))
+
     def admit(self, scope: Scope, audience: str) -> None:
         is_for_operators = audience == OPERATORS and self.operators
         if audience == ANYONE or not (is_for_operators or self.users):
             return
-        headers = dict(scope["headers"])
-        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        bearer = token if scheme.lower() == b"bearer" else b""
         if is_for_operators:
-            if not any(map(self.operators.has, (bearer, headers.get(b"admin-key", b"")))):
+            if not self.has_admin_key(scope):
                 advice = "Set TRITON_ADMIN_KEY to the key."
                 raise ApiError(403, f"This needs the header {admin_key.HEADER}. {advice}")
-        elif not self.users.has(bearer):
+        elif not self.is_user(scope):
             message = "The API key is missing or wrong. Send it as Authorization: Bearer KEY."
             raise ApiError(401, message, code="invalid_api_key")
         scope[HAS_KEY] = True

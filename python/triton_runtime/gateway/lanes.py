@@ -6,12 +6,13 @@ cancelling a call can crash Triton 2.51, or keep a replaced model in memory.
 
 import asyncio
 import time
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Coroutine, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from triton_runtime.gateway.failures import ApiError
+from triton_runtime.repository.backends import transformers
 
 Result = TypeVar("Result")
 
@@ -39,6 +40,8 @@ class Room(NamedTuple):
     counts_rows: bool = False
     models: frozenset[str] = frozenset()
     """The model itself, and all that it is made of."""
+    takes_turns: bool = False
+    """Whether it runs long requests in slices, with short ones between them, as Hub models do."""
 
     @classmethod
     def for_model(cls, config: Any, steps: Sequence["Room"], most: int) -> "Room":
@@ -53,7 +56,8 @@ class Room(NamedTuple):
             return cls(min(sum(step.size for step in steps), most), models=models)
         instances = sum(group.count * (len(group.gpus) or 1) for group in config.instance_group)
         rows = config.max_batch_size if config.HasField("dynamic_batching") else 0
-        return cls(BATCHES_AHEAD * (instances or 1) * (rows or 1), bool(rows), models)
+        size = BATCHES_AHEAD * (instances or 1) * (rows or 1)
+        return cls(size, bool(rows), models, takes_turns=config.backend == transformers.NAME)
 
 
 @dataclass(eq=False, slots=True)
@@ -62,29 +66,44 @@ class _Call:
     weight: int
     discard: Callable[[Any], object] | None
     outcome: asyncio.Future[Any]
+    queue: "_Queue"
+
+
+@dataclass(eq=False, slots=True)
+class _Queue:
+    waiting: OrderedDict[_Call, None] = field(default_factory=OrderedDict)
+    used: int = 0
+    """The weight of its calls that Triton has."""
 
 
 class Lane:
+    """If the model takes turns, each size of call has a queue, so none waits for a larger one."""
+
     def __init__(self, room: Room) -> None:
         self.room = room
-        self.waiting = OrderedDict[_Call, None]()
+        self._queues = defaultdict[int, _Queue](_Queue)
         self._running: dict[_Call, float] = {}
-        self._used = 0
         self.refusal: Callable[[], ApiError] | None = None
+
+    @property
+    def depth(self) -> int:
+        """The number of calls that wait here."""
+        return sum(len(queue.waiting) for queue in self._queues.values())
 
     def busy_since(self) -> float | None:
         return next(iter(self._running.values()), None)
 
-    def _advance(self) -> None:
-        while self.waiting and self._used < self.room.size:
-            call, _ = self.waiting.popitem(last=False)
+    def _advance(self, queue: _Queue) -> None:
+        while queue.waiting and queue.used < self.room.size:
+            call, _ = queue.waiting.popitem(last=False)
             if not call.outcome.done():
-                self._running[call], self._used = time.monotonic(), self._used + call.weight
+                self._running[call] = time.monotonic()
+                queue.used += call.weight
                 unattended(self._carry_out(call))
 
     def _release(self, call: _Call) -> None:
         if self._running.pop(call, None) is not None:
-            self._used -= call.weight
+            call.queue.used -= call.weight
 
     async def _carry_out(self, call: _Call) -> None:
         try:
@@ -99,7 +118,7 @@ class Lane:
                 call.discard(result)
         finally:
             self._release(call)
-            self._advance()
+            self._advance(call.queue)
 
     async def run(
         self,
@@ -111,13 +130,16 @@ class Lane:
         if self.refusal:
             raise self.refusal()
         outcome: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
-        call = _Call(work, rows if self.room.counts_rows else 1, discard, outcome)
-        self.waiting[call] = None
-        self._advance()
+        # A request may claim any number of rows, and Triton refuses more than a batch.
+        weight = min(rows, self.room.size) if self.room.counts_rows else 1
+        queue = self._queues[weight.bit_length() if self.room.takes_turns else 0]
+        call = _Call(work, weight, discard, outcome, queue)
+        queue.waiting[call] = None
+        self._advance(queue)
         try:
             return await outcome
         except asyncio.CancelledError:
-            self.waiting.pop(call, None)
+            queue.waiting.pop(call, None)
             if not (outcome.cancelled() or outcome.exception()) and discard:
                 discard(outcome.result())
             raise
@@ -125,8 +147,11 @@ class Lane:
     def give_up(self, sent_before: float, failure: Callable[[], ApiError]) -> None:
         """Stop waiting for these calls. While there is a refusal, the queue gets it too."""
         lost = [call for call, sent_at in self._running.items() if sent_at < sent_before]
-        for call in [*lost, *(self.waiting if self.refusal else ())]:
+        if self.refusal:
+            lost += (call for queue in self._queues.values() for call in queue.waiting)
+        for call in lost:
             self._release(call)
             if not call.outcome.done():
                 call.outcome.set_exception(failure())
-        self._advance()
+        for queue in self._queues.values():
+            self._advance(queue)

@@ -1,35 +1,104 @@
 """Telling our own page's requests from those that another site makes a visitor's browser send."""
 
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers
 from starlette.types import Scope
 
 from triton_runtime.gateway.failures import ApiError
+from triton_runtime.gateway.keys import HAS_KEY, Gate
+from triton_runtime.settings import Gateway
 
-HAS_KEY = "triton_runtime.has_key"
-"""In the scope of a request whose key was right. Another site's page does not know one."""
+ANY = "*"
+IS_ALLOWED_ORIGIN, IS_OWN_HOST = "triton_runtime.is_allowed_origin", "triton_runtime.is_own_host"
+"""Keys of a request's scope."""
 
 
-def _is_beyond_dns(host: str) -> bool:
-    """The owner of any other name can point it at us, and is then our origin to a browser."""
+def _header(scope: Scope, name: bytes) -> str:
+    """Return its value in lower case, or "" if it is absent."""
+    return str(dict(scope["headers"]).get(name, b"").decode("latin-1").lower())
+
+
+@lru_cache(maxsize=64)
+def _host_name(host: str) -> str:
     with suppress(ValueError):
-        name = urlsplit(f"//{host}").hostname or ""
-        return name == "localhost" or bool(ip_address(name))
+        return (urlsplit(f"//{host}").hostname or "").removesuffix(".")
+    return ""
+
+
+@lru_cache(maxsize=64)
+def _is_beyond_dns(name: str) -> bool:
+    """Return whether nobody can point this name at us, and so become our origin to a browser."""
+    with suppress(ValueError):
+        return name == "localhost" or name.endswith(".localhost") or bool(ip_address(name))
     return False
 
 
+@dataclass(frozen=True)
+class SitePolicy:
+    """Which web pages may use a gateway that has no API key."""
+
+    settings: Gateway
+    gate: Gate
+    own_name: str
+    """TRITON_HOST, which may be a name."""
+    is_exposed: bool
+    """Beyond loopback, any name may lead here, and a proxy may have changed `Host`."""
+
+    def _is_allowed_name(self, name: str) -> bool:
+        allowed = self.settings.allowed_hosts or ()
+        return name in allowed or ANY in allowed or name == self.own_name.lower()
+
+    def _is_foreign(self, origin: str, host: str, site: str) -> bool:
+        if self.is_exposed:
+            return site == "cross-site"
+        authority = origin.partition("://")[2]
+        # A proxy on this host may pass on a request to an allowed name with a `Host` of its own.
+        is_proxied = _host_name(authority) in (self.settings.allowed_hosts or ())
+        return authority != host and not is_proxied
+
+    def gives_cors(self, scope: Scope) -> bool:
+        """Return whether the request is from an origin that a setting allows."""
+        if not (allowed := self.settings.allowed_origins):
+            return False
+        origin = _header(scope, b"origin")
+        return bool(origin) and (origin in allowed or ANY in allowed)
+
+    def admit(self, scope: Scope) -> None:
+        """Raise 403 for another site's request, and note in the scope where it is from."""
+        origin, host = _header(scope, b"origin"), _header(scope, b"host") or "localhost"
+        name = _host_name(host)
+        scope[IS_OWN_HOST] = _is_beyond_dns(name) or self._is_allowed_name(name)
+        scope[IS_ALLOWED_ORIGIN] = self.gives_cors(scope)
+        if self.gate.users:  # Another site's page knows no key.
+            return
+        checks_name = self.settings.allowed_hosts or not self.is_exposed
+        if checks_name and not scope[IS_OWN_HOST]:
+            cause = f"This server has no API key, and does not answer to the name {name[:200]!r}."
+            refusal = f"{cause} Use localhost, or add the name to TRITON_ALLOWED_HOSTS."
+        elif origin and not scope[IS_ALLOWED_ORIGIN]:
+            if not self._is_foreign(origin, host, _header(scope, b"sec-fetch-site")):
+                return
+            cause = f"This server has no API key, and does not answer pages of {origin[:200]!r}."
+            refusal = f"{cause} To allow them, add that to TRITON_ALLOWED_ORIGINS."
+        else:
+            return
+        if not self.gate.has_admin_key(scope):
+            raise ApiError(403, refusal)
+
+
 def require_own_site(scope: Scope) -> None:
-    """Before anything is loaded or unloaded. It lets through any client that is no browser."""
-    headers = Headers(scope=scope)
-    site, origin, host = (headers.get(name, "") for name in ("sec-fetch-site", "origin", "host"))
+    """Refuse another site's load or unload, which even an image's URL could ask for."""
+    site, origin, host = (_header(scope, name) for name in (b"sec-fetch-site", b"origin", b"host"))
     # Over plain HTTP an image's request has neither header. Every browser claims to be like Gecko.
-    if scope.get(HAS_KEY) or not (site or origin or "Gecko" in headers.get("user-agent", "")):
+    is_browser = site or origin or "gecko" in _header(scope, b"user-agent")
+    if scope.get(HAS_KEY) or scope[IS_ALLOWED_ORIGIN] or not is_browser:
         return
     if not (site in ("same-origin", "none") if site else origin.partition("://")[2] == host):
         raise ApiError(403, "Another site's page may not load or unload a model without a key.")
-    if not _is_beyond_dns(host):
-        fix = "Use its IP address or localhost, or give the server a key."
+    if not scope[IS_OWN_HOST]:
+        fix = "Use its IP address, add it to TRITON_ALLOWED_HOSTS, or give the server a key."
         raise ApiError(403, f"A browser may not load or unload through this host name. {fix}")

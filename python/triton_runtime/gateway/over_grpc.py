@@ -70,10 +70,11 @@ class OverGrpc:
         self.channel = grpc.aio.insecure_channel(authority(endpoint.host, endpoint.port), CHANNEL)
         self._keys, self._service = key_metadata(keys), messages("service_pb2")
 
-    async def _call(self, method: str, request: Any) -> Any:
+    async def _call(self, method: str, request: Any, headers: Mapping[str, str]) -> Any:
         call = self.channel.unary_unary(f"{SERVICE}/{method}")
         try:
-            reply = await call(request.SerializeToString(), metadata=self._keys)
+            metadata = [*self._keys, *headers.items()]
+            reply = await call(request.SerializeToString(), metadata=metadata)
         except grpc.RpcError as error:
             status = STATUSES.get(error.code().name, 500)
             raise TritonSays(status, error.details() or "Triton failed") from None
@@ -82,8 +83,8 @@ class OverGrpc:
     async def ask(self, method: str, **fields: object) -> Any:
         """It runs on if the client leaves, because cancelling a call can crash Triton 2.51."""
         request = getattr(self._service, f"{method}Request")(**fields)
-        return await asyncio.shield(unattended(self._call(method, request)))
+        return await asyncio.shield(unattended(self._call(method, request, {})))
 
-    async def infer(self, call: Call) -> Outputs:
+    async def infer(self, call: Call, headers: Mapping[str, str]) -> Outputs:
         """Only for a lane, which never cancels it."""
-        return _outputs(await self._call("ModelInfer", _request(call)))
+        return _outputs(await self._call("ModelInfer", _request(call), headers))

@@ -1,6 +1,7 @@
 """Calls to Triton over HTTP, where hanging up is a safe way to stop a stream."""
 
 import json
+import re
 from collections.abc import AsyncIterator, Collection, Mapping
 
 import aiohttp
@@ -16,7 +17,18 @@ from triton_runtime.host.ports import Endpoint, UnixEndpoint
 Reply = aiohttp.ClientResponse
 
 HOP_BY_HOP = {b"connection", b"keep-alive", b"te", b"trailer", b"transfer-encoding", b"upgrade"}
-WITHHELD = HOP_BY_HOP | {b"expect", b"host"}
+WITHHELD = HOP_BY_HOP | {b"content-encoding", b"expect", b"host"}
+# Triton is ended by a weight that is out of range.
+ENCODING = rb"[\w*-]+( *; *q=[01](\.\d{0,3})?)?"
+ACCEPTED_ENCODINGS = re.compile(rb"%s( *, *%s)*" % (ENCODING, ENCODING))
+
+
+def _is_passed_on(name: bytes, value: bytes, body: Body) -> bool:
+    if name == b"accept-encoding":
+        return bool(ACCEPTED_ENCODINGS.fullmatch(value))
+    if name == b"content-length":
+        return not body.is_compressed
+    return name not in WITHHELD
 
 
 class OverHttp:
@@ -57,14 +69,21 @@ class OverHttp:
         return await self._send("POST", path, model, data=data, headers=keys)
 
     async def pass_on(
-        self, path: str, model: str | None, scope: Scope, body: Body, secret: Collection[bytes]
+        self,
+        path: str,
+        model: str | None,
+        scope: Scope,
+        body: Body,
+        secret: Collection[bytes],
+        more_headers: Mapping[str, str],
     ) -> Reply:
-        """A client's request, without the headers that are `secret`."""
+        """Send a client's request, without the headers that are `secret`."""
         headers = [
             (name.decode("latin-1"), value.decode("utf-8", "replace"))
             for name, value in scope["headers"]
-            if name not in WITHHELD and name not in secret
+            if _is_passed_on(name, value, body) and name not in secret
         ]
+        headers += more_headers.items()
         data = body.content() or None
         try:
             return await self._send(scope["method"], path, model, headers=headers, data=data)

@@ -8,7 +8,7 @@ import ssl
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import uvicorn
 from starlette.formparsers import MultiPartParser
@@ -20,7 +20,9 @@ from triton_runtime.gateway.connections import Connection, Connections
 from triton_runtime.gateway.door import Door
 from triton_runtime.gateway.exchange import Recorder
 from triton_runtime.gateway.keys import Gate, Keys
+from triton_runtime.gateway.origins import SitePolicy
 from triton_runtime.gateway.reread import Reread
+from triton_runtime.gateway.triton import Limits
 from triton_runtime.host import credentials, kernel
 from triton_runtime.host.gpus import Gpu
 from triton_runtime.host.ports import Endpoint
@@ -51,8 +53,17 @@ class Setup:
     quiet_id: str | None = None
 
     @property
-    def limits(self) -> tuple[int, float]:
-        return self.gateway.max_requests, self.starting.hang_seconds
+    def limits(self) -> Limits:
+        return Limits(self.gateway, self.starting.hang_seconds)
+
+
+class Port(NamedTuple):
+    door: Door
+    endpoint: Endpoint
+    has_tls: bool = True
+    """If there is a certificate."""
+    is_shared: bool = False
+    """Whether other servers may listen on it too."""
 
 
 def _config(door: Door, drain_seconds: int) -> uvicorn.Config:
@@ -83,18 +94,20 @@ def _fitted(settings: Gateway) -> Gateway:
 
 
 class Service:
-    def __init__(self, setup: Setup, outlet: Outlet, operators: Keys) -> None:
+    def __init__(self, setup: Setup, outlet: Outlet, operators: Keys, is_exposed: bool) -> None:
         listening, settings = setup.listening, _fitted(setup.gateway)
         credentials.require_usable(listening)
         self._files: list[Reread[Any]] = []
         users = Keys(listening.openai_key, listening.openai_key_file)
         self.gate = Gate(self.watching(users), self.watching(operators))
         self.connections = Connections(settings, Recorder(settings, outlet, setup.quiet_id))
-        self._systemd, self._tls = Systemd(setup.starting), None
+        self.sites = SitePolicy(settings, self.gate, listening.host, is_exposed)
+        self._systemd = Systemd(setup.starting)
+        self.tls: Reread[credentials.Identity] | None = None
         if listening.certificate and listening.certificate_key:
             pair = listening.certificate, listening.certificate_key
-            self._tls = Reread(credentials.server_context, *pair)
-            self._files.append(self._tls)
+            self.tls = Reread(credentials.Identity.read, *pair)
+            self._files.append(self.tls)
         # An upload is in memory already, and a full disk must not fail it.
         MultiPartParser.spool_max_size = settings.max_upload_bytes
 
@@ -109,23 +122,29 @@ class Service:
             file.refresh()
 
     def _tls_options(self) -> dict[str, Any]:
-        if (tls := self._tls) is None:
+        if (tls := self.tls) is None:
             return {}
 
         def take_newest(connection: Any, _name: str | None, _first: ssl.SSLContext) -> None:
-            connection.context = tls.value
+            connection.context = tls.value.context
 
-        tls.value.sni_callback = take_newest
-        return {"ssl": tls.value, "ssl_handshake_timeout": self.connections.settings.read_seconds}
+        first = tls.value.context
+        first.sni_callback = take_newest
+        return {"ssl": first, "ssl_handshake_timeout": self.connections.settings.read_seconds}
 
-    async def _listen(
-        self, server: uvicorn.Server, door: Door, endpoint: Endpoint, **options: Any
-    ) -> None:
-        shared = {"config": _config(door, 0), "server_state": server.server_state, "app_state": {}}
-        address, accept = str(endpoint.address), partial(Connection, self.connections, **shared)
+    async def _listen(self, server: uvicorn.Server, port: Port) -> None:
+        endpoint, options = port.endpoint, self._tls_options() if port.has_tls else {}
+        shared = {"config": _config(port.door, 0), "server_state": server.server_state}
+        address = str(endpoint.address)
+        accept = partial(Connection, self.connections, app_state={}, **shared)
         try:
             listener = await asyncio.get_running_loop().create_server(
-                accept, address, endpoint.port, backlog=BACKLOG, **options
+                accept,
+                address,
+                endpoint.port,
+                backlog=BACKLOG,
+                reuse_port=port.is_shared,
+                **options,
             )
         except OSError as error:
             raise Error(f"cannot listen on port {endpoint.port}: {error.strerror}.") from None
@@ -135,19 +154,19 @@ class Service:
 
     async def serve(
         self,
-        doors: Sequence[tuple[Door, Endpoint]],
+        front: Door,
+        ports: Sequence[Port],
         drain_seconds: int,
         on_stop: Callable[[], Awaitable[None]],
     ) -> None:
-        """Until SIGTERM, after which it lets requests finish. Only the first door has TLS."""
-        service, (first, *others) = self, doors
+        """Serve these ports until SIGTERM, and then let requests finish."""
+        service = self
 
         class Listeners(uvicorn.Server):
             async def startup(self, sockets: object = None) -> None:
                 self.servers = []
-                for other in others:
-                    await service._listen(self, *other)
-                await service._listen(self, *first, **service._tls_options())
+                for port in ports:
+                    await service._listen(self, port)
                 self.started = True
                 service._systemd.notify("READY=1")
 
@@ -161,4 +180,4 @@ class Service:
                 await asyncio.gather(super().shutdown(), on_stop())
 
         gc.freeze()  # Or every full collection would walk all the modules, between requests.
-        await Listeners(_config(first[0], drain_seconds)).serve()
+        await Listeners(_config(front, drain_seconds)).serve()

@@ -15,25 +15,27 @@ from triton_runtime.base.errors import Error
 from triton_runtime.base.outlet import Outlet
 from triton_runtime.base.text import Json
 from triton_runtime.client.http import ASKING_SECONDS, Client
+from triton_runtime.gateway.administration import Administration
 from triton_runtime.gateway.body import Body
 from triton_runtime.gateway.catalog import Catalog
 from triton_runtime.gateway.dashboard import dashboard_rules
 from triton_runtime.gateway.dashboard.scene import Place, Scene
-from triton_runtime.gateway.door import Door
 from triton_runtime.gateway.failures import ApiError
-from triton_runtime.gateway.front import Front, Rule
-from triton_runtime.gateway.keys import OPERATORS, USERS, Keys
+from triton_runtime.gateway.front import Front, MetricsPort, Rule
+from triton_runtime.gateway.grpc_relay import GrpcRelay
+from triton_runtime.gateway.http_relay import HttpRelay
+from triton_runtime.gateway.keys import ANYONE, OPERATORS, USERS, Gate, Keys
 from triton_runtime.gateway.metrics import Sight
-from triton_runtime.gateway.relay import GrpcRelay, HttpRelay
 from triton_runtime.gateway.routes import api_rules
-from triton_runtime.gateway.serving import Service, Setup
+from triton_runtime.gateway.serving import Port, Service, Setup
 from triton_runtime.gateway.triton import Triton
 from triton_runtime.gateway.upstream import ModelRoute
 from triton_runtime.host.gpus import Gpu
 from triton_runtime.host.invocation import RESTRICTION_FLAGS, Invocation
-from triton_runtime.host.ports import Endpoint, endpoint_of
+from triton_runtime.host.sockets import Sockets
 from triton_runtime.serving.live import health
 from triton_runtime.serving.live.bulletin import Bulletin
+from triton_runtime.settings.serving import OPEN_METRICS
 
 MAX_TENSOR_BYTES = 2**31
 
@@ -59,8 +61,15 @@ class _SingleScene(Scene):
 
 class SingleFront(Front):
     def __init__(
-        self, service: Service, setup: Setup, catalog: Catalog, triton: Triton, flags: Invocation
+        self,
+        service: Service,
+        setup: Setup,
+        catalog: Catalog,
+        triton: Triton,
+        flags: Invocation,
+        is_fixed: bool,
     ) -> None:
+        self._is_fixed = is_fixed
         self._triton, self._flags, self._hashes = triton, flags, setup.hashes
         self._control = client.connect(client.control_endpoint(flags.endpoints), flags)
         self._configs: dict[object, Json] = {}
@@ -71,7 +80,7 @@ class SingleFront(Front):
             _SingleScene(triton, self._survey, setup), catalog, setup.hashes, USERS
         )
         rules = [*api_rules(catalog, setup.gateway), *page, index]
-        super().__init__(service.connections, service.gate, MAX_TENSOR_BYTES, rules)
+        super().__init__(service, MAX_TENSOR_BYTES, rules)
 
     async def _index(self, _: Request) -> Response:
         return JSONResponse(await asyncio.to_thread(self._control.index))
@@ -85,7 +94,7 @@ class SingleFront(Front):
         if not loaded and flags.loads_all:
             return ["No model is loaded"]
         # The first start needed them all, but a restart goes on without one that no longer loads.
-        needs_all = flags.control_mode == "none" and flags.exits_on_error
+        needs_all = self._is_fixed and flags.exits_on_error
         needed = loaded + [model for model in models if needs_all and model.state == "failed"]
         absent = set(Bulletin.of(Process()).returning) - {model.name for model in loaded}
         unwell = (f"{one.name}: {one.problem}" for one in needed if one.state != health.READY)
@@ -114,44 +123,56 @@ class SingleFront(Front):
         await self._triton.pass_on(route, scope, body, send)
 
 
-def _operators(setup: Setup, store: Path, is_exposed: bool, flags: Invocation) -> Keys:
+def _index_keys(setup: Setup, store: Path, is_exposed: bool, flags: Invocation) -> Keys:
+    """Return the keys of the one route for operators on the gateway's own port."""
     if own := flags.restrictions("http").get("model-repository"):
         return Keys(own[1])
-    return (
-        Keys.of_operators(setup.access, store, is_exposed) if setup.access.restrict else Keys(None)
-    )
+    if not setup.access.restrict:
+        return Keys(None)
+    return Keys.of_operators(setup.access, store, is_exposed)
 
 
 async def serve(
     setup: Setup,
     outlet: Outlet,
     flags: Invocation,
-    relayed: Sequence[Endpoint],
+    sockets: Sockets,
     store: Path,
     chosen: str | None,
 ) -> None:
-    """`flags` are Triton's, `relayed` the ports that we hold for it, and `chosen` TRITON_MODEL."""
-    own = endpoint_of(setup.listening, "openai")
+    """Serve until SIGTERM. `flags` are Triton's, and `chosen` is TRITON_MODEL."""
+    is_exposed = not all(endpoint.address.is_loopback for endpoint in sockets.held)
     keys = {name: dict(flags.restrictions(name).values()) for name in RESTRICTION_FLAGS}
     triton = Triton("Triton", flags.endpoints, setup.limits, keys)
-    service = Service(setup, outlet, _operators(setup, store, not own.address.is_loopback, flags))
+    service = Service(setup, outlet, _index_keys(setup, store, is_exposed, flags), is_exposed)
     tokenizer = setup.gateway.tokenizer
     catalog = Catalog(triton, flags.repositories, tokenizer, chosen, setup.hub_names)
-    doors: list[tuple[Door, Endpoint]] = [
-        (SingleFront(service, setup, catalog, triton, flags), own)
-    ]
-    grpc_servers = []
-    for endpoint in relayed:
+    front = SingleFront(service, setup, catalog, triton, flags, sockets.is_fixed)
+    admins = Keys(None)
+    if sockets.is_restricted:
         admins = service.watching(Keys.of_operators(setup.access, store, is_needed=True))
-        relay = triton, admins, flags.restrictions(endpoint.protocol)
-        if endpoint.protocol == "http":
-            doors.append((HttpRelay(service.connections, *relay), endpoint))
+
+    def administration(protocol: str) -> Administration:
+        gate = Gate(service.gate.users, admins)
+        return Administration(gate, flags.restrictions(protocol), sockets.is_fixed)
+
+    ports, grpc_servers = [], []
+    for endpoint in sockets.held:
+        if endpoint.protocol == "grpc":
+            relay = GrpcRelay(service, triton, administration("grpc"))
+            grpc_servers.append(await relay.listen(endpoint, flags.shares_port("grpc")))
+        elif endpoint.protocol == "http":
+            door = HttpRelay(service, triton, administration("http"))
+            ports.append(Port(door, endpoint, is_shared=flags.shares_port("http")))
+        elif endpoint.protocol == "metrics":
+            ports.append(Port(MetricsPort(service, front, USERS), endpoint))
+        elif endpoint.protocol == OPEN_METRICS:
+            ports.append(Port(MetricsPort(service, front, ANYONE), endpoint, has_tls=False))
         else:
-            age = setup.gateway.grpc_age_seconds
-            grpc_servers.append(await GrpcRelay(*relay).listen(endpoint, age))
+            ports.append(Port(front, endpoint))
 
     async def stop_grpc() -> None:
         for server in grpc_servers:
             await server.stop(flags.exit_seconds)
 
-    await service.serve(doors, flags.exit_seconds, stop_grpc)
+    await service.serve(front, ports, flags.exit_seconds, stop_grpc)

@@ -18,24 +18,29 @@ from triton_runtime.serving.live import health
 class StubCheck:
     def __init__(self, control: Control, server: Callable[[], Process | None]) -> None:
         self._control, self._server = control, server
-        self._pids: dict[str, list[int]] = {}
+        self._stubs: dict[str, list[stubs.Stub]] = {}
 
     def suspects(self, model: str) -> bool:
         """Quick enough for every request. A stub also ends when its model is updated."""
-        return model not in self._pids or not all(map(processes.has_program, self._pids[model]))
+        if model not in self._stubs:
+            return True
+        return not all(processes.has_program(stub.process.pid) for stub in self._stubs[model])
 
-    def _living(self, parts: Collection[str], has_lost_one: bool) -> list[int]:
+    def progressed_at(self, model: str) -> float:
+        """Return when one of the model's stubs last showed progress, or else 0."""
+        return max((stub.progressed_at for stub in self._stubs.get(model, ())), default=0)
+
+    def _living(self, parts: Collection[str], has_lost_one: bool) -> list[stubs.Stub]:
         if (server := self._server()) is None:
             return []
         for one in health.survey(self._control, server) if has_lost_one else ():
             if one.name in parts and one.state == health.DEAD:
                 raise Recovering(one.name, one.problem or one.state)
-        own = (s for s in stubs.stubs_of(server) if any(f"/{name}/" in s.file for name in parts))
-        return [stub.process.pid for stub in own]
+        return [s for s in stubs.stubs_of(server) if any(f"/{name}/" in s.file for name in parts)]
 
     async def look(self, model: str, parts: Collection[str]) -> None:
         """Raises Recovering if one of the models that it is made of is dead."""
         try:
-            self._pids[model] = await asyncio.to_thread(self._living, parts, model in self._pids)
+            self._stubs[model] = await asyncio.to_thread(self._living, parts, model in self._stubs)
         except Error:  # The request itself will find out why Triton does not answer.
-            self._pids.pop(model, None)
+            self._stubs.pop(model, None)

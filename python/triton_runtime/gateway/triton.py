@@ -1,35 +1,40 @@
 """One Triton: a lane for each model, and its errors as a client should see them."""
 
 import asyncio
+import json
 import math
 import re
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from psutil import Process
 from starlette.types import Scope, Send
 
 from triton_runtime.client.http import ASKING_SECONDS, Client, model_route
-from triton_runtime.gateway import exchange
+from triton_runtime.gateway import exchange, screening
 from triton_runtime.gateway.body import Body
 from triton_runtime.gateway.failures import ApiError, Recovering, too_late
 from triton_runtime.gateway.lanes import Lane, Room, unattended
 from triton_runtime.gateway.over_grpc import OverGrpc, TritonSays
 from triton_runtime.gateway.stub_check import StubCheck
-from triton_runtime.gateway.upstream import Call, Inputs, ModelRoute, Outputs
+from triton_runtime.gateway.tickets import Ticket
+from triton_runtime.gateway.upstream import MAX_HUB_CALL_BYTES, Call, Inputs, ModelRoute, Outputs
 from triton_runtime.host.launch import find_server
 from triton_runtime.host.ports import Endpoint
 from triton_runtime.host.processes import is_alive
 from triton_runtime.serving.live.bulletin import Bulletin
 from triton_runtime.serving.live.health import first_line
+from triton_runtime.settings import Gateway
 
 if TYPE_CHECKING:
     from triton_runtime.gateway.over_http import OverHttp
 
 Result = TypeVar("Result")
+Work = Callable[[Mapping[str, str]], Coroutine[Any, Any, Result]]
+"""Makes a call to Triton, with these further headers."""
 
 KEYS = (b"admin-key", b"authorization")
 TICK_SECONDS = 0.25
@@ -41,6 +46,51 @@ DYING = re.compile(r"is not healthy|the health mutex")
 # An error in a stream has only words.
 STREAM_STATUSES = {400: r"^bad request: ", 503: rf"Try again\.$|{ABSENT.pattern}"}
 TOO_LONG = re.compile(r"[^\n]*maximum (model|context) length[^\n]*")
+# Triton answers these faults of a request with 500.
+MALFORMED = re.compile(
+    r"failed to (parse the request JSON|get request params)|Unable to (parse|set ')|Expected JSON "
+    r"|attempt to (access|get) |Converting keyword: |string correlation ID "
+)
+NO_SHARED_MEMORY = "Failed to increase the shared memory pool size"
+
+
+class Limits(NamedTuple):
+    gateway: Gateway
+    hang_seconds: float
+
+
+def _client_fault(model: str, cause: str) -> ApiError | None:
+    """Return the refusal for an internal error of Triton's that the request itself caused."""
+    if MALFORMED.match(cause):
+        return ApiError(400, cause)
+    if NO_SHARED_MEMORY in cause:
+        fix = "Send less at once, or give the server a larger /dev/shm."
+        return ApiError(413, f"{model} has no room for these tensors in shared memory. {fix}")
+    return None
+
+
+def _too_large_for(model: str) -> ApiError:
+    cause = f"{model} takes up to {MAX_HUB_CALL_BYTES >> 20} MiB in one request."
+    return ApiError(413, f"{cause} Send fewer inputs at once.")
+
+
+def _error_in(reply: bytes) -> str:
+    with suppress(ValueError, KeyError, TypeError):
+        return str(json.loads(reply.decode(errors="replace"))["error"])
+    return reply.decode(errors="replace")
+
+
+async def _run_in(
+    lane: Lane, work: Work[Result], rows: int, discard: Callable[[Result], object] | None = None
+) -> Result:
+    """Run a call from a model's queue. A Hub model drops the rest of one that we give up."""
+    if not lane.room.takes_turns:
+        return await lane.run(partial(work, {}), rows, discard)
+    ticket = Ticket()
+    try:
+        return await lane.run(partial(ticket.carry, work), rows, discard)
+    finally:
+        ticket.withdraw()
 
 
 class Triton:
@@ -50,17 +100,15 @@ class Triton:
         self,
         title: str,
         endpoints: Sequence[Endpoint],
-        limits: tuple[int, float],
+        limits: Limits,
         keys: Mapping[str, Mapping[str, str]] | None = None,
     ) -> None:
-        """`limits` are the most requests for a model, and the seconds after which it is hung.
-
-        `keys` are the headers that each protocol wants.
-        """
+        """`keys` are the headers that each protocol wants."""
         self._title, self._keys = title, keys or {}
         self._endpoints = {endpoint.protocol: endpoint for endpoint in endpoints}
-        # A call may wait for one batch before its own.
-        self._most, self._patience = limits[0], limits[1] and 2 * limits[1] + MARGIN_SECONDS
+        self._settings, self._patience = limits.gateway, 0.0
+        if limits.hang_seconds:  # A call may wait for one batch before its own.
+            self._patience = 2 * limits.hang_seconds + MARGIN_SECONDS
         self.grpc = OverGrpc(self._endpoints["grpc"], self._keys.get("grpc", {}))
         self._process: Process | None = None
         http = self._endpoints["http"]
@@ -78,7 +126,7 @@ class Triton:
 
     @property
     def waiting(self) -> dict[str, int]:
-        return {model: len(lane.waiting) for model, lane in self._lanes.items()}
+        return {model: lane.depth for model, lane in self._lanes.items()}
 
     def server(self, model: str | None = None) -> Process | None:
         if not (self._process and is_alive(self._process)):
@@ -100,7 +148,8 @@ class Triton:
         # NVIDIA's backend reports this as an internal error, inside a traceback.
         if too_long := TOO_LONG.search(cause):
             return ApiError(400, too_long[0], code="context_length_exceeded")
-        return await self._recovering(model, cause) or ApiError(status, f"{first_line(cause)}.")
+        known = _client_fault(model, cause) or await self._recovering(model, cause)
+        return known or ApiError(status, f"{first_line(cause)}.")
 
     async def _explaining(self, model: str, call: Coroutine[Any, Any, Result]) -> Result:
         try:
@@ -122,7 +171,8 @@ class Triton:
     async def _room(self, model: str) -> Room:
         config = await self.config(model)
         names = {step.model_name for step in config.ensemble_scheduling.step}
-        return Room.for_model(config, [await self._room(name) for name in names], self._most)
+        steps = [await self._room(name) for name in names]
+        return Room.for_model(config, steps, self._settings.max_requests)
 
     async def _lane(self, model: str) -> Lane:
         """Raises ApiError for a model that is not loaded."""
@@ -153,7 +203,7 @@ class Triton:
                 failure = partial(Recovering, name, (repair := repairs[name]).problem)
                 lane.refusal = lane.refusal if repair.ended_at else failure
                 lane.give_up(repair.ended_at or math.inf, failure)
-            if self._patience:
+            if self._patience and self._stubs.progressed_at(model) < time.time() - self._patience:
                 lane.give_up(now - self._patience, partial(too_late, model))
 
     async def _keep_tending(self) -> None:
@@ -163,7 +213,8 @@ class Triton:
                 await self._tend()
 
     async def infer(self, call: Call) -> Outputs:
-        running = (await self._lane(call.model)).run(partial(self.grpc.infer, call), call.shape[0])
+        lane = await self._lane(call.model)
+        running = _run_in(lane, partial(self.grpc.infer, call), call.shape[0])
         return await self._explaining(call.model, running)
 
     async def stream(self, model: str, inputs: Inputs) -> AsyncIterator[Outputs]:
@@ -192,13 +243,17 @@ class Triton:
         exchange.current().is_for(model)
         return lane
 
-    async def run_in_turn(
-        self, model: str, work: Callable[[], Coroutine[Any, Any, Result]], rows: int
-    ) -> Result:
+    async def require_classifiable(self, model: str, outputs: Collection[str]) -> None:
+        if outputs:
+            screening.require_classifiable(await self.config(model), outputs)
+
+    async def run_in_turn(self, model: str, work: Work[Result], rows: int) -> Result:
         """Run a client's own gRPC call from the model's queue, which never cancels it."""
         if lane := await self._lane_if_loaded(model):
-            return await lane.run(work, rows)
-        return await asyncio.shield(unattended(work()))
+            if lane.room.takes_turns and exchange.current().held_bytes > MAX_HUB_CALL_BYTES:
+                raise _too_large_for(model)
+            return await _run_in(lane, work, rows)
+        return await asyncio.shield(unattended(work({})))
 
     async def pass_on(
         self,
@@ -208,19 +263,34 @@ class Triton:
         send: Send,
         secret: Collection[bytes] = KEYS,
     ) -> None:
-        """A body that is still arriving skips the queue, or its sender could hold up the rest."""
+        """Check a client's own request, pass it on, and relay the answer.
+
+        A body that is still arriving skips the queue, or its sender could hold up the rest.
+        """
         if scope["method"] not in ("GET", "POST"):  # Triton's answer to HEAD is not valid HTTP.
             raise ApiError(405, "Use GET or POST here.")
-        model, lane = route.model, await self._lane_if_loaded(route.model)
-        sending = partial(self.http.pass_on, route.path, model, scope, body, secret)
-        if lane and scope["method"] == "POST" and not body.has_more:
-            reply = await lane.run(sending, discard=lambda one: one.close())
+        model, asked = route.model, None
+        if route.action in screening.ACTIONS and scope["method"] == "POST":
+            asked = await screening.screen_http(route.action, scope, body, self._settings)
+            await self.require_classifiable(model, asked.classified)
+        elif not await body.gather(self._settings.max_body_bytes) or body.start:
+            raise ApiError(405, "This route takes no body. Send one only in a POST to /infer.")
+        lane = await self._lane_if_loaded(model)
+        takes_turns = bool(asked and lane and lane.room.takes_turns)
+        if takes_turns and not await body.gather(MAX_HUB_CALL_BYTES):
+            raise _too_large_for(model)
+        # The lane sees a Hub model's progress, and a timeout of the connection would not.
+        timed_for = None if takes_turns else model
+        sending = partial(self.http.pass_on, route.path, timed_for, scope, body, secret)
+        if asked and lane and not body.has_more:
+            reply = await _run_in(lane, sending, asked.rows, discard=lambda one: one.close())
         else:
-            reply = await sending()
+            reply = await sending({})
         exchange.current().cleanup.callback(reply.close)
         said = b""
         if reply.status >= 400:
             said = b"".join([piece async for piece in self.http.pieces(reply, model)])
-            if failure := await self._recovering(model, said.decode(errors="replace")):
+            failure = _client_fault(model, _error_in(said))
+            if failure := failure or await self._recovering(model, said.decode(errors="replace")):
                 raise failure
         await self.http.relay(reply, model, send, said)

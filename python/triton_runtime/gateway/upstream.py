@@ -15,6 +15,9 @@ Columns = Mapping[str, Sequence[str | bytes]]
 Outputs = dict[str, Sequence[Any]]
 """Each tensor's elements, flat."""
 
+MAX_HUB_CALL_BYTES = 2**28
+"""The most that one call may send to a Hub model, whose stub keeps a copy of it."""
+
 MODEL_ROUTE = re.compile(
     r"/v2/models/(?P<model>[^/]+)(?P<rest>(?:/versions/(?P<version>[0-9]+))?"
     r"(?:/(?P<action>infer|generate|generate_stream|config|ready|stats))?)"

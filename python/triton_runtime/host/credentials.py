@@ -3,6 +3,7 @@
 import re
 import ssl
 from pathlib import Path
+from typing import NamedTuple
 
 from triton_runtime.base.errors import Error, Problems
 from triton_runtime.base.text import read_text
@@ -55,6 +56,18 @@ def server_context(certificate: Path, key: Path) -> ssl.SSLContext:
         cause = str(getattr(error, "reason", None) or "one is damaged").lower().replace("_", " ")
         raise Error(f"{certificate} and {key} are no pair: {cause}. Issue them again.") from None
     return context
+
+
+class Identity(NamedTuple):
+    """A certificate and its key, as a context for HTTP and as PEM for gRPC."""
+
+    context: ssl.SSLContext
+    certificate: bytes
+    key: bytes
+
+    @classmethod
+    def read(cls, certificate: Path, key: Path) -> "Identity":
+        return cls(server_context(certificate, key), certificate.read_bytes(), key.read_bytes())
 
 
 def client_context(certificate: Path) -> ssl.SSLContext:

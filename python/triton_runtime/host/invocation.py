@@ -74,6 +74,9 @@ class Invocation:
             if self.is_on(f"--allow-{protocol}", True)
         ]
 
+    def shares_port(self, protocol: str) -> bool:
+        return protocol in RESTRICTION_FLAGS and self.is_on(f"--reuse-{protocol}-port", False)
+
     def restrictions(self, protocol: str) -> dict[str, tuple[str, str]]:
         """The header and its value for each closed API."""
         closed: dict[str, tuple[str, str]] = {}

@@ -170,9 +170,7 @@ class UnixEndpoint(Endpoint):
 
 
 def endpoint_of(listening: Listening, protocol: str) -> Endpoint:
-    found = Endpoint.at(protocol, listening.host, getattr(listening, f"{protocol}_port"))
-    stays = found.address.is_loopback or not listening.is_private(protocol)
-    return found if stays else Endpoint.at(protocol, "127.0.0.1", found.port)
+    return Endpoint.at(protocol, listening.host, getattr(listening, f"{protocol}_port"))
 
 
 def endpoints_of(listening: Listening) -> list[Endpoint]:

@@ -21,15 +21,20 @@ class Sockets(NamedTuple):
 
     directory: Path | None = None
     """To be made, and removed at the end."""
-    relayed: Sequence[Endpoint] = ()
-    """Triton's own ports, where the gateway listens in its place and asks for the admin key."""
+    held: Sequence[Endpoint] = ()
+    """The gateway's ports, some of them in Triton's place. With no port there is no gateway."""
+    is_restricted: bool = False
+    """Whether the administration APIs on those ports need the admin key."""
+    is_fixed: bool = False
+    """Whether the control mode is `none` to clients. Triton's own is then `explicit`."""
 
     @classmethod
     def marked_in(cls, environment: Mapping[str, str]) -> "Sockets":
-        directory, relayed = json.loads(environment.get(VARIABLE, "[null, []]"))
-        return cls(directory and Path(directory), [Endpoint.at(*fields) for fields in relayed])
+        directory, held, *rest = json.loads(environment.get(VARIABLE, "[null, []]"))
+        return cls(directory and Path(directory), [Endpoint.at(*one) for one in held], *rest)
 
     def mark(self, environment: Mapping[str, str]) -> dict[str, str]:
-        relayed = [(one.protocol, str(one.address), one.port) for one in self.relayed]
-        text = json.dumps([self.directory and str(self.directory), relayed])
+        held = [(one.protocol, str(one.address), one.port) for one in self.held]
+        directory = self.directory and str(self.directory)
+        text = json.dumps([directory, held, self.is_restricted, self.is_fixed])
         return {**environment, VARIABLE: text}

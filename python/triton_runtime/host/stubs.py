@@ -15,12 +15,15 @@ from psutil import Process
 
 from triton_runtime.host import launch, processes
 from triton_runtime.host.installation import STUB
+from triton_runtime.host.invocation import Invocation
 
 log = logging.getLogger(__name__)
 
 SHARED_MEMORY = Path("/dev/shm")
 REGION_PREFIX = "triton_runtime_"
 REGION_OPTION = "shm-region-prefix-name"
+TICKET_HEADER = "x-triton-runtime-ticket"
+"""With it the gateway names a request to a Hub model."""
 UUID = r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 ARGUMENTS = 9
 # Triton collects a stub that it has stopped itself well within this.
@@ -33,6 +36,14 @@ class Stub:
     file: str
     instance: str
     is_frozen: bool
+    region: Path
+    """Its file of shared memory."""
+    first_region_bytes: int
+
+    @property
+    def progressed_at(self) -> float:
+        """When it last showed progress, which a Hub model does by touching its region."""
+        return processes.seen(lambda: self.region.stat().st_mtime, 0.0)
 
     @property
     def directory(self) -> Path | None:
@@ -55,12 +66,23 @@ def as_stub(process: Process) -> Stub | None:
         arguments = arguments[3:]
     if len(arguments) < ARGUMENTS or Path(arguments[0]).name != STUB:
         return None
-    return Stub(process, arguments[1], arguments[8], processes.is_stopped(process))
+    region = SHARED_MEMORY / Path(arguments[2]).name
+    size = int(arguments[3]) if arguments[3].isdecimal() else 0
+    return Stub(process, arguments[1], arguments[8], processes.is_stopped(process), region, size)
 
 
 def stubs_of(server: Process) -> list[Stub]:
     """The living ones."""
     return list(filter(None, map(as_stub, processes.children(server))))
+
+
+def ticket_flags(flags: Invocation) -> list[str]:
+    """Return the flags that pass the gateway's tickets to models, beside what `flags` pass."""
+    added = []
+    for flag in ("--http-header-forward-pattern", "--grpc-header-forward-pattern"):
+        patterns = filter(None, (f"^{TICKET_HEADER}$", flags.last(flag)))
+        added.append(f"{flag}={'|'.join(patterns)}")
+    return added
 
 
 def death_watch(server: Process) -> Callable[[], bool]:

@@ -1,9 +1,10 @@
 """A supervised Triton on Unix sockets, with the gateway on the one port."""
 
+import logging
 import re
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -26,6 +27,8 @@ from triton_runtime.serving.supervisor import START_SECONDS, Onlooker, Superviso
 from triton_runtime.serving.supervisor.server import ServerProcess
 from triton_runtime.serving.supervisor.transcript import Line
 from triton_runtime.settings import Listening, Running
+
+log = logging.getLogger(__name__)
 
 # What says nothing of a fault: Triton's tables and its news of itself, the frames of Python's
 # importer, and what Triton says of a Unix socket, a model's packages and an ensemble with no GPU.
@@ -83,6 +86,7 @@ def variables(stage: Stage, port: int, grpc_port: int | None) -> dict[str, str]:
         "TRITON_ALLOW_GRPC": str(bool(grpc_port)),
         # On a Unix socket, any number but the gateway's will do.
         "TRITON_GRPC_PORT": str(grpc_port or port % 65535 + 1),
+        "TRITON_SERVE_SUPERVISE": "true",
         "TRITON_SERVE_RUN_PREFLIGHT": "false",
         "TRITON_SERVE_READY_INTERVAL": "0.02",
     }
@@ -123,10 +127,18 @@ class _Attendant(Onlooker):
             for line in self._at_start:
                 line.pass_to(outlet)
 
+    def _show_warnings(self, models: Collection[str]) -> None:
+        """Repeat what our backends said of these models as they loaded, once for all instances."""
+        warned = (line.message for line in self._at_start if line.level == logging.WARNING)
+        for message in dict.fromkeys(warned):
+            if message.partition(": ")[0] in models:
+                log.warning("%s", message)
+
     def on_ready(self, server: ServerProcess) -> bool:
         found = read_repository(self._stage.repository, Target(NEWEST, opens_artifacts=False))
         self.has_started = True
         models = [*found.models.values()]
+        self._show_warnings(found.models)
         goes_on = self._greet(Ready(self._stage, self._gateway, server, models, self._listening))
         self._echoes = True
         return goes_on
@@ -150,9 +162,12 @@ def serve(
 
     The gateway does not log a request that has `quiet_id`.
     """
-    command, listening = make_plan(request).command, request.listening
+    command, listening = (
+        make_plan(replace(request, always_restricts=True)).command,
+        request.listening,
+    )
     arguments = list(map(str, command.arguments))
-    front = [*ourselves, "gateway", "--", *arguments], endpoint_of(listening, "openai")
+    front = [*ourselves, "gateway", "--", *arguments]
     gateway = client.to_server("openai", listening, request.access, request.store, START_SECONDS)
     gateway = replace(gateway, keys={**gateway.keys, "X-Request-Id": quiet_id})
     attendant = _Attendant(stage, gateway, greet, edits, listening)

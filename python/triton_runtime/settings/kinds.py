@@ -95,6 +95,17 @@ def _url(text: str) -> str:
     return matching(r"https?://[^\s/@?#]+([/?][^\s#]*)?", text.strip())
 
 
+def _origin(text: str) -> str:
+    """Return it as a browser sends it: in lower case, with no slash and no default port."""
+    origin = matching(r"\*|[a-z][\w+.-]*://[^\s/@?#*]+", text.strip().lower().removesuffix("/"))
+    return re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", origin)
+
+
+def _host_name(text: str) -> str:
+    """Return the name alone. People copy it with its port, which makes no difference."""
+    return matching(r"\*|[\w.-]+(:\d+)?", text.strip().lower()).partition(":")[0].removesuffix(".")
+
+
 def _json_object(text: str) -> dict[str, Any]:
     import json
 
@@ -132,6 +143,8 @@ KEY = Kind(
     is_secret=True,
 )
 URL = Kind("an http:// or https:// URL with no password", _url)
+ORIGINS = list_of(Kind("origins such as https://app.example, or *", _origin))
+HOST_NAMES = list_of(Kind("host names, or *", _host_name))
 SHA256 = Kind(
     "64 hexadecimal digits",
     lambda text: matching(r"[0-9a-f]{64}", text.strip().lower().removeprefix("sha256:")),

@@ -4,7 +4,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from triton_runtime.settings.declare import setting
-from triton_runtime.settings.kinds import BOOLEAN, CAP, JSON_OBJECT, PAUSE, TRIMMED, integer
+from triton_runtime.settings.kinds import (
+    BOOLEAN,
+    CAP,
+    HOST_NAMES,
+    JSON_OBJECT,
+    ORIGINS,
+    PAUSE,
+    TRIMMED,
+    integer,
+)
 
 MOST = 2**31 - 1
 
@@ -28,6 +37,18 @@ class Engine:
         "An answer may have this many tokens. The default applies only to a model that has "
         "nothing but weights and `model-defaults.json`",
         "1024",
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TextModels:
+    """Hub models for text"""
+
+    max_input_tokens: int | None = setting(
+        "TRITON_MAX_INPUT_TOKENS",
+        integer(8, MOST),
+        "Embedding, reranking and text classification read up to this many tokens of a text, or "
+        "the model's own limit if that is lower. The default is what fits in memory",
     )
 
 
@@ -59,6 +80,13 @@ class Gateway:
         "This is the same limit for the routes that take images and sound",
         "67108864",
     )
+    max_json_bytes: int = setting(
+        "TRITON_MAX_JSON_BYTES",
+        integer(1, MOST),
+        "This is the same limit for the JSON of KServe's routes, which Triton needs 17 times as "
+        "much memory to read. Binary tensors do not count",
+        "67108864",
+    )
     max_held_bytes: int = setting(
         "TRITON_OPENAI_MAX_HELD_BYTES",
         integer(1, 2**63),
@@ -85,5 +113,16 @@ class Gateway:
         "TRITON_GRPC_CONNECTION_AGE",
         PAUSE,
         "Where the gateway holds the gRPC port, it has each client connect afresh after this long",
+    )
+    allowed_origins: tuple[str, ...] | None = setting(
+        "TRITON_ALLOWED_ORIGINS",
+        ORIGINS,
+        "Web pages of these origins may use the gateway, and get CORS headers",
+    )
+    allowed_hosts: tuple[str, ...] | None = setting(
+        "TRITON_ALLOWED_HOSTS",
+        HOST_NAMES,
+        "With no API key, the gateway answers only to these names, `localhost` and IP addresses. "
+        "Beyond loopback the default is any name",
     )
     logs_access: bool = setting("TRITON_ACCESS_LOG", BOOLEAN, "Log a line for each request", "true")

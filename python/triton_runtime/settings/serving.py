@@ -26,15 +26,13 @@ from triton_runtime.settings.kinds import (
 )
 
 PROTOCOLS = ("http", "grpc", "metrics", "openai")
+OPEN_METRICS = "open_metrics"
 DEFAULT_ADDRESS = "127.0.0.1:7990"
 
 
 def _open_ports(values: Mapping[str, Any]) -> dict[str, int]:
-    is_on = {name: values.get(f"allow_{name}") for name in PROTOCOLS}
-    is_on["grpc"] = is_on["grpc"] or (is_on["openai"] and not values.get("openai_main"))
-    return {
-        name: port for name in PROTOCOLS if is_on[name] and (port := values.get(f"{name}_port"))
-    }
+    allowed = (name for name in PROTOCOLS if values.get(f"allow_{name}"))
+    return {name: port for name in allowed if (port := values.get(f"{name}_port"))}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -77,11 +75,11 @@ class Listening:
     certificate_key: Path | None = setting(
         "TRITON_TLS_KEY_FILE", PATH, "This file has the private key of that certificate"
     )
-    exposes_kserve: bool = setting(
-        "TRITON_OPENAI_EXPOSE_KSERVE",
-        BOOLEAN,
-        "Keep Triton's own ports on `TRITON_HOST` despite an API key",
-        "false",
+    open_metrics_port: int | None = setting(
+        "TRITON_OPEN_METRICS_PORT",
+        PORT,
+        "The gateway also serves `/metrics` on this port, with no key and no TLS. It may be "
+        "`TRITON_METRICS_PORT`",
     )
     openai_main: Path | None = setting(
         "TRITON_OPENAI_MAIN",
@@ -97,10 +95,10 @@ class Listening:
     def has_api_key(self) -> bool:
         return bool(self.openai_key or self.openai_key_file)
 
-    def is_private(self, protocol: str) -> bool:
-        """Whether it stays on loopback, as a way around the key or as only the gateway's way in."""
-        is_bypass = self.has_api_key and not self.exposes_kserve and protocol != "openai"
-        return self.has_gateway and (is_bypass or (protocol == "grpc" and not self.allow_grpc))
+    @property
+    def needs_gateway(self) -> bool:
+        """Whether a setting is given that only the gateway implements."""
+        return self.has_api_key or bool(self.certificate or self.open_metrics_port)
 
     @property
     def ports(self) -> dict[str, int]:
@@ -113,6 +111,12 @@ class Listening:
             if port == same:
                 yield (
                     f"TRITON_{one.upper()}_PORT and TRITON_{other.upper()}_PORT are both {port}. "
+                    "Give each its own."
+                )
+        for name, port in _open_ports(values).items():
+            if name != "metrics" and port == values.get("open_metrics_port"):
+                yield (
+                    f"TRITON_{name.upper()}_PORT and TRITON_OPEN_METRICS_PORT are both {port}. "
                     "Give each its own."
                 )
         for name in ("openai_key", "openai_key_file", "certificate"):
@@ -128,7 +132,7 @@ class Access:
     restrict: bool = setting(
         "TRITON_RESTRICT_APIS",
         BOOLEAN,
-        "Close the administration APIs beyond loopback, or when an admin key is given",
+        "Close the administration APIs beyond loopback, under `run`, or when any key is given",
         "true",
     )
     key: str | None = setting("TRITON_ADMIN_KEY", KEY, "This key opens the administration APIs")
@@ -189,7 +193,10 @@ class Starting:
         "TRITON_SERVE_LOG_CONFIG", BOOLEAN, "Print a summary of the settings", "true"
     )
     supervise: bool = setting(
-        "TRITON_SERVE_SUPERVISE", BOOLEAN, "Stay as Triton's parent, and repair it", "false"
+        "TRITON_SERVE_SUPERVISE",
+        BOOLEAN,
+        "Stay as Triton's parent, and repair it. With `false`, `triton-serve` becomes Triton",
+        "true",
     )
     wait: bool = setting(
         "TRITON_SERVE_WAIT_FOR_READY",
@@ -266,7 +273,7 @@ class Running:
         "false",
     )
     grpc_port: int | None = setting(
-        "TRITON_RUN_GRPC_PORT", PORT, "Also open Triton's own gRPC on this port"
+        "TRITON_RUN_GRPC_PORT", PORT, "Also serve KServe's gRPC API on this port"
     )
     is_open: bool = setting(
         "TRITON_RUN_OPEN", BOOLEAN, "Allow an address beyond loopback with no API key", "false"

@@ -18,7 +18,7 @@ from triton_runtime.base.walk import with_steps
 from triton_runtime.client.grpc import GrpcClient
 from triton_runtime.client.http import ASKING_SECONDS, Client, TimedOut, Unanswered
 from triton_runtime.director.config import Instance
-from triton_runtime.gateway.triton import Triton
+from triton_runtime.gateway.triton import Limits, Triton
 from triton_runtime.host import launch, processes, stubs
 from triton_runtime.host.releases import StartedFrom
 from triton_runtime.serving.live import health, unloading
@@ -41,7 +41,7 @@ async def in_thread(work: Callable[[], Result]) -> Result:
 
 
 class Member:
-    def __init__(self, instance: Instance, mark: str, limits: tuple[int, float]) -> None:
+    def __init__(self, instance: Instance, mark: str, limits: Limits) -> None:
         self.instance, self.name, self._mark = instance, instance.name, mark
         self.http, grpc, self.metrics = instance.endpoints
         self.client = Client(self.http.host, self.http.port, ASKING_SECONDS)

@@ -47,7 +47,7 @@ class Routes(Front):
             Rule(OPERATORS, "POST", f"{PROFILE}/unload", control.unload_profile),
         ]
         most = self._fleet.config.max_body_mib << 20
-        super().__init__(service.connections, service.gate, most, rules)
+        super().__init__(service, most, rules)
 
     async def faults(self) -> list[str]:
         return list(self._fleet.faults())

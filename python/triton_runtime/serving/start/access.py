@@ -1,7 +1,7 @@
 """Closing the APIs that let a stranger run code or read memory, when strangers can connect."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from triton_runtime.base.manual import page
@@ -15,8 +15,8 @@ from triton_runtime.settings import Access
 log = logging.getLogger(__name__)
 
 CLOSED_APIS = ("shared-memory", "model-repository", "logging", "trace")
-# From NVIDIA's security bulletins: releases 26.06 and 26.03.
-ALL_KNOWN_FIXES: Version = (2, 70)
+# From NVIDIA's security bulletins: releases 26.07 and 26.03.
+ALL_KNOWN_FIXES: Version = (2, 71)
 CLOUD_ENDPOINT_FIXES: Version = (2, 67)
 
 
@@ -28,23 +28,17 @@ def closing_key(settings: Access, store: Path, is_dry_run: bool) -> str:
     return HIDDEN if is_dry_run and not file.exists() else admin_key.read_or_create(file)
 
 
-def _serving(invocation: Invocation) -> list[Endpoint]:
+def serving_ports(invocation: Invocation) -> list[Endpoint]:
     on_ports = (one for one in invocation.endpoints if not isinstance(one, UnixEndpoint))
     return [endpoint for endpoint in on_ports if endpoint.protocol in RESTRICTION_FLAGS]
 
 
-def _is_exposed(invocation: Invocation) -> bool:
-    return not all(endpoint.address.is_loopback for endpoint in _serving(invocation))
-
-
-def to_close(invocation: Invocation, settings: Access) -> list[Endpoint]:
-    """The ports on which the administration APIs must ask for the key."""
-    is_wanted = _is_exposed(invocation) or settings.key or settings.key_file
-    return _serving(invocation) if settings.restrict and is_wanted else []
+def is_exposed(endpoints: Iterable[Endpoint]) -> bool:
+    return not all(endpoint.address.is_loopback for endpoint in endpoints)
 
 
 def warn_of_vulnerabilities(invocation: Invocation, version: Version) -> None:
-    if _is_exposed(invocation) and version < ALL_KNOWN_FIXES:
+    if is_exposed(serving_ports(invocation)) and version < ALL_KNOWN_FIXES:
         log.warning(
             "Triton %d.%d has known vulnerabilities, and other hosts can reach it. To pin %d.%d or "
             "later, run triton-runtime pin server, as %s says.",
@@ -56,7 +50,7 @@ def warn_of_vulnerabilities(invocation: Invocation, version: Version) -> None:
 
 def access_flags(invocation: Invocation, key: str | None, version: Version) -> Iterator[str]:
     """`key` is None where the gateway asks for it."""
-    for protocol in (endpoint.protocol for endpoint in _serving(invocation) if key):
+    for protocol in (endpoint.protocol for endpoint in serving_ports(invocation) if key):
         # Triton refuses two keys for one API, so the user's own flag wins.
         if apis := [api for api in CLOSED_APIS if api not in invocation.restrictions(protocol)]:
             yield f"{RESTRICTION_FLAGS[protocol]}={','.join(apis)}:{admin_key.HEADER}={key}"

@@ -21,7 +21,7 @@ QUIET = {
 
 
 def _problems(listening: Listening, backends: Path | None) -> Iterator[str]:
-    if not listening.ports.keys() & {"http", "grpc"}:
+    if not (listening.allow_http or listening.allow_grpc or listening.has_gateway):
         yield "TRITON_ALLOW_HTTP and TRITON_ALLOW_GRPC are both false. Allow at least one."
     if not (backends and (backends / "python" / STUB).exists()):
         return
@@ -49,7 +49,7 @@ def _flags(
         yield f"--backend-directory={backends}"
     if not listening.allow_http:
         yield "--allow-http=false"
-    if "grpc" not in listening.ports:
+    if not listening.allow_grpc:
         yield "--allow-grpc=false"
     if not listening.allow_metrics:
         yield "--allow-metrics=false"

@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 
-from triton_runtime.base.errors import Problems, raise_any
+from triton_runtime.base.errors import Error, Problems, raise_any
 from triton_runtime.base.process import Command
 from triton_runtime.host import credentials, driver, private, releases, stubs
 from triton_runtime.host.installation import Installation
@@ -25,6 +25,7 @@ from triton_runtime.serving.start.command import server_arguments, server_enviro
 from triton_runtime.serving.start.openai import frontend_arguments
 from triton_runtime.serving.start.view import loaded_at_start, repository_to_serve
 from triton_runtime.settings import Access, Gateway, Gpus, Listening, Preflight, Server, Starting
+from triton_runtime.settings.serving import OPEN_METRICS
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +52,8 @@ class Request:
     is_dry_run: bool
     has_fixed_models: bool = False
     """Whether only the models that are there now will be loaded, whatever the control mode."""
+    always_restricts: bool = False
+    """Whether the administration APIs are closed even on loopback with no key."""
 
     @property
     def runs_own_preflight(self) -> bool:
@@ -81,6 +84,11 @@ class Plan:
 def _problems(request: Request) -> Iterator[str]:
     if request.starting.preflight and request.preflight.as_json and not request.is_dry_run:
         yield JSON_AND_COMMAND
+    if request.listening.needs_gateway and not request.is_supervised:
+        yield (
+            "API keys, TLS and TRITON_OPEN_METRICS_PORT need the gateway, which runs only under "
+            "the supervisor. Unset them, or unset TRITON_SERVE_SUPERVISE."
+        )
     paths = {"MODEL_REPOSITORY": request.selection.repository, "BACKEND_DIR": request.backends}
     for name, path in paths.items():
         if path and not path.is_dir():
@@ -116,20 +124,22 @@ def _tuning_flags(request: Request, models: list[Model] | None, flags: Invocatio
         yield f"--backend-config=python,{stubs.REGION_OPTION}={stubs.REGION_PREFIX}"
 
 
-def _own_endpoints(invocation: Invocation, listening: Listening) -> list[Endpoint]:
-    problems, endpoints = Problems(), invocation.endpoints
+def _own_endpoints(invocation: Invocation, request: Request) -> list[Endpoint]:
+    """Return every port that will be opened, by Triton or by the gateway."""
+    problems, endpoints, listening = Problems(), invocation.endpoints, request.listening
+    if listening.open_metrics_port and request.is_supervised:
+        own = endpoint_of(listening, OPEN_METRICS)
+        same = replace(own, protocol="metrics")
+        endpoints = [*(endpoint for endpoint in endpoints if endpoint != same), own]
     if listening.has_gateway:
         endpoints.append(endpoint_of(listening, "openai"))
-        if not invocation.is_on("--allow-grpc", True) or invocation.is_on("--grpc-use-ssl", False):
-            problems.add("the gateway needs plain gRPC. Remove your flag that prevents it.")
     on_ports = [endpoint for endpoint in endpoints if not isinstance(endpoint, UnixEndpoint)]
     for one, other in combinations(on_ports, 2):
         if one.port == other.port:
             names = f"--{one.protocol}-port and --{other.protocol}-port"
             problems.add(f"{names} are both {one.port}. Give each its own.")
     problems.raise_any()
-    shared = {name for name in ("http", "grpc") if invocation.is_on(f"--reuse-{name}-port", False)}
-    return [endpoint for endpoint in endpoints if endpoint.protocol not in shared]
+    return endpoints
 
 
 def _shared_bytes(invocation: Invocation, starting: list[Model]) -> int:
@@ -146,24 +156,57 @@ def _may_use_stub(models: list[Model] | None) -> bool:
     return models is None or any(m.runs_in_stub or m.target.backends is None for m in models)
 
 
-def _closing(request: Request, invocation: Invocation, version: Version) -> Iterator[str]:
-    """Behind the gateway, Triton is not told the key, which would show in its command line."""
+def _held_by_gateway(request: Request, endpoints: Sequence[Endpoint]) -> list[Endpoint]:
+    """Return all of the ports, or else none. Only on loopback with no key may Triton have them."""
+    ports = [endpoint for endpoint in endpoints if not isinstance(endpoint, UnixEndpoint)]
+    listening, has_admin_key = request.listening, request.access.key or request.access.key_file
+    is_wanted = listening.has_gateway or listening.needs_gateway or has_admin_key
+    return ports if request.is_supervised and (is_wanted or access.is_exposed(ports)) else []
+
+
+def _is_restricted(request: Request, invocation: Invocation, has_gateway: bool) -> bool:
+    """Return whether the administration APIs must ask for the admin key."""
+    ports, settings = access.serving_ports(invocation), request.access
+    has_key = settings.key or settings.key_file or (has_gateway and request.listening.has_api_key)
+    is_wanted = has_key or request.always_restricts or access.is_exposed(ports)
+    return bool(ports and settings.restrict and is_wanted)
+
+
+def _closing(
+    request: Request, invocation: Invocation, version: Version, has_gateway: bool
+) -> Iterator[str]:
+    """Yield the flags that close APIs. Behind the gateway, Triton is not told the key."""
     access.warn_of_vulnerabilities(invocation, version)
-    if access.to_close(invocation, request.access):
+    if _is_restricted(request, invocation, has_gateway):
         key = access.closing_key(request.access, request.store, request.is_dry_run)
-        own = None if request.listening.has_gateway else key
-        yield from access.access_flags(invocation, own, version)
+        yield from access.access_flags(invocation, None if has_gateway else key, version)
 
 
-def _sockets(request: Request, invocation: Invocation) -> tuple[Sockets, list[str]]:
-    """The supervisor needs Triton's metrics and the gateway its HTTP, even if they are off."""
-    has_gateway = request.listening.has_gateway
-    needed = {"metrics": request.is_supervised, "http": has_gateway}
-    absent = [p for p in needed if needed[p] and not invocation.is_on(f"--allow-{p}", True)]
-    relayed = access.to_close(invocation, request.access) if has_gateway else []
-    if not (protocols := [*absent, *(endpoint.protocol for endpoint in relayed)]):
-        return Sockets(), []
-    return Sockets(directory := private.unused_path(), relayed), socket_flags(directory, protocols)
+def _sockets(
+    request: Request, invocation: Invocation, held: Sequence[Endpoint]
+) -> tuple[Sockets, list[str]]:
+    """Move to Unix sockets what only our own processes may reach. Also returns those flags."""
+    needed = ["metrics"] if request.is_supervised else []
+    if held:
+        needed = ["http", "grpc", "metrics"]
+    present = {endpoint.protocol: endpoint for endpoint in invocation.endpoints}
+    moved = []
+    for protocol in needed:
+        if protocol not in present or (held and not isinstance(present[protocol], UnixEndpoint)):
+            moved.append(protocol)
+    directory = private.unused_path() if moved else None
+    flags = socket_flags(directory, moved) if directory else []
+    if not held:
+        return Sockets(directory), flags
+    if invocation.is_on("--grpc-use-ssl", False):
+        fix = "Remove it, and set TRITON_TLS_CERT_FILE and TRITON_TLS_KEY_FILE."
+        raise Error(f"the gateway holds the gRPC port, so --grpc-use-ssl cannot apply. {fix}")
+    flags = [*stubs.ticket_flags(invocation), *flags]
+    # Only in explicit mode can the supervisor replace one model alone.
+    if is_fixed := invocation.control_mode == "none":
+        flags = ["--model-control-mode=explicit", "--load-model=*", *flags]
+    is_restricted = _is_restricted(request, invocation, has_gateway=True)
+    return Sockets(directory, held, is_restricted, is_fixed), flags
 
 
 def _triton(request: Request) -> tuple[list[str], list[Endpoint], stub.StubNeeds | None, Sockets]:
@@ -180,8 +223,10 @@ def _triton(request: Request) -> tuple[list[str], list[Endpoint], stub.StubNeeds
     ours = server_arguments(server, request.listening, request.server, path, request.backends)
     invocation = Invocation([*ours, *request.extra])
     models = _every_model(checked, flags, request.has_fixed_models)
-    endpoints = _own_endpoints(invocation, request.listening)
-    ours += _closing(request, invocation, version)
+    endpoints = _own_endpoints(invocation, request)
+    held = _held_by_gateway(request, endpoints)
+    exclusive = [one for one in endpoints if not invocation.shares_port(one.protocol)]
+    ours += _closing(request, invocation, version, has_gateway=bool(held))
     ours += _tuning_flags(request, models, invocation)
 
     shared_bytes = _shared_bytes(invocation, loaded_at_start(checked, flags) if checked else [])
@@ -189,8 +234,8 @@ def _triton(request: Request) -> tuple[list[str], list[Endpoint], stub.StubNeeds
     if trial and not uses_stub:
         trial.exception()  # Its verdict is of no use, but the server must not inherit its child.
     needs = stub.StubNeeds(trial, shared_bytes) if uses_stub else None
-    sockets, last = _sockets(request, invocation)
-    return [*ours, *request.extra, *last], endpoints, needs, sockets
+    sockets, last = _sockets(request, invocation, held)
+    return [*ours, *request.extra, *last], exclusive, needs, sockets
 
 
 def _frontend(request: Request) -> tuple[list[str], list[Endpoint], None, Sockets]:
@@ -199,17 +244,13 @@ def _frontend(request: Request) -> tuple[list[str], list[Endpoint], None, Socket
     ours = list(frontend_arguments(*options, request.selection, request.environment))
     if not all(endpoint.address.is_loopback for endpoint in endpoints):
         log.warning("NVIDIA's frontend cannot close KServe's administration APIs to other hosts.")
-    if request.starting.supervise:
-        log.warning("NVIDIA's frontend cannot be supervised, and runs by itself.")
     return [*ours, *request.extra], endpoints, None, Sockets()
 
 
 def make_plan(request: Request) -> Plan:
     raise_any(_problems(request))
-    if request.listening.has_gateway:
+    if request.is_supervised:
         credentials.require_usable(request.listening)
-    elif request.listening.certificate or request.listening.openai_key_file:
-        log.warning("TLS and API keys are only for the gateway. Set TRITON_OPENAI_FRONTEND=true.")
     describe = _frontend if request.runs_nvidias_frontend else _triton
     arguments, endpoints, needs, sockets = describe(request)
     libraries = driver.find_libraries(request.gpus.library_path)

@@ -9,6 +9,7 @@ from triton_runtime.base.process import Command, find_program
 from triton_runtime.host import kernel
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.launch import Launch
+from triton_runtime.host.sockets import Sockets
 from triton_runtime.models.store.in_use import take_lease
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.serving.preflight import Checks
@@ -48,7 +49,9 @@ def _readiness(request: Request, plan: Plan) -> "Readiness":
         return Readiness(lambda: front.is_ready("/health/ready"), endpoint, request.starting)
     invocation = Invocation(list(map(str, plan.command.arguments)))
     endpoint = client.control_endpoint(invocation.endpoints)
-    return Readiness(client.connect(endpoint, invocation).is_ready, endpoint, request.starting)
+    held = Sockets.marked_in(plan.command.environment or {}).held
+    is_ready = client.connect(endpoint, invocation).is_ready
+    return Readiness(is_ready, held[-1] if held else endpoint, request.starting)
 
 
 def start(
@@ -80,7 +83,7 @@ def start(
     kernel.raise_descriptor_limit()
     launch = Launch.now(take_lease(store))
     command = Command(arguments, launch.mark(environment))
-    if readiness and settings.wait and not settings.supervise:
+    if readiness and settings.wait:
         from triton_runtime.serving.start.background import start_in_background
 
         start_in_background(command, launch, readiness)

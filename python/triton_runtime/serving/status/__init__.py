@@ -11,8 +11,9 @@ from triton_runtime.base.errors import Error
 from triton_runtime.client.http import Restricted
 from triton_runtime.host import admin_key, launch, processes
 from triton_runtime.host.invocation import Invocation
-from triton_runtime.host.ports import endpoints_of
+from triton_runtime.host.ports import endpoint_of, endpoints_of
 from triton_runtime.host.releases import StartedFrom
+from triton_runtime.host.sockets import Sockets
 from triton_runtime.models.store.digests import Digests
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.selection import Selection
@@ -91,7 +92,10 @@ class Inquiry:
             digests.save()
 
     def run(self) -> Status:
-        endpoint = client.control_endpoint(endpoints_of(self.listening))
+        ports = endpoints_of(self.listening)
+        if self.listening.has_gateway:  # It may have the only port that is open.
+            ports.append(replace(endpoint_of(self.listening, "openai"), protocol="http"))
+        endpoint = client.control_endpoint(ports)
         process = launch.find_server(endpoint)
         flags, supervisor = self._flags(process), process and launch.supervisor_of(process)
         # Anyone can read a key in a command line. Only its owner can read its variables, or use it.
@@ -102,8 +106,8 @@ class Inquiry:
         if (
             variables and flags.endpoints and endpoint not in flags.endpoints
         ):  # It is the gateway's.
-            if (own := load(Listening, variables)).openai_port == endpoint.port:
-                url = client.gateway_url(own, endpoint.host, endpoint.port)
+            if endpoint.protocol == "http":
+                url = client.gateway_url(load(Listening, variables), endpoint.host, endpoint.port)
             control = client.connect(endpoint := client.control_endpoint(flags.endpoints), flags)
         started = StartedFrom.of(process) if process else None
         server = ServerStatus(
@@ -111,7 +115,7 @@ class Inquiry:
             "up",
             pid=process.pid if process else None,
             supervisor_pid=supervisor.pid if supervisor else None,
-            control_mode=flags.control_mode,
+            control_mode="none" if Sockets.marked_in(variables).is_fixed else flags.control_mode,
             restarts=bulletin.restarts if supervisor else None,
             release=started.release if started else None,
             installed_release=started.installed if started else None,

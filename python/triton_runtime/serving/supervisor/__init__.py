@@ -16,7 +16,6 @@ from triton_runtime.base.waiting import wait_until
 from triton_runtime.host import kernel, private, processes, stubs
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.launch import Launch
-from triton_runtime.host.ports import Endpoint
 from triton_runtime.host.sockets import Sockets
 from triton_runtime.serving.live.bulletin import Board
 from triton_runtime.serving.live.readiness import Readiness
@@ -61,11 +60,11 @@ class Supervisor:
         arguments: Sequence[str],
         settings: Starting,
         environment: Mapping[str, str],
-        front: tuple[Sequence[str], Endpoint] | None = None,
+        front: Sequence[str] = (),
         wanted: Callable[[], set[str]] | None = None,
         onlooker: Onlooker | None = None,
     ) -> None:
-        """`front` is the gateway's command line and endpoint.
+        """`front` is the gateway's command line, which runs if the plan has given it ports.
 
         `wanted` names the models to restore and repair, in place of all that were loaded.
         """
@@ -148,13 +147,14 @@ class Supervisor:
 
     def _keep_serving(self, outlet: Outlet) -> None:
         """Returns when someone else has stopped the server cleanly."""
-        if self._front:
-            arguments, endpoint = self._front
-            self._gateway = Companion("the gateway", Command(arguments, self._marked({})), endpoint)
+        if held := Sockets.marked_in(self._environment).held:
+            command = Command(self._front, self._marked({}))
+            self._gateway = Companion("the gateway", command, *held)
         server, pauses = self._start(outlet), Backoff()
         if self._gateway:
             self._gateway.await_start(self._seconds)
-            log.info("the gateway is at %s port %s", endpoint.host, endpoint.port)
+            ports = ", ".join(str(endpoint.port) for endpoint in reversed(held))
+            log.info("the gateway is at %s port %s", held[-1].host, ports)
         self._is_serving = True
         if not self._onlooker.on_ready(server):
             raise _Stopping

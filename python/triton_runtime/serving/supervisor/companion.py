@@ -4,7 +4,6 @@ import logging
 import time
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import partial
 from subprocess import TimeoutExpired
 
 from psutil import Process
@@ -59,17 +58,21 @@ class Thaw:
 
 
 class Companion:
-    """A process that listens on a port."""
+    """A process that listens on ports."""
 
-    def __init__(self, title: str, command: Command, endpoint: Endpoint) -> None:
-        self._title, self._command, self._endpoint = title, command, endpoint
+    def __init__(self, title: str, command: Command, *endpoints: Endpoint) -> None:
+        self._title, self._command, self._endpoints = title, command, endpoints
         self._backoff, self._thaw = Backoff(), Thaw()
         self._restart_at: float | None = None
         self.child = command.start(STDERR, STDERR)
 
     def await_start(self, seconds: float) -> None:
-        process, has_ended = Process(self.child.pid), self.child.has_ended
-        if not wait_until(partial(listens, process, self._endpoint), seconds, unless=has_ended):
+        process = Process(self.child.pid)
+
+        def has_started() -> bool:
+            return all(listens(process, endpoint) for endpoint in self._endpoints)
+
+        if not wait_until(has_started, seconds, unless=self.child.has_ended):
             raise Error(f"{self._title} did not start. Its reason is above.")
 
     def tend(self) -> None:

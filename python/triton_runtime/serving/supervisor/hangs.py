@@ -48,7 +48,7 @@ class Hangs:
         own = stubs.serving(stubs.stubs_of(self._server.process), *one)
         streams = self._configs[one].get("model_transaction_policy", {}).get("decoupled")
         wakings = [processes.seen(s.process.num_ctx_switches, None) for s in own if streams]
-        return finished, {stub.process.pid for stub in own}, wakings
+        return finished, {(stub.process.pid, stub.progressed_at) for stub in own}, wakings
 
     def _limit(self, one: Version) -> float:
         """A sequence may wait for another, whose client has that long to send its next request."""

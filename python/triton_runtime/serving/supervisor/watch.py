@@ -14,6 +14,7 @@ from triton_runtime.serving.supervisor.companion import Thaw
 from triton_runtime.serving.supervisor.pulse import Pulse
 from triton_runtime.serving.supervisor.repairs import Repairs
 from triton_runtime.serving.supervisor.server import ServerProcess
+from triton_runtime.serving.supervisor.shared_memory import SharedMemory
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +46,7 @@ class Watch:
         self._can_reload = server.invocation.control_mode == "explicit"
         self._repairs = Repairs(server, board, limits[0], lambda n: not wanted or n in wanted())
         self._pulse, self._thaw = Pulse(server, limits[1]), Thaw()
+        self._shared_memory = SharedMemory(server.process)
         self._ready = wanted() if wanted else set(earlier)
         self._condemned: dict[str, tuple[float, bool]] = {}
         self._zombies: set[Process] = set()
@@ -133,6 +135,7 @@ class Watch:
         children = processes.children(self._server.process)
         living = list(filter(processes.is_alive, children))
         self._thaw.end_frozen(living)
+        self._shared_memory.tend(living)
         if self._server.transcript.is_stopping:
             self._server.hasten_stop()
         elif not self._pulse.is_silent:

@@ -33,7 +33,7 @@ CONFIG = {
         f"HOME={HOME}",
         # Loopback would be the container's own.
         "TRITON_HOST=0.0.0.0",
-        "TRITON_SERVE_SUPERVISE=true",
+        "TRITON_OPENAI_FRONTEND=true",
     ],
     "Cmd": ["/bin/sh", "-c", "triton-resolve-model && exec triton-serve"],
     "ExposedPorts": {f"{port}/tcp": {} for port in (8000, 8001, 8002, 9000)},
