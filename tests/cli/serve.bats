@@ -181,6 +181,9 @@ caches() {
 @test "serve: another preflight program gets the command after --" {
   triton-resolve-model
   TRITON_SERVE_PREFLIGHT_BIN='echo' run -0 --separate-stderr triton-serve
+  [[ $output == "-- "*"triton-runtime supervise -- $(triton-serve --dry-run)" ]]
+  export TRITON_SERVE_SUPERVISE=false
+  TRITON_SERVE_PREFLIGHT_BIN='echo' run -0 --separate-stderr triton-serve
   [ "$output" = "-- $(triton-serve --dry-run)" ]
   TRITON_SERVE_PREFLIGHT_BIN=/nowhere run -1 triton-serve
 }
@@ -209,7 +212,7 @@ caches() {
 @test "serve: Triton keeps its pool of threads if a model's own code may need it" {
   triton-resolve-model
   small=thread-pool-size=4
-  [[ $(triton-serve --dry-run) == *$small ]]
+  [[ $(triton-serve --dry-run) == *$small* ]]
   [[ $(TRITON_MODEL_CONTROL_MODE=explicit triton-serve --dry-run) != *$small* ]]
   [[ $(TRITON_BACKEND_CONFIG=python:thread-pool-size=9 triton-serve --dry-run) != *$small* ]]
   cp -r "$BATS_TEST_DIRNAME/../../models/identity_fp32" "$TRITON_MODEL_REPOSITORY"
@@ -225,7 +228,7 @@ caches() {
   [[ $(triton-serve --dry-run -- --model-repository=/more) != *$off* ]]
   [[ $(triton-serve --dry-run -- --strict-model-config=false) != *$off* ]]
   cp -r "$BATS_TEST_DIRNAME/../../models/identity_fp32" "$TRITON_MODEL_REPOSITORY"
-  [[ $(triton-serve --dry-run) == *$off ]]
+  [[ $(triton-serve --dry-run) == *$off* ]]
   echo '    auto_complete_config = staticmethod(lambda config: config)' \
     >>"$TRITON_MODEL_REPOSITORY/identity_fp32/1/model.py"
   run -0 triton-serve --dry-run

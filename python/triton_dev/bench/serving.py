@@ -73,6 +73,8 @@ class Servers:
         return Command(arguments, variables | more)
 
     def ours(self, *arguments: str, **variables: str) -> Command:
+        """Return a command that becomes Triton, unless `variables` ask for the supervisor."""
+        variables = {"TRITON_SERVE_SUPERVISE": "0", **variables}
         return self.command(self.prefix / "bin/triton-serve", *arguments, **variables)
 
     def stock(self, *more: str) -> Command:
@@ -164,7 +166,7 @@ def results(prefix: Path, scratch: Path) -> Iterator[Result]:
             return taken
 
     commands = {
-        "triton-serve": servers.ours(),
+        "unsupervised": servers.ours(),
         "supervised": servers.ours(TRITON_SERVE_SUPERVISE="1"),
         "stock Triton": servers.stock(),
         "stock Triton with no auto-complete": servers.stock("--disable-auto-complete-config"),
@@ -176,11 +178,11 @@ def results(prefix: Path, scratch: Path) -> Iterator[Result]:
     for name in commands:
         yield Result.of(f"first answer: seconds for {name}", None, [r[name] for r in rounds])
     for name, peer, limit in (
-        ("triton-serve", "stock Triton", 1.2),
-        ("triton-serve", "MLServer", 0.5),
+        ("unsupervised", "stock Triton", 1.2),
+        ("unsupervised", "MLServer", 0.5),
         ("supervised", "stock Triton", 1.2),
         ("supervised", "MLServer", 0.5),
-        ("triton-serve", "MLServer with no workers", None),
+        ("unsupervised", "MLServer with no workers", None),
     ):
         ratios = [times[name] / times[peer] for times in rounds]
         yield Result.of(f"first answer: {name} / {peer}", limit, ratios)
