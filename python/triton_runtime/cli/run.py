@@ -30,6 +30,7 @@ from triton_runtime.cli.serve import QUIET_ID, ourselves, serving_request
 from triton_runtime.repository.target import Card
 
 if TYPE_CHECKING:
+    from triton_runtime.models.assemble.models import ServedModels
     from triton_runtime.running.service import Greeter, Ready
     from triton_runtime.running.sources import Gatherer, Source
 
@@ -62,8 +63,17 @@ def _as_bundled(text: str, environment: Mapping[str, str]) -> str:
     return f"{given}{name}" if name and not os.path.lexists(name) else text
 
 
-def find_sources(texts: Sequence[str], environment: Mapping[str, str]) -> "list[Source]":
-    """With none, the installed models."""
+def served_models(environment: Mapping[str, str]) -> "ServedModels":
+    from triton_runtime.models.assemble.models import ServedModels
+
+    engine, choice = load(settings.Engine, environment), load(settings.ModelChoice, environment)
+    return ServedModels(find_installation(environment), engine, choice.model)
+
+
+def find_sources(
+    texts: Sequence[str], environment: Mapping[str, str], served: "ServedModels | None" = None
+) -> "list[Source]":
+    """Return the named sources, or with none the installed models. A server gives `served`."""
     from triton_runtime.models.assemble.models import assemble_models
     from triton_runtime.running.project import expanded
     from triton_runtime.running.sources import Source
@@ -72,13 +82,17 @@ def find_sources(texts: Sequence[str], environment: Mapping[str, str]) -> "list[
     texts = [_as_bundled(text, environment) for text in texts]
     is_own = all("/" in text or os.path.lexists(text) for text in texts)
     adds_installed = not texts or load(settings.Running, environment).adds_installed
-    if choice.repository is None and (adds_installed or not is_own):
+    needs_installed = adds_installed or not is_own
+    if needs_installed and served:
+        installed = served.in_place_of(installed) if choice.repository else served.assembled()
+    elif needs_installed and choice.repository is None:
         engine = load(settings.Engine, environment)
         assemble_models(find_installation(environment), engine, choice.model)
     if adds_installed and directories_in(installed):
         texts.append(str(installed))
     if not texts:
-        raise Error(f"{installed} has no models. Name one, as in run hf://ORG/REPO.")
+        shown = find_store(environment).repository
+        raise Error(f"{shown} has no models. Name one, as in run hf://ORG/REPO.")
     return [one for text in texts for one in expanded(Source.parse(text, installed))]
 
 
@@ -86,7 +100,9 @@ def find_gatherer(environment: Mapping[str, str], cards: Sequence[Card] = ()) ->
     from triton_runtime.running.sources import Gatherer
 
     judge, own = find_judge(environment), load(settings.Running, environment)
-    judge = replace(judge, target=replace(judge.target, must_serve=True, cards=cards))
+    target = replace(judge.target, must_serve=True, cards=cards)
+    # Triton gets these models through links elsewhere, so the store's own path does not matter.
+    judge = replace(judge, target=replace(target, quotes_paths=True, has_utf8_stub=True))
     choices = find_choices(environment).for_new_model
     network = load(settings.Network, environment)
     return Gatherer(find_store(environment), judge, network, choices, own.update, own.watch)
@@ -120,7 +136,8 @@ def _serve(texts: Sequence[str], environment: Mapping[str, str], greet: "Greeter
             service.require_free(endpoint_of(listening, "open_metrics"), "--open-metrics-port")
 
         cards = visible_cards(load(settings.Gpus, environment), environment)
-        sources, gatherer = find_sources(texts, environment), find_gatherer(environment, cards)
+        sources = find_sources(texts, environment, served_models(environment))
+        gatherer = find_gatherer(environment, cards)
         if own.watch and not any(source.path for source in sources):
             log.warning("--watch follows only local paths, and none is given.")
         request = serving_request(serving, service.flags(private, bool(own.grpc_port)))

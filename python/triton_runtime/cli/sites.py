@@ -89,15 +89,22 @@ def install(
     say(json.dumps(summary(bundle) | {"profile": str(link)}, indent=2) if as_json else link)
 
 
+def _running(site: "Site") -> set[str]:
+    from triton_runtime.host import releases
+
+    installed = site.profile.generations().values()
+    held = {release for release in installed if releases.is_held(site.store.on_disk(release))}
+    return held | releases.running()
+
+
 @click.command("list", cls=CliCommand)
 @site_options
 @json_flag
 def list_releases(store: Path | None, profile: Path | None, as_json: bool) -> None:
     """Show the installed releases, and the key that is trusted."""
-    from triton_runtime.host import releases
     from triton_runtime.shipping.site import history
 
-    fields = history.listing(find_site(store, profile), releases.running())
+    fields = history.listing(site := find_site(store, profile), _running(site))
     show(as_json, fields, history.as_text(fields))
 
 
@@ -128,10 +135,9 @@ def rollback(
 @json_flag
 def prune(keep: int, store: Path | None, profile: Path | None, as_json: bool) -> None:
     """Remove old releases, but never the current one or one that is running."""
-    from triton_runtime.host import releases
     from triton_runtime.shipping.site import history
 
     on_stop()
-    gone = history.prune(find_site(store, profile), keep, releases.running())
+    gone = history.prune(site := find_site(store, profile), keep, _running(site))
     counts = f"generations {len(gone['generations'])}, store paths {len(gone['paths'])}"
     show(as_json, gone, f"Freed {size_text(gone['freed_bytes'])}: {counts}.")

@@ -6,13 +6,15 @@ import os
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import directories_in
 from triton_runtime.host import pytriton
-from triton_runtime.host.owners import Owner
+from triton_runtime.host.owners import NIX_STORE, Owner
 from triton_runtime.host.prefix import Prefix
 from triton_runtime.settings import General
 
@@ -101,6 +103,17 @@ class Installation:
             return [flox] if flox.resolve() == own.resolve() else [flox, own]
         return [own]
 
+    @cached_property
+    def real_homes(self) -> list[Path]:
+        """The homes as they were when first asked for, since an update moves a profile's link."""
+        real = {home: home.resolve() for home in self.homes}
+        return [path if path.is_relative_to(NIX_STORE) else home for home, path in real.items()]
+
+    @property
+    def release(self) -> Path | None:
+        """The store path of the packages. None for an install such as pip's."""
+        return self.real_homes[0] if self.real_homes[0].is_relative_to(NIX_STORE) else None
+
     @property
     def packages(self) -> Path:
         return self.homes[0]
@@ -113,7 +126,7 @@ class Installation:
     @property
     def packaged_models(self) -> list[Path]:
         """Whoever points FLOX_ENV at some models by hand means to serve only those."""
-        parents = [home / "share/models" for home in self.homes]
+        parents = [home / "share/models" for home in self.real_homes]
         return parents[:1] if parents[0].is_dir() and not self._has_flox_cache else parents
 
     def packaged_model(self, name: str) -> Path | None:
@@ -126,7 +139,7 @@ class Installation:
 
     @property
     def backend_sources(self) -> list[Path]:
-        return [root / "backends" for root in (*self.homes, *self.projects)]
+        return [root / "backends" for root in (*self.real_homes, *self.projects)]
 
     def cache(self, name: str = "triton-runtime") -> Path:
         """This install's part of Flox's cache, or else of `name` in the user's."""
@@ -174,13 +187,19 @@ class Installation:
     def assembled_models(self) -> Path:
         return self.cache() / "models"
 
+    def is_assembled(self, directory: Path, name: str) -> bool:
+        """Return whether `directory` is this install's assembled `backends` or `models`."""
+        with suppress(Error):  # With no home directory, nothing is assembled.
+            return directory.resolve() == (self.cache() / name).resolve()
+        return False
+
     def server(self) -> Path:
         """Ours comes before the one on PATH, because it is the one that matches our backends."""
         if chosen := self.settings.server:
             if not (chosen.is_file() and os.access(chosen, os.X_OK)):
                 raise Error(f"TRITON_SERVER_BIN is {chosen}. Use the path of a tritonserver.")
             return chosen
-        for prefix in filter(None, (*self.homes, self.wheel)):
+        for prefix in filter(None, (*self.real_homes, self.wheel)):
             if (prefix / "bin/tritonserver").is_file():
                 return prefix / "bin/tritonserver"
         if found := shutil.which("tritonserver", path=self.settings.search_path or ""):

@@ -38,6 +38,14 @@ def _homes(installation: Installation, root: Path | None) -> dict[str, Path]:
     }
 
 
+def _python_backend_has(part: str, installation: Installation, homes: Mapping[str, Path]) -> bool:
+    """Return whether the backend has this part of ours. Assembly gives the wheel's all of them."""
+    home, wheel = homes.get("python"), installation.wheel
+    if wheel and home and home.is_relative_to(wheel.resolve()):
+        return not installation.settings.backend_directory
+    return home is not None and (home / part).exists()
+
+
 def _library_path(installation: Installation) -> list[Path]:
     """Under Nix, the loader never looks in the host's own directories."""
     chosen = filter(None, (installation.settings.library_path or "").split(":"))
@@ -60,10 +68,13 @@ def with_backends(target: Target, more: Mapping[str, Path]) -> Target:
 def find_target(installation: Installation) -> Target:
     root = _server_root(installation)
     has_gpu = any(Path("/dev", name).exists() for name in ("nvidiactl", "dxg"))
+    homes = _homes(installation, root)
     target = Target(
         _server_version(installation, root),
         has_gpu=has_gpu,
         is_from_pip=installation.wheel is not None,
+        quotes_paths=_python_backend_has("stub-env/launcher", installation, homes),
+        has_utf8_stub=_python_backend_has("stub-env/portable", installation, homes),
         library_path=_library_path(installation),
     )
-    return with_backends(target, _homes(installation, root))
+    return with_backends(target, homes)

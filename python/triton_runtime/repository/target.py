@@ -38,6 +38,10 @@ class Target:
     must_serve: bool = False
     """Whether this host is to load it. One that only stores or ships a model needs no backend."""
     is_from_pip: bool = False
+    quotes_paths: bool = False
+    """Whether a model's path reaches its stub whole, as with our Python backend and commands."""
+    has_utf8_stub: bool = False
+    """Whether the stub can import from a path outside ASCII, which NVIDIA's own cannot."""
     library_path: Sequence[Path] = ()
     """Where the server would find a library by its name alone."""
     has_other_models: bool = False

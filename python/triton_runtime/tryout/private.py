@@ -8,7 +8,7 @@ from pathlib import Path
 
 from triton_runtime import settings
 from triton_runtime.base.process import Command
-from triton_runtime.host import driver
+from triton_runtime.host import driver, private
 from triton_runtime.host.installation import Installation
 from triton_runtime.host.ports import free_ports
 from triton_runtime.models.assemble.backends import backends_to_serve
@@ -43,4 +43,5 @@ def workshop(installed: Installation, purpose: str) -> Iterator[Workshop]:
     with tempfile.TemporaryDirectory(prefix=f"triton-{purpose}-") as name:
         general = replace(installed.settings, flox_cache=Path(name))
         installation = replace(installed, settings=general)
-        yield Workshop(installation, Path(name), backends_to_serve(installation))
+        backends = backends_to_serve(installation)
+        yield Workshop(installation, Path(name), backends and private.plain_path(backends))

@@ -1,13 +1,17 @@
 """Assembling the backend directory."""
 
 import logging
+from functools import partial
 from pathlib import Path
 
 from triton_runtime.base.errors import Error, Problems
 from triton_runtime.base.files import require_plain_name
+from triton_runtime.host import private
 from triton_runtime.host.installation import STUB, Installation, backends_in
+from triton_runtime.host.owners import NIX_STORE
 from triton_runtime.models.assemble.wheel_backend import python_backend_from_wheel
 from triton_runtime.models.store.shelf import Copy, Link, Shelf, Shelved, Tree, mirror
+from triton_runtime.models.store.snapshots import Snapshots
 
 log = logging.getLogger(__name__)
 
@@ -62,6 +66,7 @@ def assemble_backends(installation: Installation) -> Path:
                     contents[name] = _python_based(source, python, shelf.directory / "python")
         problems.raise_any()
         shelf.sync(contents)
+        Snapshots(shelf).note_assembly(installation.real_homes, contents)
     return shelf.directory
 
 
@@ -71,3 +76,23 @@ def backends_to_serve(installation: Installation) -> Path | None:
         return installation.settings.backend_directory
     directory = assemble_backends(installation)
     return directory if any(directory.iterdir()) else None
+
+
+def backends_for_server(installation: Installation) -> Path | None:
+    """Return the backends as they are now, by a path that Triton can pass to a shell.
+
+    They last, with the release that they are from, until this process's server has ended.
+    """
+    from triton_runtime.host import releases  # It needs psutil, which an activation does not.
+
+    releases.hold(installation)
+    directory = backends_to_serve(installation)
+    if directory is None or not directory.is_dir():
+        return directory
+    if installation.release and installation.is_assembled(directory, "backends"):
+        snapshots = Snapshots(Shelf(installation.assembled_backends))
+        assemble = partial(assemble_backends, installation)
+        directory = snapshots.take(installation.real_homes, assemble)
+    elif directory.resolve().is_relative_to(NIX_STORE):
+        directory = directory.resolve()
+    return private.plain_path(directory)

@@ -1,6 +1,8 @@
 """Assembling the model repository."""
 
 import logging
+import threading
+from dataclasses import replace
 from pathlib import Path
 
 from triton_runtime.base.errors import Problems
@@ -8,6 +10,7 @@ from triton_runtime.base.files import names_in, require_plain_name
 from triton_runtime.host.installation import Installation
 from triton_runtime.models.assemble import weights
 from triton_runtime.models.store.shelf import File, Shelf, Shelved, Tree, mirror_model
+from triton_runtime.models.store.snapshots import Snapshots
 from triton_runtime.repository import template
 from triton_runtime.settings import Engine, load
 
@@ -67,11 +70,52 @@ def assemble_models(
 
     with shelf.lock():
         contents, problems = {}, Problems()
-        for name, source in shelf.discover(parents + optional, qualifies).items():
+        sources = shelf.discover(parents + optional, qualifies)
+        for name, source in sources.items():
             with problems.gather():
                 require_plain_name(source.name, repr(str(source)))
                 is_packaged = source.parent in packaged
                 contents[name] = _content(source, is_packaged, backends, shelf, engine)
         problems.raise_any()
         shelf.sync(contents)
+        of_release = [name for name, source in sources.items() if source.parent in packaged]
+        Snapshots(shelf).note_assembly(installation.real_homes, of_release)
     return shelf.directory
+
+
+class ServedModels:
+    """The assembled models as one server sees them: those of the release that it started with."""
+
+    def __init__(self, installation: Installation, engine: Engine, chosen: str | None) -> None:
+        self._installation, self._engine, self._chosen = installation, engine, chosen
+        self._snapshot: Path | None = None
+        self._lock = threading.Lock()
+
+    def _assemble(self) -> Path:
+        return assemble_models(self._installation, self._engine, self._chosen)
+
+    def _is_installed(self) -> bool:
+        return replace(self._installation).real_homes == self._installation.real_homes
+
+    def in_place_of(self, repository: Path) -> Path:
+        """Return the directory to serve, which is `repository` unless an update can change that."""
+        installation = self._installation
+        if not (installation.release and installation.is_assembled(repository, "models")):
+            return repository
+        with self._lock:
+            if self._snapshot is None:
+                snapshots = Snapshots(Shelf(installation.assembled_models))
+                self._snapshot = snapshots.take(installation.real_homes, self._assemble)
+            return self._snapshot
+
+    def assembled(self) -> Path:
+        """Assemble the models again, unless another release is installed, and return them."""
+        if self._is_installed():
+            self._assemble()
+        return self.in_place_of(self._installation.assembled_models)
+
+    def upgrade(self) -> None:
+        """Move to the release that is installed now."""
+        with self._lock:
+            if not self._is_installed():
+                self._installation, self._snapshot = replace(self._installation), None

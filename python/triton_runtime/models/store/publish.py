@@ -14,6 +14,8 @@ from triton_runtime.base.files import exchange, nearest_existing, sync_directory
 from triton_runtime.models.store.models import LEDGER, ModelStore
 from triton_runtime.models.store.records import Ledger, Pending, Record
 from triton_runtime.models.store.room import keep_reserve
+from triton_runtime.models.store.shelf import Shelf
+from triton_runtime.models.store.snapshots import Snapshots
 
 log = logging.getLogger(__name__)
 
@@ -163,3 +165,4 @@ def publishing(store: ModelStore) -> Iterator[Publisher]:
     with store.lock(store.state / "lock"):
         yield Publisher(store)
         keep_reserve(store)
+    Snapshots(Shelf(store.repository.resolve())).follow()

@@ -154,17 +154,17 @@ def _prune(home: Path, keep: str | None) -> None:
 class Shelf:
     """A directory in which assembly owns some entries."""
 
-    def __init__(self, directory: Path) -> None:
-        self.directory = directory
-        self._state = directory.parent / STATE / directory.name
-        self._generations = self._state / "generations"
-        self._entries = Entries(directory, self._state)
+    def __init__(self, directory: Path, log_level: int = logging.INFO) -> None:
+        self.directory, self._log_level = directory, log_level
+        self.state = directory.parent / STATE / directory.name
+        self._generations = self.state / "generations"
+        self._entries = Entries(directory, self.state)
 
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Hold this around reading the sources and calling `sync`."""
         self.directory.mkdir(parents=True, exist_ok=True)
-        with locked(self._state / ".lock"):
+        with locked(self.state / ".lock"):
             yield
 
     def discover(
@@ -188,6 +188,10 @@ class Shelf:
     def owns(self, name: str) -> bool:
         return self._entries.owns(name)
 
+    def targets(self) -> dict[str, Path]:
+        """Return where each of our entries leads. A relative path starts from `state`."""
+        return self._entries.targets()
+
     def has(self, name: str, content: Shelved) -> bool:
         """Whether `content` is what the entry leads to, and is whole."""
         return self._holds(self._entries.target(name), content)
@@ -195,7 +199,7 @@ class Shelf:
     def _holds(self, target: Path | None, content: Shelved) -> bool:
         if target is None or isinstance(content, Path):
             return target == content
-        root = f"{self._state}/{target}"
+        root = f"{self.state}/{target}"
         return target.name.startswith(_fingerprint(content)) and all(
             os.path.lexists(f"{root}/{path}") for path in content
         )
@@ -217,7 +221,7 @@ class Shelf:
         for name in sorted(present | wanted):
             if present.get(name) != wanted.get(name):
                 change = "assembled" if name in wanted else "removed"
-                log.info("%s: %s", self.directory / name, change)
+                log.log(self._log_level, "%s: %s", self.directory / name, change)
         for name in set(names_in(self._generations)) - wanted.keys():
             _prune(self._generations / name, keep=None)
             with suppress(OSError):
@@ -229,4 +233,4 @@ class Shelf:
         _prune(home, keep=current.name if current else None)
         if isinstance(content, Path):
             return content
-        return _create_generation(home, content).relative_to(self._state)
+        return _create_generation(home, content).relative_to(self.state)

@@ -119,7 +119,8 @@ class Python(Backend):
         if not name.endswith(".py") or "." in name.removesuffix(".py"):
             cause = f"the Python backend cannot import {name!r}."
             model.error(("default_model_filename",), cause, "End it in .py, with no other dot.")
-        if not (model.stub_hang or str(model.served_path).isascii()):
+        imported = model.name if model.target.has_utf8_stub else str(model.served_path)
+        if not (model.stub_hang or imported.isascii()):
             fix = "Rename it, or reach it through a link with a plain name."
             model.error(model.path, "the Python backend cannot import from outside ASCII.", fix)
         if environment := model.parameter(ENVIRONMENT):

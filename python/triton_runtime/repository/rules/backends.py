@@ -13,6 +13,7 @@ from triton_runtime.repository.model import Model
 
 GUESSED = [(backend, artifact) for backend, artifact in ARTIFACTS if backend.is_guessed]
 NEWER_PLATFORMS_SINCE = (2, 67)
+OWN_STUB = "triton_python_backend_stub"
 SHELL_TROUBLE = re.compile(r"""[\s;&|<>()$`\\"']|\{.*(,|\.\.).*\}|/#[^/]*$""", re.ASCII)
 
 
@@ -123,10 +124,13 @@ def _check_installed(model: Model, backend: Backend) -> None:
 
 
 def _check_stub_path(model: Model, backend: Backend) -> None:
-    """Triton puts the path into a bash command unquoted."""
+    """Refuse a path that bash would misread, since Triton puts it into a command unquoted."""
     is_stock = backend.uses_stub == "always"
     is_ours = (model.target.backends or {}).get(backend.name, backend.uses_stub == "ours")
-    if (is_stock or is_ours) and SHELL_TROUBLE.search(str(model.served_path)):
+    # Triton also tries a model's own stub through /bin/sh, where nothing of ours can step in.
+    is_quoted = model.target.quotes_paths and not (model.path / OWN_STUB).exists()
+    unquoted = f"/{model.name}" if is_quoted else str(model.served_path)
+    if (is_stock or is_ours) and SHELL_TROUBLE.search(unquoted):
         cause = f"its path has a space or shell character, on which the {backend.name} backend"
         cause += " hangs." if is_stock else " of triton-runtime hangs."
         fix = "Rename it, or reach it through a link with a plain name."

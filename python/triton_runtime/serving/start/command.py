@@ -9,7 +9,6 @@ from triton_runtime.base.process import Command, find_program
 from triton_runtime.host import driver
 from triton_runtime.host.installation import STUB, Installation
 from triton_runtime.host.ports import endpoint_of
-from triton_runtime.repository.rules.backends import SHELL_TROUBLE
 from triton_runtime.settings import Gpus, Listening, Server
 
 QUIET = {
@@ -25,12 +24,6 @@ def _problems(listening: Listening, backends: Path | None) -> Iterator[str]:
         yield "TRITON_ALLOW_HTTP and TRITON_ALLOW_GRPC are both false. Allow at least one."
     if not (backends and (backends / "python" / STUB).exists()):
         return
-    # Triton starts the stub through a shell, unquoted, and hangs when that fails.
-    if SHELL_TROUBLE.search(f"{backends}/") or not str(backends).isascii():
-        yield (
-            f"{str(backends)!r} has a space, shell or non-ASCII character, which Triton's Python "
-            "backend cannot handle. Move it, or reach it through a link with a plain name."
-        )
     if not Path("/bin/sh").exists():
         yield "/bin/sh is missing, and Triton needs it to start Python models. Link it to bash."
 

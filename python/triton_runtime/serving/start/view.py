@@ -11,28 +11,36 @@ from triton_runtime.base.errors import Error
 from triton_runtime.host.installation import Installation
 from triton_runtime.host.invocation import Invocation
 from triton_runtime.host.target import remembering
+from triton_runtime.models.assemble.models import ServedModels
 from triton_runtime.models.store.shelf import File, Shelf, Shelved, mirror_model
 from triton_runtime.repository.findings import Finding
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import Repository, read_repository
+from triton_runtime.settings import Engine, ModelChoice, load
 
 log = logging.getLogger(__name__)
 
 
-def _content(model: Model) -> Shelved:
+def _content(model: Model, source: Path | None) -> Shelved:
+    path = source / model.name if source else model.path
     if model.rewrite is None:
-        return model.path.absolute()
+        return path.absolute()
     name = str(model.rewrite.path.relative_to(model.path))
-    return mirror_model(model.path) | {name: File(model.rewrite.content)}
+    return mirror_model(path) | {name: File(model.rewrite.content)}
 
 
 def publish_view(
-    repository: Repository, views: Path, instead: Mapping[str, Shelved] | None = None
+    repository: Repository,
+    views: Path,
+    instead: Mapping[str, Shelved] | None = None,
+    source: Path | None = None,
 ) -> Path:
+    """Return a clean view of the repository, or of `source`, which is a snapshot of it."""
     shelf = Shelf(views / hashlib.sha256(os.fsencode(repository.path)).hexdigest()[:12])
     models = [model for model in repository.models.values() if not model.is_clutter]
     with shelf.lock():
-        shelf.sync({model.name: _content(model) for model in models} | dict(instead or {}))
+        contents = {model.name: _content(model, source) for model in models}
+        shelf.sync(contents | dict(instead or {}))
     return shelf.directory
 
 
@@ -45,10 +53,26 @@ def loaded_at_start(repository: Repository, invocation: Invocation) -> list[Mode
     return repository.with_steps(names)
 
 
-def repository_to_serve(path: Path, installation: Installation, flags: Invocation) -> Repository:
-    """The repository at `path`, or at a clean view of it. Raises if a needed model cannot load.
+def snapshot_of(
+    path: Path, installation: Installation, flags: Invocation, environment: Mapping[str, str]
+) -> Path | None:
+    """Return the server's own copy of the repository, if an update could change that.
 
-    `flags` has the control mode and the user's own flags.
+    Poll mode asks to follow upgrades of models, but a bundle's go together with its backends.
+    """
+    if flags.control_mode == "poll" and not installation.bundle_prefix:
+        return None
+    engine, chosen = load(Engine, environment), load(ModelChoice, environment).model
+    served = ServedModels(installation, engine, chosen).in_place_of(path)
+    return None if served == path else served
+
+
+def repository_to_serve(
+    path: Path, installation: Installation, flags: Invocation, snapshot: Path | None = None
+) -> Repository:
+    """Check the repository, and return it at its own path, its snapshot's or a clean view's.
+
+    It raises if a needed model cannot load. `flags` has the control mode and the user's own flags.
     """
     target = remembering(installation)
     target = replace(
@@ -87,7 +111,8 @@ def repository_to_serve(path: Path, installation: Installation, flags: Invocatio
     for finding in repository.findings:
         log.warning("%s", finding)
     if not hidden:
-        return repository
-    view = publish_view(repository, installation.cache() / "views")
+        return replace(repository, path=snapshot or path)
+    views = (snapshot.parent if snapshot else installation.cache()) / "views"
+    view = publish_view(repository, views, source=snapshot)
     log.warning("serving %s, a clean view of %s. Restart to pick up changes.", view, path)
     return replace(repository, path=view)
