@@ -70,10 +70,12 @@ caches() {
   [[ $output == *"sets no _TRITON_RESOLVED_PATH"* ]]
 }
 
-@test "serve: a path on which the stub would hang is refused" {
+@test "serve: a path is refused only if the stub would hang on it" {
   mv "$TRITON_MODEL_REPOSITORY" "$HOME/my models"
   export TRITON_MODEL_REPOSITORY="$HOME/my models"
   triton-resolve-model
+  triton-serve --dry-run
+  touch "$TRITON_MODEL_REPOSITORY/local_model/triton_python_backend_stub"
   run -1 triton-serve --dry-run
   [[ $output == *"my models/local_model: its path has a space or shell character"* ]]
   run -0 triton-runtime check "$TRITON_MODEL_REPOSITORY"
@@ -82,9 +84,6 @@ caches() {
   export TRITON_MODEL_REPOSITORY=$HOME/plain
   triton-resolve-model
   triton-serve --dry-run
-  FLOX_ENV_CACHE="$HOME/my cache" triton-resolve-model
-  FLOX_ENV_CACHE="$HOME/my cache" run -1 triton-serve --dry-run
-  [[ $output == *"my cache/backends' has a space"* ]]
 }
 
 @test "serve: bad settings and bad usage exit 1" {

@@ -21,13 +21,14 @@ from triton_runtime.cli.context import (
 )
 from triton_runtime.cli.director_clients import COMMANDS
 from triton_runtime.cli.edge import find_installation, follow, load, log, warn_of_misspellings
-from triton_runtime.cli.run import find_gatherer, find_sources, hush
+from triton_runtime.cli.run import find_gatherer, find_sources, hush, served_models
 from triton_runtime.cli.serve import GROUPS, gateway_setup, serving_request
 from triton_runtime.host.installation import own_command
 
 if TYPE_CHECKING:
     from triton_runtime.director.config import Config
     from triton_runtime.director.last_good import DirectorFile
+    from triton_runtime.models.assemble.models import ServedModels
     from triton_runtime.running.sources import Offered
 
 file_argument = click.argument("file", type=PATH)
@@ -211,13 +212,16 @@ def instance(file: Path, name: str) -> None:
     instance.run(config, own, serving_request(environment, instance.flags(config, own)))
 
 
-def _gather(environment: Mapping[str, str], source: str, updates: bool) -> "dict[str, Offered]":
+def _gather(
+    environment: Mapping[str, str], served: "ServedModels", source: str, updates: bool
+) -> "dict[str, Offered]":
     from triton_runtime.running.sources import merged
 
     gatherer = replace(find_gatherer(environment), updates=updates, is_watched=True)
-    if not source and not directories_in(_installed(environment)):
+    if not source and not directories_in(served.assembled()):
         return {}
-    return merged(map(gatherer.entries, find_sources([source] if source else [], environment)))
+    sources = find_sources([source] if source else [], environment, served)
+    return merged(map(gatherer.entries, sources))
 
 
 @director.command()
@@ -234,10 +238,12 @@ def router(file: Path) -> None:
     config, _ = (own := _file(file)).current()
     installation = find_installation(environment := _entered(config))
     hush()
+    served = served_models(_for_sources(environment))
     surroundings = Surroundings(
         gpu_reader(load(settings.Gpus, environment), environment),
-        partial(_gather, _for_sources(environment)),
+        partial(_gather, _for_sources(environment), served),
         StartedFrom.now(installation.packages),
+        served.upgrade,
     )
     setup = gateway_setup({**environment, "TRITON_MODEL_REPOSITORY": str(config.repository)})
     Router(own, config, remembering(installation), surroundings, setup).run()

@@ -71,7 +71,7 @@ def with_driver(command: tuple[str, ...]) -> None:
 def serving_request(
     environment: Mapping[str, str], extra: Sequence[str] = (), is_dry_run: bool = False
 ) -> "Request":
-    from triton_runtime.models.assemble.backends import backends_to_serve
+    from triton_runtime.models.assemble.backends import backends_for_server, backends_to_serve
     from triton_runtime.models.store.selection import select
     from triton_runtime.serving.start.plan import Request
 
@@ -86,7 +86,7 @@ def serving_request(
         gateway=load(settings.Gateway, environment),
         installation=installation,
         selection=select(load(settings.ModelChoice, environment), installation),
-        backends=backends_to_serve(installation),
+        backends=(backends_to_serve if is_dry_run else backends_for_server)(installation),
         store=find_store(environment).root,
         environment=environment,
         extra=extra,

@@ -36,7 +36,7 @@ def verify(client: Client, profile: str, repository: Path) -> None:
     named = {model for models in found["models"].values() for model in models}
     others = found.get("from_sources", ())
     # The server and backends are another host's business, so take the most lenient view.
-    target = Target(NEWEST, has_other_models=bool(others))
+    target = Target(NEWEST, has_other_models=bool(others), quotes_paths=True, has_utf8_stub=True)
     read_models([repository], target, sorted(named.difference(others)))
 
 

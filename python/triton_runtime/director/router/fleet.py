@@ -37,6 +37,8 @@ class Surroundings:
     read_gpus: Callable[[], Sequence[Gpu]]
     gather: Gather
     started_from: StartedFrom | None
+    upgrade: Callable[[], None]
+    """Makes `gather` give the models of the installed release, and not of the router's own."""
 
 
 def _release(started: StartedFrom | None) -> Json:
@@ -50,6 +52,7 @@ class Fleet:
     ) -> None:
         self.file, self.ledger, self.events, self.hashes = file, ledger, Events(), setup.hashes
         self._read_gpus, self.started_from = around.read_gpus, around.started_from
+        self.upgrade = around.upgrade
         self.members = {
             name: Member(instance, self.config.mark(instance), setup.limits)
             for name, instance in self.config.instances.items()

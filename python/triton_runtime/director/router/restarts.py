@@ -33,6 +33,7 @@ async def _await_return(fleet: Fleet, member: Member, earlier: Process) -> None:
 
 async def restart_each(fleet: Fleet, loader: Loader, report: Report) -> None:
     """Meanwhile an instance's requests go to another that has the model, or wait."""
+    fleet.upgrade()
     await fleet.stock.refresh()
     for member in fleet:
         async with loader.locking([member.name]):

@@ -23,7 +23,7 @@ from triton_runtime.serving.preflight import JSON_AND_COMMAND, stub
 from triton_runtime.serving.start import access
 from triton_runtime.serving.start.command import server_arguments, server_environment
 from triton_runtime.serving.start.openai import frontend_arguments
-from triton_runtime.serving.start.view import loaded_at_start, repository_to_serve
+from triton_runtime.serving.start.view import loaded_at_start, repository_to_serve, snapshot_of
 from triton_runtime.settings import Access, Gateway, Gpus, Listening, Preflight, Server, Starting
 from triton_runtime.settings.serving import OPEN_METRICS
 
@@ -218,8 +218,12 @@ def _triton(request: Request) -> tuple[list[str], list[Endpoint], stub.StubNeeds
     if request.runs_own_preflight:
         trial = stub.begin_trial(backends, version, request.preflight, request.environment)
 
-    checked = repository_to_serve(path, installation, flags) if request.starting.check else None
-    path = checked.path if checked else path
+    snapshot = checked = None
+    if not request.is_dry_run:
+        snapshot = snapshot_of(path, installation, flags, request.environment)
+    if request.starting.check:
+        checked = repository_to_serve(path, installation, flags, snapshot)
+    path = checked.path if checked else snapshot or path
     ours = server_arguments(server, request.listening, request.server, path, request.backends)
     invocation = Invocation([*ours, *request.extra])
     models = _every_model(checked, flags, request.has_fixed_models)
@@ -256,6 +260,7 @@ def make_plan(request: Request) -> Plan:
     libraries = driver.find_libraries(request.gpus.library_path)
     exposed = driver.expose(libraries, request.installation.cache()) if libraries else None
     environment = server_environment(request.environment, request.backends, exposed)
-    environment = releases.mark(environment, request.installation.packages)
+    packages, release = request.installation.packages, request.installation.release
+    environment = releases.mark(environment, packages, release)
     homes = find_target(request.installation).homes if libraries else {}
     return Plan(Command(arguments, sockets.mark(environment)), endpoints, libraries, homes, needs)
