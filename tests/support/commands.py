@@ -18,6 +18,7 @@ PROCESSES.set_forkserver_preload(
         "triton_runtime.repository.onnx.checker",
         "triton_runtime.models.store.history",
         "triton_runtime.models.store.report",
+        "triton_runtime.models.store.verify",
         "triton_runtime.models.resolve",
         "triton_runtime.models.sources.s3",
         "triton_runtime.models.store.collect",

@@ -1,7 +1,10 @@
 """The one family of failures that a user can act on."""
 
+import errno
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 class Error(Exception):

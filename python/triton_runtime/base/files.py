@@ -67,6 +67,14 @@ def require_space(directory: Path, size: int, advice: str) -> None:
         raise Error(f"{directory} needs {sizes}. {advice}")
 
 
+def require_writable(directory: Path) -> None:
+    """Raise the OSError that making an entry in `directory` would, without making one."""
+    if not os.access(existing := nearest_existing(directory), os.W_OK):
+        is_mounted_so = os.statvfs(existing).f_flag & os.ST_RDONLY
+        number = errno.EROFS if is_mounted_so else errno.EACCES
+        raise OSError(number, os.strerror(number), str(directory))
+
+
 def names_in(directory: Path) -> list[str]:
     """In order. None if `directory` is absent."""
     return sorted(os.listdir(directory)) if directory.is_dir() else []  # noqa: PTH208

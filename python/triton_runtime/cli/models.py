@@ -73,14 +73,25 @@ def list_models(as_json: bool) -> None:
 
 @models.command()
 @click.argument("names", nargs=-1, metavar="[NAME]...")
+@click.option("--repair", is_flag=True, help="Fetch damaged files again, and restore their models.")
 @json_flag
-def verify(names: tuple[str, ...], as_json: bool) -> None:
-    """Hash every published file again. Names each damaged one, and exits 1."""
-    from triton_runtime.models.store import report
+def verify(names: tuple[str, ...], repair: bool, as_json: bool) -> None:
+    """Hash every file in the store again. Names each damaged one, and exits 1."""
+    from triton_runtime.models.store import verify
 
-    checked, damage = report.verify(find_store(), names)
-    fields = {"ok": not damage, "models": checked, "damage": list(map(vars, damage))}
-    show(as_json, fields, report.verdict(checked, damage))
+    checked, damage = verify.verify(find_store(), names)
+    fix = "Run triton-runtime models verify --repair."
+    if damage and repair:
+        from triton_runtime.models.add import repair as repairing
+
+        for found in damage:
+            log.warning("%s", found)
+        judge = find_judge(environment_for(""))
+        repairing.repair(find_store(), damage, judge, load(settings.Network))
+        checked, damage = verify.verify(find_store(), names)
+        fix = repairing.what_remains(damage)
+    fields = {"ok": not damage, "models": checked, "damage": [one.fields() for one in damage]}
+    show(as_json, fields, verify.verdict(checked, damage, fix))
     raise SystemExit(bool(damage))
 
 

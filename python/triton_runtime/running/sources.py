@@ -21,7 +21,7 @@ from triton_runtime.models.sources.listing import SourceFile
 from triton_runtime.models.store import history
 from triton_runtime.models.store.in_use import take_lease
 from triton_runtime.models.store.manifest import hash_json
-from triton_runtime.models.store.models import ModelStore
+from triton_runtime.models.store.models import RUN_REPOSITORIES, ModelStore
 from triton_runtime.models.store.origin import FORMS, HUB_REPOSITORY, Origin
 from triton_runtime.models.store.records import Choices, Generation
 from triton_runtime.models.store.shelf import Shelved
@@ -31,8 +31,7 @@ from triton_runtime.repository.rules.requirements import are_unmet
 from triton_runtime.running.in_place import entry_for, entry_of_layout
 from triton_runtime.settings import Network
 
-# In the store. Each source has a repository there, so that none replaces a model of the same name.
-REPOSITORIES, COMPLETE = "run", ".complete"
+COMPLETE = ".complete"
 
 
 @dataclass(frozen=True)
@@ -89,8 +88,8 @@ class Offered:
 
 def forget_all(store: ModelStore) -> None:
     """The next `gc` then frees their files, unless a server still has them."""
-    for repository in directories_in(store.root / REPOSITORIES).values():
-        own = ModelStore(store.root, repository, store.settings)
+    for repository in directories_in(store.root / RUN_REPOSITORIES).values():
+        own = store.for_repository(repository)
         (repository / COMPLETE).unlink(missing_ok=True)
         records = own.records()
         with_steps = (member for name in records for member in own.with_steps(name, records))
@@ -115,12 +114,13 @@ class Gatherer:
     def _stored(self, source: Source, names: Sequence[str] = ()) -> dict[str, Offered]:
         origin, choices = source.origin, source.choices or self.choices
         key = hash_json([origin.url, source.given_name, list(names), choices.given])[:12]
-        repository = self.store.root / REPOSITORIES / f"{source.name[:100]}-{key}"
-        store = ModelStore(self.store.root, repository, self.store.settings)
+        repository = self.store.root / RUN_REPOSITORIES / f"{source.name[:100]}-{key}"
+        store = self.store.for_repository(repository)
         is_whole = all(store.is_whole(name, record) for name, record in store.stored().items())
         if self.updates or source.path or not (is_whole and (repository / COMPLETE).exists()):
             choices = replace(choices, pooling=choices.pooling or source.pinned_pooling)
             is_pinned = source.choices is not None
+            store.lock_all(shared=True).close()  # If it cannot be written, ask no source.
             models = names or triton.models_in(Lister(self.network)(origin))
             for name in self._names(source, models):
                 with store.working_on(name) as scratch:

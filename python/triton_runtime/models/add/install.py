@@ -10,6 +10,7 @@ from pathlib import Path
 from triton_runtime import models
 from triton_runtime.base import waiting
 from triton_runtime.base.errors import Error, describe
+from triton_runtime.base.files import require_writable
 from triton_runtime.models.add.accept import Accepted, Judge
 from triton_runtime.models.add.preparing import Preparer, require_backend
 from triton_runtime.models.download.downloader import Downloader
@@ -86,6 +87,8 @@ class Installer:
     def install(self, judge: Judge) -> Accepted:
         """The repository changes only once the model and all of its steps are accepted."""
         request, store = self._request, self._store
+        if request.name not in self._stored:
+            require_writable(store.repository)
         with _keeping_log(self._scratch.with_name("download.log"), self._network.keep_logs):
             for leftover in list(self._scratch.iterdir()):
                 store.blobs.remove_tree(leftover)
@@ -108,6 +111,14 @@ class Installer:
             self._publish(layouts, accepted, stale)
             self._downloader.discard_drafts()
         return accepted
+
+    def fetch(self, judge: Judge) -> dict[str, Manifest]:
+        """Bring the files of the model and its steps into the store, and publish nothing."""
+        request = self._request
+        tools = Tools(Lister(self._network), self._downloader.path, self._choices(), judge.target)
+        manifests = self._manifests(plan(request.name, request.origin, tools), judge, tools.engines)
+        self._downloader.discard_drafts()
+        return manifests
 
     def _stored_choices(self) -> Choices | None:
         """Return what the model was added with, or None if it is new or from another source."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from triton_runtime.base.errors import Error, did_you_mean
+from triton_runtime.base.errors import UNWRITABLE, Error, did_you_mean
 from triton_runtime.base.files import locked, require_plain_name
 from triton_runtime.base.formats import Format
 from triton_runtime.base.walk import with_steps
@@ -18,6 +18,8 @@ from triton_runtime.models.store.records import Ledger, Record
 from triton_runtime.settings import Publishing
 
 LEDGER = "models.json"
+# Each source of `run` has a repository here, so that none replaces a model of the same name.
+RUN_REPOSITORIES = "run"
 MANIFEST_FORMAT = Format(1)
 
 
@@ -36,6 +38,13 @@ class ModelStore:
         way = os.path.relpath(repository.resolve(), root.resolve())
         self.state = self.repositories / hashlib.sha256(os.fsencode(way)).hexdigest()[:12]
         self.entries = Entries(repository, self.state)
+
+    def for_repository(self, repository: Path) -> "ModelStore":
+        """Return the same store, as another repository sees it."""
+        return ModelStore(self.root, repository, self.settings)
+
+    def has_entry(self, name: str) -> bool:
+        return (self.repository / name).exists()
 
     def ledger(self) -> Ledger:
         return Ledger.read(self.state / LEDGER)
@@ -125,7 +134,15 @@ class ModelStore:
 
     def lock_all(self, shared: bool = False) -> ExitStack:
         """Every writer shares this lock, and the garbage collector takes it alone."""
-        return self.lock(self.internal / "lock", shared)
+        try:
+            return self.lock(self.internal / "lock", shared)
+        except OSError as error:
+            if error.errno not in UNWRITABLE:
+                raise
+            raise Error(
+                f"the model store {self.root} cannot be written: {error.strerror}. Set "
+                "TRITON_MODEL_STATE_DIR, or else XDG_DATA_HOME, to a directory that can."
+            ) from None
 
     @contextmanager
     def working_on(self, name: str) -> Iterator[Path]:
