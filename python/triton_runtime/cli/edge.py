@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from triton_runtime import settings
-from triton_runtime.base.errors import Error, describe
+from triton_runtime.base.errors import UNWRITABLE, Error, describe
 from triton_runtime.base.logs import Formatter, Style
 from triton_runtime.host.installation import Installation
 from triton_runtime.settings.declare import Group
@@ -35,6 +35,19 @@ def report(lines: Sequence[str], _exit_code: int) -> None:
         log.error("%s", line)
 
 
+def _lines(error: Exception) -> list[str]:
+    if not isinstance(error, Error | OSError):
+        return [f"unexpected {error!r}. TRITON_VERBOSITY=2 shows where."]
+    lines = describe(error)
+    if isinstance(error, OSError) and error.errno in UNWRITABLE:
+        path = error.filename2 or error.filename
+        if isinstance(path, str | bytes | Path) and (
+            fix := find_installation().how_to_move(Path(os.fsdecode(path)))
+        ):
+            return [f"{lines[0]}. {fix}"]
+    return lines
+
+
 @contextmanager
 def running(
     reads: Sequence[type[Any]] = (),
@@ -55,9 +68,8 @@ def running(
         raise
     except Exception as error:
         log.debug("traceback:", exc_info=True)
-        unexpected = [f"unexpected {error!r}. TRITON_VERBOSITY=2 shows where."]
         exit_code = error.exit_code if isinstance(error, Error) else 1
-        report(describe(error) if isinstance(error, Error | OSError) else unexpected, exit_code)
+        report(_lines(error), exit_code)
         sys.exit(exit_code)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from triton_runtime import settings
-from triton_runtime.base.errors import Error
+from triton_runtime.base.errors import UNWRITABLE, Error
 from triton_runtime.cli.context import PATH, CliCommand, environment_for, find_store, say
 from triton_runtime.cli.edge import load, log
 from triton_runtime.cli.options import with_options
@@ -87,8 +87,11 @@ def service(
     directory = output or (SYSTEM_UNITS if is_system else own.expanduser())
     try:
         say(unit.write(directory))
-    except PermissionError as error:
-        raise Error(f"{error.filename}: {error.strerror}. Give --user or --output.") from None
+    except OSError as error:
+        if error.errno not in UNWRITABLE:
+            raise
+        fix = "Give --user or --output." if is_system else "Set XDG_CONFIG_HOME, or give --output."
+        raise Error(f"{error.filename}: {error.strerror}. {fix}") from None
     control = "systemctl" if is_system else "systemctl --user"
     log.info("To start it: %s daemon-reload && %s enable --now %s", control, control, unit.name)
     if not is_system:

@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import directories_in
+from triton_runtime.base.files import directories_in, require_writable
 from triton_runtime.host import pytriton
 from triton_runtime.host.owners import NIX_STORE, Owner
 from triton_runtime.host.prefix import Prefix
@@ -28,6 +28,7 @@ PROVENANCE = "share/triton-runtime/provenance"
 OUR_CODE = "libexec/triton-runtime"
 SIGNS = ("backends", "bin/tritonserver", "share/models")
 MAX_LINKS = 40
+CACHES = ("triton-runtime", "triton-resolve", "triton-runtime-images")
 
 
 def _has_any(prefix: Path, names: Iterable[str]) -> bool:
@@ -74,6 +75,13 @@ def backends_in(parent: Path) -> dict[str, Path]:
     """By name. NAME+VARIANT takes the place of NAME, and of a variant that sorts before it."""
     usable = (pair for pair in directories_in(parent).items() if not _lacks_its_framework(pair[1]))
     return {name.partition("+")[0]: path for name, path in usable}
+
+
+def _is_writable(directory: Path) -> bool:
+    with suppress(OSError):
+        require_writable(directory)
+        return True
+    return False
 
 
 def _home(instead: str) -> Path:
@@ -178,6 +186,37 @@ class Installation:
         """For what must outlive a cache."""
         shared = self.settings.user_data or _home("XDG_DATA_HOME") / ".local/share"
         return shared / "triton-runtime"
+
+    def _places(self) -> dict[str, list[Path]]:
+        """Return the directories that commands write, by the variable that moves them."""
+        places = {}
+        if self.settings.flox_cache:
+            places["FLOX_ENV_CACHE"] = [self.settings.flox_cache]
+        with suppress(Error):
+            places["XDG_CACHE_HOME"] = [self.user_cache / name for name in CACHES]
+        with suppress(Error):
+            places["XDG_DATA_HOME"] = [self.data]
+        return places
+
+    def how_to_move(self, path: Path) -> str | None:
+        """Return the fix for a path that cannot be written, if a variable decides where it is.
+
+        It names the other variables that need setting too, as both do for a read-only home.
+        """
+        places = self._places()
+        blamed = [
+            name
+            for name, roots in places.items()
+            if any(path.is_relative_to(root) or root.is_relative_to(path) for root in roots)
+        ]
+        if not blamed:
+            return None
+        if self.settings.flox_cache:
+            places.pop("XDG_CACHE_HOME", None)  # Hardly anything is there then.
+        others = [name for name, roots in places.items() if not _is_writable(roots[0])]
+        names = list(dict.fromkeys([blamed[0], *others]))
+        what = "a directory" if len(names) == 1 else "directories"
+        return f"Set {' and '.join(names)} to {what} that this user can write."
 
     @property
     def assembled_backends(self) -> Path:
