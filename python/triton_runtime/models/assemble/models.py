@@ -8,6 +8,7 @@ from pathlib import Path
 from triton_runtime.base.errors import Problems
 from triton_runtime.base.files import names_in, require_plain_name
 from triton_runtime.host.installation import Installation
+from triton_runtime.host.owners import NIX_STORE
 from triton_runtime.models.assemble import weights
 from triton_runtime.models.store.shelf import File, Shelf, Shelved, Tree, mirror_model
 from triton_runtime.models.store.snapshots import Snapshots
@@ -100,6 +101,8 @@ class ServedModels:
     def in_place_of(self, repository: Path) -> Path:
         """Return the directory to serve, which is `repository` unless an update can change that."""
         installation = self._installation
+        if repository.resolve().is_relative_to(NIX_STORE):  # Such as a profile's share/models.
+            return repository.resolve()
         if not (installation.release and installation.is_assembled(repository, "models")):
             return repository
         with self._lock:

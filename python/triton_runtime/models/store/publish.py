@@ -165,4 +165,6 @@ def publishing(store: ModelStore) -> Iterator[Publisher]:
     with store.lock(store.state / "lock"):
         yield Publisher(store)
         keep_reserve(store)
-    Snapshots(Shelf(store.repository.resolve())).follow()
+    # Snapshots are kept beside the assembled directory, which may be a link or behind one.
+    for directory in {store.repository, store.repository.resolve()}:
+        Snapshots(Shelf(directory)).follow()

@@ -10,6 +10,7 @@ from pathlib import Path
 from triton_runtime.base.errors import Error
 from triton_runtime.host.installation import Installation
 from triton_runtime.host.invocation import Invocation
+from triton_runtime.host.owners import NIX_STORE
 from triton_runtime.host.target import remembering
 from triton_runtime.models.assemble.models import ServedModels
 from triton_runtime.models.store.shelf import File, Shelf, Shelved, mirror_model
@@ -112,7 +113,9 @@ def repository_to_serve(
         log.warning("%s", finding)
     if not hidden:
         return replace(repository, path=snapshot or path)
-    views = (snapshot.parent if snapshot else installation.cache()) / "views"
+    views = installation.cache() / "views"
+    if snapshot and not snapshot.is_relative_to(NIX_STORE):
+        views = snapshot.parent / "views"  # It then goes with the snapshot.
     view = publish_view(repository, views, source=snapshot)
     log.warning("serving %s, a clean view of %s. Restart to pick up changes.", view, path)
     return replace(repository, path=view)
