@@ -42,7 +42,7 @@ OWN_FLAGS = (
 def _address(text: str) -> Endpoint:
     found = re.fullmatch(r"(?:\[(.+)\]|([^:]+)):([0-9]{1,5})", text.strip())
     if not (found and 0 < int(found[3]) < 2**16):
-        raise ValueError(text)
+        raise ValueError(ascii(text))  # pydantic cannot hold a message that is not UTF-8.
     host = (found[1] or found[2]).replace("localhost", "127.0.0.1")
     return Endpoint.at("http", str(ip_address(host)), int(found[3]))
 
@@ -60,7 +60,7 @@ def _gpu_name(name: object) -> object:
     if not (
         is_number or (isinstance(name, str) and re.fullmatch(r"(GPU|MIG)-[\w/-]+", name, re.A))
     ):
-        raise ValueError(name)
+        raise ValueError(ascii(name))
     return name
 
 

@@ -14,7 +14,9 @@ from triton_runtime.base.text import Json
 
 KeyPath = tuple[str, ...]
 
-MAX_CHARACTERS = 2**17
+MAX_CHARACTERS, MAX_DEPTH = 2**17, 32
+# A statement of many lines is parsed again at each that may end it.
+MAX_REPARSED = 2**20
 HINTS = (
     (r"[\u2018\u2019\u201c\u201d]", "Replace its curly quotes with straight ones."),
     (r"[\xa0\u200b\ufeff]", "Replace its invisible character with a plain space."),
@@ -59,13 +61,16 @@ def _locate(text: str) -> tuple[dict[KeyPath, int], int, KeyPath]:
     """
     lines: dict[KeyPath, int] = {}
     section: KeyPath = ()
-    statement, start = "", 1
+    statement, start, parsed = "", 1, 0
     for number, line in enumerate(text.split("\n"), 1):
         may_be_whole = not statement or re.search(r"""[\]}]|\"\"\"|'''""", line)
         statement += f"{line}\n"
+        parsed += len(statement) if may_be_whole else 0
+        if parsed > MAX_REPARSED:
+            break
         try:
             keys = list(_keys(tomllib.loads(statement))) if may_be_whole else None
-        except tomllib.TOMLDecodeError:
+        except (tomllib.TOMLDecodeError, RecursionError):
             keys = None
         if keys is not None:
             is_header = statement.lstrip().startswith("[")
@@ -85,7 +90,7 @@ def _syntax_error(path: Path, text: str, error: tomllib.TOMLDecodeError) -> Erro
     number = number if is_repeat else min(number, _locate(text)[1])
     table = _locate("\n".join(lines[:number]))[2]
     line = lines[number - 1].strip(" \t")
-    hints = (hint for pattern, hint in HINTS if re.search(pattern, line))
+    hints = (hint for pattern, hint in HINTS if re.search(pattern, line[:500]))
     fix = "Keep only one." if is_repeat else next(hints, "Check its quotes, commas and brackets.")
     return Faults([f"{path}:{number}: {line[:60]!r} is not valid TOML: {cause}. {fix}"], [table])
 
@@ -102,6 +107,8 @@ class TomlFile:
             raise Error(f"{path} is over {MAX_CHARACTERS >> 10} KiB. Is it the right file?")
         try:
             self.root = tomllib.loads(text)
+            if any(len(key) > MAX_DEPTH for key in _keys(self.root)):
+                raise RecursionError
         except tomllib.TOMLDecodeError as error:
             raise _syntax_error(path, text, error) from None
         except (RecursionError, ValueError):
