@@ -1,9 +1,11 @@
 """The one family of failures that a user can act on."""
 
 import errno
+import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+MAX_GUESSES = 1000
 UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
@@ -52,7 +54,9 @@ def closest(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     """The known word most like `word` in any letter case, if one is close enough."""
     import difflib  # Only failures pay for it.
 
-    spellings = {name.lower(): name for name in sorted(known)}
+    # Each comparison is slow, and a file may have any number of names of any length.
+    known = list(itertools.islice(known, MAX_GUESSES))
+    spellings = {name[:200].lower(): name for name in sorted(known)}
     close = difflib.get_close_matches(word[:200].lower(), spellings, n=1, cutoff=cutoff)
     return spellings[close[0]] if close else None
 

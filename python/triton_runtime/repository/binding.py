@@ -17,7 +17,7 @@ BOOLEANS = {
     **dict.fromkeys(("false", "False", "f", "0"), False),
 }
 INTEGER = re.compile(r"(-?)(?:0[xX]([0-9a-fA-F]{1,32})|(0[0-7]{0,32})|([1-9]\d{0,32}))")
-FLOAT = re.compile(r"-?(?:((?:(?:0|[1-9]\d*)\.?\d*|\.\d+)(?:e[+-]?\d+)?)f?|inf|infinity|nan)", re.I)
+FLOAT = re.compile(r"-?(?:((?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?)f?|inf|infinity|nan)", re.I)
 RANGES = {
     FieldDescriptor.CPPTYPE_INT32: range(-(2**31), 2**31),
     FieldDescriptor.CPPTYPE_ENUM: range(-(2**31), 2**31),
@@ -183,4 +183,6 @@ class Binder:
         if not field.enum_type:
             return value, f"a whole number from {span[0]} to {span[-1]}"
         names = field.enum_type.values_by_name
-        return names[text].number if text in names else value, f"one of {', '.join(names)}"
+        if text.isascii() and text in names:  # Protobuf cannot look up text that is not UTF-8.
+            value = names[text].number
+        return value, f"one of {', '.join(names)}"

@@ -12,9 +12,10 @@ SAVE = "Save it as UTF-8."
 # The lone surrogates are how Windows-1252's bytes for these characters decode.
 DOUBLE, SINGLE = "\u201c\u201d\u201e\udc93\udc94", "\u2018\u2019\udc91\udc92"
 SPACES = "\xa0\u2000-\u200b\u202f\u205f\u2060\u3000\ufeff\udca0"
+# No string starts at an escaped quote, or an unclosed one would be read again from each of them.
 TYPOGRAPHY = re.compile(
     rf"""
-      \#[^\n]* | {STRING}
+      \#[^\n]* | (?<!\\){STRING}
     | ["{DOUBLE}](?P<double>[^"{DOUBLE}\n]*)["{DOUBLE}]
     | ['{SINGLE}](?P<single>[^'{SINGLE}\n]*)['{SINGLE}]
     | (?P<space>[{SPACES}]+)

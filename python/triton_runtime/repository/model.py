@@ -1,5 +1,7 @@
 """One model, as the rules see it and add to it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,20 @@ from triton_runtime.repository.target import Target
 
 Place = FieldPath | Path
 """A field of the config, or a file."""
+
+
+MAX_FINDINGS, MAX_MESSAGE = 200, 2000
+
+
+class _TooManyFindings(Exception):
+    pass
+
+
+def _shortened(text: str) -> str:
+    """Cut the middle out of a message that quotes a very long value."""
+    if len(text) <= MAX_MESSAGE:
+        return text
+    return f"{text[: MAX_MESSAGE // 2]}...{text[-MAX_MESSAGE // 2 :]}"
 
 
 @dataclass(eq=False)
@@ -31,6 +47,7 @@ class Model:
     """False only if it would load the same with --disable-auto-complete-config."""
     runs_in_stub: bool = False
     stub_hang: Finding | None = None
+    _is_limited: bool = False
     """Set if its path would hang the Python stub here, whatever stock Triton would do."""
     is_clutter: bool = False
     """Whether this is a hidden or system directory that Triton takes for a model."""
@@ -103,8 +120,24 @@ class Model:
         """Record a fault. One that isn't `certain` is a warning."""
         path, field_line = self._locate(place)
         line = line or field_line
+        cause, fix = _shortened(cause), _shortened(fix)
         finding = Finding(certain, self.name, path, line, cause, fix, repair, subjects)
         self.findings.append(finding)
+        if self._is_limited and len(self.findings) >= MAX_FINDINGS:
+            raise _TooManyFindings
+
+    @contextmanager
+    def limiting_findings(self) -> Iterator[None]:
+        """Leave the block once there are too many findings, each of which costs a search."""
+        self._is_limited = True
+        try:
+            yield
+        except _TooManyFindings:
+            self._is_limited, self.needs_auto_complete = False, True
+            cause = f"the check gave up on it after {MAX_FINDINGS} findings."
+            self.warn((), cause, "Correct those, and check it again.")
+        finally:
+            self._is_limited = False
 
     def warn(self, place: Place, cause: str, fix: str) -> None:
         self.error(place, cause, fix, certain=False)

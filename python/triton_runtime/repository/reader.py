@@ -131,7 +131,8 @@ def _read_model(path: Path, target: Target) -> Model:
     model = Model(path, target, path / "config.pbtxt")
     try:
         _choose_config(model)
-        _apply_rules(model)
+        with model.limiting_findings():
+            _apply_rules(model)
         if model.errors:
             _explain_non_model(model)
     except OSError as error:
@@ -161,7 +162,8 @@ def _check_ensembles(models: dict[str, Model]) -> None:
             needs[cycle[0]].remove(cycle[1])
     for name in order:
         if name in needs:
-            ensemble_steps.check(models[name], models)
+            with models[name].limiting_findings():
+                ensemble_steps.check(models[name], models)
 
 
 def _root_is_one_level_down(repository: Repository) -> bool:

@@ -10,13 +10,14 @@ from dataclasses import dataclass
 
 MAX_DEPTH = 32
 
-STRING = r"""(?:"(?:[^"\\\n\0]|\\[^\n])*"|'(?:[^'\\\n\0]|\\[^\n])*')"""
+# Each repeat of a group takes the matcher's memory, so these repeat only at an escape or a sign.
+STRING = r"""(?:"[^"\\\n\0]*(?:\\[^\n][^"\\\n\0]*)*"|'[^'\\\n\0]*(?:\\[^\n][^'\\\n\0]*)*')"""
 TOKEN = re.compile(
     rf"""
       (?P<space>[ \t\r\n\v\f]+|\#[^\n\0]*)
     | (?P<string>{STRING})
     | (?P<word>[A-Za-z_]\w*)
-    | (?P<number>\.?\d(?:[eE][+-]|[\w.])*)
+    | (?P<number>\.?\d[\w.]*(?:(?<=[eE])[+-][\w.]*)*)
     | (?P<placeholder>\$\{{[^}}\n]*\}}|\$\w+|@\w+@|\{{\{{[^}}\n]*\}}\}})
     | (?P<symbol>//|/\*|.)
     """,

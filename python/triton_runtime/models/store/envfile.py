@@ -19,7 +19,7 @@ ASSIGNMENT = re.compile(r"(?:export[ \t]+)?([A-Za-z_][A-Za-z0-9_]*)[ \t]*=(.*)")
 PIECE = re.compile(
     r"""
       '(?P<single>[^']*)'
-    | "(?P<double>(?:[^"\\]|\\.)*)"
+    | "(?P<double>[^"\\]*(?:\\.[^"\\]*)*)"
     | \\(?P<escaped>.)
     | (?P<comment>[ \t]+\#.*)
     | (?P<bare>[^'"\\ \t]+|[ \t]+)

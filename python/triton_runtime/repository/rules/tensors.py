@@ -93,7 +93,8 @@ def _check_labels(model: Model, at: FieldPath, tensor: Any) -> None:
 
 def _check_ragged(model: Model) -> None:
     config = model.config
-    inputs, outputs = ([tensor.name for tensor in side] for side in (config.input, config.output))
+    inputs = dict.fromkeys(tensor.name for tensor in config.input)
+    outputs = dict.fromkeys(tensor.name for tensor in config.output)
     for side in ("batch_input", "batch_output"):
         for index, batch in enumerate(getattr(config, side)):
             at = (side, index)
@@ -109,7 +110,7 @@ def _check_ragged(model: Model) -> None:
             for name, kind, known in references:
                 if name not in known:
                     cause, certain = f"there is no {kind} {name!r}.", not model.may_complete_itself
-                    model.error(at, cause, choose_from(name, known), certain=certain)
+                    model.error(at, cause, choose_from(name, list(known)), certain=certain)
 
 
 def _check_presence(model: Model) -> None:
