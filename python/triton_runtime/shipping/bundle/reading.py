@@ -2,10 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
 
+from triton_runtime.base.errors import Error
 from triton_runtime.shipping.bundle import installer, seal
 from triton_runtime.shipping.bundle.archive import Reader, TarMember
 from triton_runtime.shipping.nix.keys import Key
@@ -13,6 +15,7 @@ from triton_runtime.shipping.nix.paths import CacheEntry, hash_part
 from triton_runtime.shipping.nix.store import Parcel
 
 CACHE = "cache"
+MAX_ENTRY_BYTES = 2**22
 
 
 def entry_name(path: str) -> str:
@@ -50,5 +53,13 @@ class Bundle:
         return self.members[name].size if name else None
 
     def parcel(self, path: str) -> Parcel:
-        entry = CacheEntry.parse(b"".join(self.blocks(entry_name(path))).decode())
-        return Parcel(entry, partial(self.blocks, self.manifest.carried[path]))
+        """Return a store path that the bundle carries. Its entry must agree with the manifest."""
+        name, content = entry_name(path), self.manifest.carried[path]
+        with suppress(KeyError, ValueError):
+            if self.members[name].size <= MAX_ENTRY_BYTES:
+                entry = CacheEntry.parse(b"".join(self.blocks(name)).decode())
+                info, closure = entry.info, self.manifest.closure
+                is_listed = info.path == path and closure.keys() >= set(info.references)
+                if is_listed and info.size <= closure[path] and f"{CACHE}/{entry.url}" == content:
+                    return Parcel(entry, partial(self.blocks, content))
+        raise Error(f"{self.file} has a malformed {name}. Make the bundle again.")

@@ -7,7 +7,9 @@ of a path that is named by its content, and no content can have this one's name.
 import hashlib
 import io
 import json
+import re
 import shlex
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
@@ -15,12 +17,13 @@ from triton_runtime.base.errors import Error
 from triton_runtime.shipping.bundle.archive import Entry, Reader, TarMember
 from triton_runtime.shipping.nix import nar
 from triton_runtime.shipping.nix.keys import Key
-from triton_runtime.shipping.nix.paths import STORE, CacheEntry, PathInfo
+from triton_runtime.shipping.nix.paths import STORE, STORE_PATH, CacheEntry, PathInfo
 
 FORMAT = 1
 PATH = f"{STORE}/{'0' * 32}-seal"
 INFO, ARCHIVE = f"seal/{'0' * 32}.narinfo", f"seal/nar/{'0' * 32}.nar"
 MAX_INFO_BYTES, MAX_ARCHIVE_BYTES = 2**12, 2**24
+MEMBER_NAME = re.compile(r"[\w./-]{1,255}", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -98,9 +101,37 @@ def _require_signed(file: Path, entry: CacheEntry, signature: Key, trusted: Key)
         )
 
 
+def _is_size(value: object) -> bool:
+    return type(value) is int and 0 <= value < 2**60
+
+
+def _is_well_formed(manifest: Seal, label: Label) -> bool:
+    """Check each value, since `inspect` and `--since` read a manifest that nothing vouches for.
+
+    A value of the wrong type may also raise AttributeError or TypeError.
+    """
+    names = [member.name for member in manifest.files]
+    paths = [manifest.release, *manifest.roots, *manifest.closure, *manifest.carried]
+    sizes = [*manifest.closure.values(), *label.model_sizes.values()]
+    sizes += [member.size for member in manifest.files]
+    texts = [*manifest.models.values(), *(member.sha256 for member in manifest.files)]
+    optional = (manifest.base, label.created, label.installer_sha256)
+    texts += [text for text in optional if text is not None]
+    return (
+        isinstance(manifest.roots, list)
+        and all(map(STORE_PATH.fullmatch, paths))
+        and all(map(_is_size, sizes))
+        and all(isinstance(text, str) for text in texts)
+        and all(map(MEMBER_NAME.fullmatch, names))
+        and len(set(names)) == len(names)
+        and set(manifest.carried.values()) <= set(names)
+        and manifest.release in manifest.closure
+    )
+
+
 def _parse(file: Path, archive: bytes) -> tuple[Seal, Label]:
     files = nar.files_in(io.BytesIO(archive).read, MAX_ARCHIVE_BYTES)
-    try:
+    with suppress(AttributeError, KeyError, RecursionError, TypeError, ValueError):
         listed, more = json.loads(files["manifest.json"]), json.loads(files.get("label.json", "{}"))
         if (version := listed.pop("format")) != FORMAT:
             raise Error(
@@ -108,9 +139,10 @@ def _parse(file: Path, archive: bytes) -> tuple[Seal, Label]:
                 "or install it as on a bare host."
             )
         manifest = Seal(**listed | {"files": [TarMember(**member) for member in listed["files"]]})
-        return manifest, Label(**{f.name: more[f.name] for f in fields(Label) if f.name in more})
-    except (AttributeError, KeyError, TypeError, ValueError):
-        raise Error(f"{file} has a manifest that cannot be read. Check the file.") from None
+        label = Label(**{f.name: more[f.name] for f in fields(Label) if f.name in more})
+        if _is_well_formed(manifest, label):
+            return manifest, label
+    raise Error(f"{file} has a manifest that cannot be read. Check the file.")
 
 
 def read(reader: Reader, start: int, trusted: Key | None) -> Opened:

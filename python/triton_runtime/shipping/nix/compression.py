@@ -71,8 +71,17 @@ def unpack(entry: CacheEntry, blocks: Iterable[bytes], path: Path) -> None:
     archive: io.BufferedIOBase = source
     if entry.compression == "zstd":
         archive = io.BufferedReader(zstd.ZstdFile(source), nar.BLOCK_BYTES)
+    remaining = entry.info.size
+
+    def read(size: int) -> bytes:
+        """The check for space went by the stated size, and a small file can expand without end."""
+        nonlocal remaining
+        content = archive.read(min(size, remaining))
+        remaining -= len(content)
+        return content
+
     try:
-        nar.restore(archive.read, path)
+        nar.restore(read, path)
     except (zstd.ZstdError, EOFError) as error:
         raise Error(f"{entry.url} cannot be unpacked: {error}. Copy the bundle again.") from None
     while source.read(nar.BLOCK_BYTES):

@@ -11,7 +11,7 @@ from triton_runtime.base.errors import Error
 
 BLOCK_BYTES = 2**20
 MAGIC = b"nix-archive-1"
-MAX_WORD_BYTES = 4096
+MAX_WORD_BYTES, MAX_NAME_BYTES, MAX_DEPTH = 4096, 255, 256
 # What Nix gives every file.
 TIMES = (1, 1)
 
@@ -124,11 +124,14 @@ class _NarReader:
 
     def names(self) -> Iterator[bytes]:
         """Of a directory. The caller reads each one's node."""
+        last = b""
         while (word := self.word()) != b")":
             self.require(word == b"entry")
             self.expect(b"(", b"name")
-            name = self.word()
-            self.require(name not in (b"", b".", b"..") and b"/" not in name and b"\0" not in name)
+            name = self.word(MAX_NAME_BYTES)
+            self.require(name not in (b".", b"..") and b"/" not in name and b"\0" not in name)
+            self.require(name > last)  # As for Nix, so none is empty or there twice.
+            last = name
             self.expect(b"node")
             yield name
             self.expect(b")")
@@ -144,16 +147,18 @@ class _NarReader:
         self.take(-size % 8)
         self.expect(b")")
 
-    def restore(self, path: bytes) -> None:
+    def restore(self, path: bytes, depth: int = 0) -> None:
         """Paths are bytes here, since making a Path would take longer than making the file."""
+        self.require(depth <= MAX_DEPTH)
         if (kind := self.kind()) == b"directory":
             os.mkdir(path)  # noqa: PTH102
             for name in self.names():
-                self.restore(path + b"/" + name)
+                self.restore(path + b"/" + name, depth + 1)
             os.chmod(path, 0o555)  # noqa: PTH101
         elif kind == b"symlink":
             self.expect(b"target")
-            os.symlink(self.word(), path)  # noqa: PTH211
+            self.require((target := self.word()) and b"\0" not in target)
+            os.symlink(target, path)  # noqa: PTH211
             self.expect(b")")
         else:
             self.require(kind == b"regular")

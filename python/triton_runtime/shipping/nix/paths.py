@@ -1,6 +1,7 @@
 """What Nix knows of a store path, and the entry for one in a cache."""
 
 import hashlib
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,8 @@ from triton_runtime.shipping.nix.keys import Key
 
 STORE = Path("/nix/store")
 ALPHABET = "0123456789abcdfghijklmnpqrsvwxyz"
+URL = rf"nar/[{ALPHABET}]+\.nar(\.zst)?"
+STORE_PATH = re.compile(rf"{STORE}/[{ALPHABET}]{{32}}-[\w+.?=-]{{1,211}}", re.ASCII)
 
 
 def base32(digest: bytes) -> str:
@@ -100,6 +103,19 @@ class CacheEntry:
 
     @classmethod
     def parse(cls, text: str) -> "CacheEntry":
+        """Read an entry, and raise ValueError unless it is well formed."""
+        try:
+            entry = cls._parse(text)
+        except (KeyError, OverflowError) as error:
+            raise ValueError(error) from None
+        paths = (entry.info.path, *entry.info.references)
+        is_known = entry.compression in ("none", "zstd") and re.fullmatch(URL, entry.url)
+        if not (is_known and all(map(STORE_PATH.fullmatch, paths)) and entry.info.size > 0):
+            raise ValueError(text)
+        return entry
+
+    @classmethod
+    def _parse(cls, text: str) -> "CacheEntry":
         fields = dict(line.partition(": ")[::2] for line in text.splitlines())
         info = PathInfo(
             fields["StorePath"],

@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from triton_runtime.base.errors import Error
 from triton_runtime.base.files import locked_directory
 from triton_runtime.shipping.nix.paths import STORE, CacheEntry, PathInfo
 
 HOST = Path("/")
+MAX_LINKS = 40
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,16 @@ class PackageStore(ABC):
     def follow(self, path: str | Path) -> Path:
         """Where it is on disk, through links that expect the store at /nix."""
         place = self.on_disk(path)
-        while place.is_symlink():
+        for _ in range(MAX_LINKS):
+            if not place.is_symlink():
+                return place
             target = place.readlink()
-            place = self.on_disk(target) if target.is_absolute() else place.parent / target
-        return place
+            place = (
+                self.root / str(target).lstrip("/")
+                if target.is_absolute()
+                else place.parent / target
+            )
+        raise Error(f"{path} is a loop of links. Correct its package, and make the bundle again.")
 
     @contextmanager
     def changing(self) -> Iterator[None]:
