@@ -73,8 +73,10 @@ def test_an_older_bundle_is_refused_unless_asked_for(operator):
     assert len(list(operator.store.glob("nix/store/*-small-*"))) == 1
     operator.install("one", "--allow-older")
     assert served(operator) == "one"
-    undated = operator.install(SAMPLES / "bundle-1.bundle", trust=SAMPLES / "bundle-1.public")
-    assert "has no date" in undated.stderr
+    undated, trust = SAMPLES / "bundle-1.bundle", SAMPLES / "bundle-1.public"
+    assert "has no date" in operator.install(undated, trust=trust, status=1).stderr
+    assert served(operator) == "one"
+    operator.install(undated, "--allow-older", trust=trust)
     assert "2026-01-31T12" in operator.create("c", "--date=today", status=2).stderr
 
 

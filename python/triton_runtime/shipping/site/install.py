@@ -69,8 +69,11 @@ class Site:
         if not installed or current == bundle.manifest.release:
             return
         if created is None:
-            log.warning("%s has no date, so it may be older than what it replaces.", bundle.file)
-        elif created < installed:
+            raise Error(
+                f"{bundle.file} has no date, so an older triton-runtime made it than the one that "
+                "made the installed release. To install it anyway, give --allow-older."
+            )
+        if created < installed:
             raise Error(
                 f"{bundle.file} was made at {created}, and the installed release at {installed}. "
                 "To install the older one, give --allow-older."
