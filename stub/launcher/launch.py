@@ -7,6 +7,7 @@ packages ahead of the rest, unless the config names another in EXECUTION_ENV_PAT
 import os
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -24,6 +25,7 @@ DEFAULTS = {
 }
 # They are meant for the host's Python. triton_stub.py gives them back.
 HIDDEN = ("PYTHONPATH", "PYTHONHOME")
+UNPACKED = "/tmp/python_env_*"
 
 OURS = Path(sys.argv[1])
 
@@ -157,6 +159,36 @@ def execution_environment() -> Path | None:
     return first.parent if is_environment and library_path != servers_library_path() else None
 
 
+def identity(pid: str) -> str:
+    """Return what tells a process from any other that has had its pid, or nothing if it is gone."""
+    try:
+        state, *fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return ""
+    return "" if state == b"Z" else f"{pid} {int(fields[18])}"
+
+
+def clear_unpacked(environment: Path) -> None:
+    """Mark the directory that this server unpacks archives in, and remove those of dead servers.
+
+    Triton removes its own only when it exits in order, and each may have gigabytes.
+    """
+    import shutil
+
+    home = environment.parent
+    if not home.match(UNPACKED):
+        return
+    mark = f".server-in-{Path('/proc/self/ns/pid').stat().st_ino}"  # Other pids mean nothing here.
+    if not (home / mark).is_symlink():
+        with suppress(OSError):
+            (home / mark).symlink_to(identity(str(os.getppid())))
+    for other in home.parent.glob(Path(UNPACKED).name):
+        with suppress(OSError):
+            server = str((other / mark).readlink())
+            if other.lstat().st_uid == os.geteuid() and identity(server.split()[0]) != server:
+                shutil.rmtree(other)
+
+
 def model_directory(file: Path) -> Path:
     """Of MODEL/VERSION/FILE, where FILE may have directories of its own."""
     return next((path for path in file.parents if path.name.isdecimal()), file.parent).parent
@@ -172,6 +204,7 @@ def main(arguments: list[str]) -> NoReturn:
         if backend == "DEFAULT" and not any(map(os.path.exists, (file, f"{file}c"))):
             raise Refusal(f"{file} is missing. Add it, or remove that version.")
         if (environment := execution_environment()) and not Path(backend, OUR_BACKEND).exists():
+            clear_unpacked(environment)
             command = in_execution_environment(environment, variables)
         else:
             command = in_our_environment(owners, variables)

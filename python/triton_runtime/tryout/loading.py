@@ -19,8 +19,9 @@ from triton_runtime.base.waiting import wait_until
 from triton_runtime.client.http import Refused, TimedOut
 from triton_runtime.client.models import ModelClient, made_up_request
 from triton_runtime.client.streaming import StreamingClient
-from triton_runtime.host import processes, stubs
+from triton_runtime.host import private, processes, stubs
 from triton_runtime.host.installation import Installation
+from triton_runtime.host.ports import UNIX
 from triton_runtime.models.store.shelf import Shelved
 from triton_runtime.repository.check.trial import (
     ANSWERED,
@@ -162,11 +163,9 @@ class _Loader(ExitStack):
     def _start(self) -> _Server:
         region = f"triton_check_{os.getpid()}_"
         flags = ["--model-control-mode=explicit", "--exit-timeout-secs=0", *self._flags]
-        flags += [
-            "--allow-metrics=false",
-            f"--backend-config=python,{stubs.REGION_OPTION}={region}",
-        ]
-        command, ports = self._shop.command(self._path, self._environment, *flags)
+        flags.append(f"--backend-config=python,{stubs.REGION_OPTION}={region}")
+        socket = self.enter_context(private.holding(private.unused_path())) / "triton"
+        command, ports = self._shop.command(self._path, socket, self._environment, *flags)
         log = self._shop.scratch / "tritonserver.log"
         self.callback(stubs.remove_regions, region)
         child = self.enter_context(
@@ -175,7 +174,7 @@ class _Loader(ExitStack):
         process = psutil.Process(child.pid)
         self.callback(lambda: processes.kill(processes.tree(process)[:-1]))
         client = StreamingClient(
-            ports.host, ports.http_port, self._seconds, grpc_port=ports.grpc_port
+            f"{UNIX}{socket}", ports.http_port, self._seconds, grpc_port=ports.grpc_port
         )
         if not wait_until(
             replace(client, timeout=1).is_ready, START_SECONDS, 0.05, child.has_ended

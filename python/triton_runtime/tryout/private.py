@@ -10,7 +10,7 @@ from triton_runtime import settings
 from triton_runtime.base.process import Command
 from triton_runtime.host import driver, private
 from triton_runtime.host.installation import Installation
-from triton_runtime.host.ports import free_ports
+from triton_runtime.host.ports import UNIX
 from triton_runtime.models.assemble.backends import backends_to_serve
 from triton_runtime.serving.start.command import server_arguments, server_environment
 
@@ -23,18 +23,22 @@ class Workshop:
     backends: Path | None
 
     def command(
-        self, repository: Path, environment: Mapping[str, str], *flags: str
+        self, repository: Path, socket: Path, environment: Mapping[str, str], *flags: str
     ) -> tuple[Command, settings.Listening]:
-        """On free ports of the loopback address."""
-        (http, grpc, metrics), defaults = free_ports(3), settings.load(settings.Listening, {})
-        ports = replace(defaults, http_port=http, grpc_port=grpc, metrics_port=metrics)
+        """Return the command of a Triton that listens only on `socket`, and for gRPC beside it.
+
+        On a port, any user or web page could have it load code of their own.
+        """
+        ports = settings.load(settings.Listening, {})
         binary, server = self.installation.server(), settings.load(settings.Server, {})
         exposed = driver.expose(
             driver.find_libraries(environment.get("LD_LIBRARY_PATH")), self.scratch
         )
         arguments = server_arguments(binary, ports, server, repository, self.backends)
         variables = server_environment(environment, self.backends, exposed)
-        return Command([*arguments, *flags], variables), ports
+        # Triton adds the port's number to the name of its gRPC socket.
+        arguments += [f"--{protocol}-address={UNIX}{socket}" for protocol in ("http", "grpc")]
+        return Command([*arguments, "--allow-metrics=false", *flags], variables), ports
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from triton_runtime.base.errors import Error, Problems
@@ -102,6 +102,8 @@ def check(
     if not (is_wanted and (found := _read(driver, environment))):
         return {"gpu_check_source": "skipped", "gpus": []}
     source, gpus = found
+    # The server's own environment has our default.
+    settings = replace(settings, order=settings.order or environment.get("CUDA_DEVICE_ORDER"))
     problems, chosen = Problems(), _choose(gpus, settings)
     judged = [_judge(gpu, settings, problems) for gpu in chosen]
     problems.raise_any()

@@ -72,6 +72,8 @@ def server_environment(
     environment: Mapping[str, str], backends: Path | None, exposed: Path | None
 ) -> dict[str, str]:
     variables = QUIET | dict(environment)
+    # Our checks number the GPUs as NVML does. By itself, CUDA would put the fastest first.
+    variables["CUDA_DEVICE_ORDER"] = variables.get("CUDA_DEVICE_ORDER") or "PCI_BUS_ID"
     if backends:
         # Triton looks for bash on PATH, and a bare host may have only the one that we bring.
         variables["PATH"] = f"{variables.get('PATH') or os.defpath}:{backends}/python/stub-env/bin"
