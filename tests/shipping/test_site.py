@@ -15,6 +15,7 @@ from support import SAMPLES, run
 from support.bundles import WEIGHTS, Operator, add_to_store, make_keys
 from support.interruptions import call, interrupted
 from support.nix import nix
+from triton_runtime.base.files import locked_directory
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*use of fork")]
 
@@ -232,3 +233,13 @@ def test_format_1_of_the_receipts_is_read(operator):
     listed = operator.ask("list")
     assert listed["key"] == (SAMPLES / "bundle-1.public").read_text().strip()
     assert listed["releases"][0]["models"] == ["identity_fp32"]
+
+
+def test_prune_keeps_a_release_that_a_server_out_of_sight_has_locked(operator):
+    make(operator, "one", "two")
+    operator.install("one")
+    old = operator.ask("list")["releases"][0]["release"]
+    operator.install("two")
+    with locked_directory(operator.store / old.lstrip("/")):
+        assert operator.ask("prune", "--keep=0")["generations"] == []
+    assert operator.ask("prune", "--keep=0")["generations"] == [1]

@@ -15,6 +15,7 @@ from support.ports import own_ports
 from support.running import Runner
 from support.samples import model
 from triton_runtime.host import processes
+from triton_runtime.host.releases import is_held
 
 pytestmark = pytest.mark.slow
 
@@ -71,6 +72,7 @@ def test_run(releases, scratch):
         started = host.up()
         update_and_run_another(host, releases[3])
         assert factors_after_a_kill(host, started) == [2, 2]
+        assert (is_held(releases[2]), is_held(releases[3])) == (True, False)
         started.child.terminate()
         started.child.wait()
         assert snapshots(host) == []
