@@ -178,6 +178,7 @@ caches() {
 }
 
 @test "serve: another preflight program gets the command after --" {
+  export TRITON_BACKEND_DIR=$FLOX_ENV/backends # A dry run makes no snapshot of the assembled ones.
   triton-resolve-model
   TRITON_SERVE_PREFLIGHT_BIN='echo' run -0 --separate-stderr triton-serve
   [[ $output == "-- "*"triton-runtime supervise -- $(triton-serve --dry-run)" ]]
