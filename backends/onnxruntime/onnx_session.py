@@ -141,7 +141,9 @@ def open_session(instance: Instance) -> Session:
         if "gpu" in arenas and len(providers) == 1:
             raise ConfigError(f"the parameter {SHRINKAGE} is {arenas!r} on a CPU. Use cpu:0.")
         run_options.add_run_config_entry(SHRINKAGE, arenas)
-    checks_joined_runs = parameters.is_on("check_joined_runs")
+    # If the config gives no batch size, taking the first dimension for a batch was our guess.
+    is_guessed = not instance.config_file_has(rb"\bmax_batch_size\s*:\s*[1-9]")
+    checks_joined_runs = parameters.is_on("check_joined_runs", is_guessed)
     instance.warn_of_unused(parameters)
     problem = f"CUDA cannot run it on GPU {instance.device}"
     try:

@@ -67,11 +67,15 @@ class Instance:
     def cores(self) -> int:
         return max(usable_cores() // self.count, 1)
 
-    def give_up_gpu(self, reason: str, fix: str) -> None:
-        """On a host with a GPU, Triton also gives it to a model whose config names no kind."""
+    def config_file_has(self, pattern: bytes) -> bool:
+        """Return whether config.pbtxt itself has a match. Triton hides what it has filled in."""
         file = self.version_directory.with_name("config.pbtxt")
         text = re.sub(rb"#.*", b"", file.read_bytes()) if file.is_file() else b""
-        if re.search(rb"\bKIND_GPU\b|\bgpus\s*:", text):
+        return bool(re.search(pattern, text))
+
+    def give_up_gpu(self, reason: str, fix: str) -> None:
+        """On a host with a GPU, Triton also gives it to a model whose config names no kind."""
+        if self.config_file_has(rb"\bKIND_GPU\b|\bgpus\s*:"):
             raise ConfigError(f"the config asks for KIND_GPU, and {reason}. {fix}")
         self.warn(f"it runs on the CPU, as {reason}. {fix}")
 

@@ -101,6 +101,7 @@ def batching_models():
     files = model("counting", COUNTING, "max_batch_size: 8", QUEUE, X, Y)
     checked = parameter("check_joined_runs", "true")
     files |= model("guessed", COUNTING, "max_batch_size: 8", QUEUE, X, Y, checked)
+    files |= model("completed", COUNTING, QUEUE)
     ids, threads = tensor("input", "x", "INT64"), parameter("intra_op_thread_count", 2)
     for name, more in (("lengths", checked), ("one_length", "")):
         files |= model(name, SLOW_LOOKUP, "max_batch_size: 8", QUEUE, ids, Y, threads, more)
@@ -303,9 +304,10 @@ def test_the_requests_of_a_batch_share_one_run(client):
     assert answers == [[[14, 24]], [[34, 44], [54, 64]], [[74, 84]]]
 
 
-def test_a_wrong_guess_about_batching_changes_no_answer(client):
+@pytest.mark.parametrize("name", ["guessed", "completed"])
+def test_a_wrong_guess_about_batching_changes_no_answer(client, name):
     for _ in range(5):
-        results = at_once(client, "guessed", [[10]], [[20]], [[30]])
+        results = at_once(client, name, [[10]], [[20]], [[30]])
         assert [result.as_numpy("y").item() for result in results] == [11, 21, 31]
 
 

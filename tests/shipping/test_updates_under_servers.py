@@ -127,6 +127,11 @@ def test_the_director(releases, scratch):
         director.command("status")
         director.command("load", "p")
         assert factors_after_a_kill(director, director.running) == [2, 2]
+        director.part(director.file).kill()
+        director.running.said("Restarting it")
+        wait_for(lambda: director.answers(MODELS[0]))
+        director.command("load", "p")
+        assert factors_after_a_kill(director, director.running) == [2, 2]
         director.command("restart")
         assert [director.answers(name)[0] for name in MODELS] == [3, 3]
 

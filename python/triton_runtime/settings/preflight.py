@@ -98,7 +98,7 @@ class Gpus:
     order: str | None = setting(
         "CUDA_DEVICE_ORDER",
         TEXT,
-        "On a host with different GPUs, their numbers are certain only with `PCI_BUS_ID`",
+        "If it is unset, our servers get `PCI_BUS_ID`, and number GPUs as `nvidia-smi` does",
     )
     library_path: str | None = setting(
         "LD_LIBRARY_PATH", TEXT, "The driver is looked for here first"

@@ -52,12 +52,27 @@ class Fleet:
     ) -> None:
         self.file, self.ledger, self.events, self.hashes = file, ledger, Events(), setup.hashes
         self._read_gpus, self.started_from = around.read_gpus, around.started_from
-        self.upgrade = around.upgrade
+        self._upgrade, self._is_upgraded = around.upgrade, False
         self.members = {
             name: Member(instance, self.config.mark(instance), setup.limits)
             for name, instance in self.config.instances.items()
         }
-        self.stock = Stock(file, around.gather, lambda: set().union(*map(self.occupants, self)))
+        self.stock = Stock(file, around.gather, self._all_occupants, self._is_ahead_of_instances)
+
+    def _all_occupants(self) -> set[str]:
+        return set().union(*map(self.occupants, self))
+
+    def _is_ahead_of_instances(self) -> bool:
+        """Return whether the router alone has been restarted since an update, as after a crash."""
+        if self._is_upgraded or self.started_from is None:
+            return False
+        theirs = {member.started_from.release for member in self if member.started_from}
+        return bool(theirs - {self.started_from.release})
+
+    def upgrade(self) -> None:
+        """Take the models of the installed release, since the instances are about to run it."""
+        self._upgrade()
+        self._is_upgraded = True
 
     @property
     def config(self) -> Config:

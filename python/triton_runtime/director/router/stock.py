@@ -36,8 +36,17 @@ def _tree(offered: Offered) -> Tree:
 
 
 class Stock:
-    def __init__(self, file: FollowedFile, gather: Gather, in_use: Callable[[], set[str]]) -> None:
-        """A model that is `in_use` stays after its source has gone, so that it can be unloaded."""
+    def __init__(
+        self,
+        file: FollowedFile,
+        gather: Gather,
+        in_use: Callable[[], set[str]],
+        keeps_installed: Callable[[], bool],
+    ) -> None:
+        """A model that is `in_use` stays after its source has gone, so that it can be unloaded.
+
+        While `keeps_installed` says so, the installed models stay as an earlier router left them.
+        """
         self._file, self._gather, self._in_use = file, gather, in_use
         self._shelf, self._publishing = Shelf(file.config.stock), asyncio.Lock()
         self._parts: dict[str, dict[str, Offered]] = {}
@@ -46,6 +55,7 @@ class Stock:
         self._clashes: dict[str, str] = {}
         self._published: object = None
         self.hub_names: dict[str, str] = {}
+        self._keeps_installed = keeps_installed
 
     @property
     def _sources(self) -> list[str]:
@@ -115,7 +125,8 @@ class Stock:
             del self._jobs[source]
 
     def _begin(self, sources: Iterable[str], updates: bool = False) -> list[asyncio.Task[None]]:
-        for source in (sources := list(sources)):
+        sources = [one for one in sources if not (one == INSTALLED and self._keeps_installed())]
+        for source in sources:
             if source not in self._jobs:
                 self._jobs[source] = asyncio.create_task(self._fetch(source, updates))
         return [self._jobs[source] for source in sources]
@@ -131,7 +142,8 @@ class Stock:
 
     async def refresh(self, seconds: float | None = None) -> None:
         """Take up changes to the sources that have been got. This needs no network."""
-        sound = (one for one in self._sources if one in self._parts and one not in self._failures)
+        known = (one for one in self._sources if one in self._parts or one == INSTALLED)
+        sound = (one for one in known if one not in self._failures)
         await self._await(self._begin(sound), seconds)
 
     async def complete(self) -> None:
