@@ -157,7 +157,8 @@ def test_another_site_can_neither_load_nor_unload(director, browser):
         page.goto(site.url)
         page.set_content(f"<iframe src={director.client.url('/')}></iframe>")
         assert page.frames[1].locator("#gauges").count() == 0
-    wait_for(lambda: director.running.log.count(" 403 ") == 5 * 7)
+    # The page at the other name is itself refused.
+    wait_for(lambda: director.running.log.count(" 403 ") >= 5 * 7 + 1)
     assert list(director.held("a")) == ["in"]
     assert echo(director.client, "out") == [1, 2]
 

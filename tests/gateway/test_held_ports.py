@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections import Counter
+from contextlib import suppress
 
 import grpc
 import numpy as np
@@ -12,7 +13,7 @@ import tritonclient.grpc as over_grpc
 from tritonclient.grpc import service_pb2
 from tritonclient.utils import InferenceServerException
 
-from support import python_model, wait_for
+from support import peak_mib, python_model, wait_for
 from support.fronts import EVERY_WAY, Gateway, answer_on, by_run, by_serve, issue, tensors
 from support.ports import own_ports
 from triton_runtime.host import processes
@@ -70,6 +71,14 @@ def test_runs_grpc_port_has_keys_and_tls_and_no_administration(host):
         assert "UNAUTHENTICATED" in str(wait_for(lambda: errors)[0])
         with pytest.raises(InferenceServerException, match="restricted"):
             client.unload_model("secret", headers=headers)
+    trusting = grpc.ssl_channel_credentials(certificate.read_bytes())
+    with grpc.secure_channel(f"127.0.0.1:{port}", trusting) as channel:
+        before, serving = peak_mib(gateway.process), b"\x08\x01"
+        assert channel.unary_unary("/grpc.health.v1.Health/Check")(b"") == serving
+        for method in ("ServerLive", "ModelInfer"):  # With no key, no message is read.
+            with suppress(grpc.RpcError):
+                channel.unary_unary(f"{SERVICE}/{method}")(bytes(2**28))
+        assert peak_mib(gateway.process) < before + 64
     plain = over_grpc.InferenceServerClient(f"127.0.0.1:{port}")
     with plain, pytest.raises(InferenceServerException, match="UNAVAILABLE"):
         plain.is_server_live()

@@ -26,7 +26,7 @@ def test_a_deployment_beyond_loopback_works_behind_a_proxy():
 
 
 def test_there_a_list_of_names_is_enforced_only_if_it_is_given():
-    admit(names="models.example", host="models.example:8000")
+    admit(names="a.example, https://Models.example:8443/", host="models.example:8000")
     admit(names="models.example", host="10.0.0.5:8000")
     with pytest.raises(ApiError, match="TRITON_ALLOWED_HOSTS"):
         admit(names="models.example", host="evil.example:8000")

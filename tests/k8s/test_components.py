@@ -122,4 +122,4 @@ def test_the_adapters_rule_gives_the_autoscaler_the_queue(triton_env, scratch, p
             else:
                 client.async_infer("m", [tensor], lambda result, error: None)
         wait_for(lambda: waiting() == {"a": 9}, 60)
-        assert gateway.metric(labels["__name__"]) == (8 if protocol == "http" else 0)
+        assert gateway.metric(labels["__name__"]) == 8

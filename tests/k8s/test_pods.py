@@ -141,7 +141,7 @@ def test_the_overlays_pod_serves_and_its_probes_tell_the_truth(kubectl, bundle, 
         # With the supervisor held still, a fault lasts long enough to be seen.
         (server,) = container.processes("tritonserver")
         server.parent().send_signal(signal.SIGSTOP)
-        container.processes("triton_python_backend_stub")[0].kill()
+        alive(container.processes("triton_python_backend_stub"))[0].kill()
         wait_for(lambda: not container.passes(template, "readiness"))
         assert container.passes(template, "liveness")
         supervisor = server.parent()

@@ -162,18 +162,17 @@ class GrpcRelay(grpc.GenericRpcHandler):  # type: ignore[misc]
     async def _once(self, method: str, _requests: Any, context: Any) -> Any:
         async with self._answering(method, context) as exchange:
             name, metadata = method.rpartition("/")[2], self._metadata(context)
-            if (raw := await context.read()) is grpc.aio.EOF:
+            if name in HEALTH:
+                raw = b""  # Triton needs nothing of it, and anyone may send one of any size.
+            elif (raw := await context.read()) is grpc.aio.EOF:
                 raise ApiError(400, "The call has no message.")
-            if method == HEALTH_CHECK:
-                raw = b""  # Triton reads nothing of it.
             exchange.holds(len(raw))
-
             send = partial(self._send, method, raw, metadata)
             if name == INFER:
                 model, screened = await self._screened(raw)
                 reply = await self._triton.run_in_turn(model, send, screened.rows)
             else:
-                if method != HEALTH_CHECK:
+                if name not in HEALTH:
                     _parsed(name, raw)
                 reply = await asyncio.shield(unattended(send({})))
             exchange.size = len(reply)

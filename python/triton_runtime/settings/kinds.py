@@ -102,8 +102,9 @@ def _origin(text: str) -> str:
 
 
 def _host_name(text: str) -> str:
-    """Return the name alone. People copy it with its port, which makes no difference."""
-    return matching(r"\*|[\w.-]+(:\d+)?", text.strip().lower()).partition(":")[0].removesuffix(".")
+    """Return the name alone. People copy it with its scheme and port, which make no difference."""
+    authority = re.sub(r"^https?://|/$", "", text.strip().lower())
+    return matching(r"\*|[\w.-]+(:\d+)?", authority).partition(":")[0].removesuffix(".")
 
 
 def _json_object(text: str) -> dict[str, Any]:
