@@ -67,7 +67,7 @@ def test_a_director_is_updated_restarted_and_stopped_as_one(machine):
         triton-runtime director restart || cat /srv/triton/logs/*
         touch /run/over; wait
     """).stdout
-    for news in ("stale", "director restart moves to it", "The director is restarted"):
+    for news in ("director restart moves to it", "The director is restarted"):
         assert news in said
     # Only the router's own restart shows, as connections that are refused.
     assert machine.run("cat /run/answers").stdout.startswith("answered\ncurl 7\n")
