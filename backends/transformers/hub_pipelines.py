@@ -48,7 +48,6 @@ TRUNCATING: dict[str, Json] = {
     "fill-mask": {"tokenizer_kwargs": {"truncation": True}},
     "zero-shot-classification": {},
 }
-TEXT_TASKS = (*TRUNCATING, ENTITIES, "text-to-audio")
 # An Audio Spectrogram Transformer reads frames of 25 ms, one every 10 ms.
 AST_FRAME_SECONDS, AST_STEP_SECONDS = 0.025, 0.01
 HYPOTHESIS = "This example is {}."  # The zero-shot pipeline's own default.
@@ -105,6 +104,7 @@ def _window_of(extractor: Any) -> int:
 
 
 def call_pipeline(pipeline: Any, inputs: Sequence[Any], parameters: Json) -> list[Any]:
+    """Return the pipeline's result for each input, from one batch."""
     if len(inputs) == 1:
         return [pipeline(inputs[0], **parameters)]
     return list(pipeline(list(inputs), batch_size=len(inputs), **parameters))
@@ -117,20 +117,8 @@ def private_copy(pipeline: Any) -> Any:
     return own
 
 
-def _takes(task: str) -> str:
-    """Return the name of the task's input."""
-    if task in STRUCTURED:
-        return "json"
-    if task in TEXT_TASKS:
-        return "text"
-    if task == SPEECH or "audio" in task:
-        return "audio"
-    return "video" if "video" in task else "image"
-
-
 class Pipeline:
     def __init__(self, task: str, folder: Folder, placement: Placement) -> None:
-        self.slice_sizes = SLICE_SIZES.get(_takes(task), ONE_ROW)
         if task not in HALVED and placement.precision == "auto":
             placement = replace(placement, precision="fp32")
         self.own, self._task = hub_torch.open_pipeline(task, folder, placement), task
@@ -168,6 +156,9 @@ class Pipeline:
             lengths.append(sound_seconds(raw))
             require_short_sound(sum(lengths))
         return [max(seconds, window, 1) for seconds in lengths]
+
+    def slice_sizes(self, takes: str) -> SliceSizes:
+        return SLICE_SIZES.get(takes, ONE_ROW)
 
     def costs(self, ask: Ask) -> list[float]:
         ((name, column),) = ask.inputs.items()

@@ -27,7 +27,7 @@ MAX_ANSWER_BYTES = 2**28
 class Job(NamedTuple):
     ask: Ask
     costs: Sequence[float]
-    """Of each row, in the task's own unit."""
+    """The estimated cost of each row, in the task's own unit."""
 
 
 def _leading(costs: Sequence[float], budget: float) -> int:

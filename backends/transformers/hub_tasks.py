@@ -88,7 +88,8 @@ def estimated_tokens(raw: bytes) -> int:
 
 
 class Task(Protocol):
-    slice_sizes: SliceSizes
+    def slice_sizes(self, takes: str) -> SliceSizes:
+        """Return the range of a slice's cost, given the name of the model's first input."""
 
     def costs(self, ask: Ask) -> Sequence[float]:
         """Estimate each row's cost, quickly and without using the model. Raises BadRequest."""

@@ -85,11 +85,13 @@ def _token_counts(ask: Ask, items: Sequence[Encoded]) -> Tensors:
 
 class TextTask:
     truncates_by_default = True
-    slice_sizes = SliceSizes(least=512, most=2**16)
 
     def __init__(self, engine: TextEngine, folder: Folder) -> None:
         self._engine, self._folder = engine, folder
         self._max_tokens = folder.max_tokens
+
+    def slice_sizes(self, takes: str) -> SliceSizes:
+        return SliceSizes(least=512, most=2**16)
 
     def costs(self, ask: Ask) -> list[float]:
         prompt = ask.option("prompt", str, "")

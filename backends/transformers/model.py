@@ -77,7 +77,8 @@ class TritonPythonModel:
         self._open = partial(open_task, task, Folder(instance.version_directory))
         self._placement, self._warn = placement, instance.warn
         self._name, self._task = arguments["model_name"], self._open(placement)
-        self._scheduler = Scheduler(self._answer, self._task.slice_sizes)
+        sizes = self._task.slice_sizes(instance.config["input"][0]["name"])
+        self._scheduler = Scheduler(self._answer, sizes)
 
     def _answer(self, asks: Sequence[Ask]) -> list[Answer]:
         answers = answer_all(self._task, asks)

@@ -157,8 +157,10 @@ def test_another_site_can_neither_load_nor_unload(director, browser):
         page.goto(site.url)
         page.set_content(f"<iframe src={director.client.url('/')}></iframe>")
         assert page.frames[1].locator("#gauges").count() == 0
-    # The page at the other name is itself refused.
-    wait_for(lambda: director.running.log.count(" 403 ") >= 5 * 7 + 1)
+    # The page at the other name is itself refused, as is any icon that the browser asks for.
+    asked = r"(POST /\S+|GET /v[12]/models/out) 403 "
+    wait_for(lambda: len(re.findall(asked, director.running.log)) == 5 * 7)
+    assert "GET /v2 403 " in director.running.log
     assert list(director.held("a")) == ["in"]
     assert echo(director.client, "out") == [1, 2]
 

@@ -13,7 +13,7 @@ REPOSITORY, SHARED_MEMORY, LOGGING, TRACE = "model-repository", "shared-memory",
 
 
 class RestrictedApi(ApiError):
-    """It has Triton's own words for this, which its clients know."""
+    """The refusal of a request with no admin key, in Triton's words, which its clients know."""
 
     def __init__(self) -> None:
         super().__init__(403, f"This API is restricted, expecting header '{HEADER}'")

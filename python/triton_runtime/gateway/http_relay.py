@@ -18,7 +18,7 @@ from triton_runtime.gateway.failures import ApiError
 from triton_runtime.gateway.json_outline import require_shallow
 from triton_runtime.gateway.keys import USERS
 from triton_runtime.gateway.serving import Service
-from triton_runtime.gateway.triton import Triton
+from triton_runtime.gateway.triton import Triton, require_get_or_post
 from triton_runtime.gateway.upstream import ModelRoute
 
 MAX_BYTES = 2**31 - 1
@@ -62,8 +62,7 @@ class HttpRelay(Door):
             return
         else:
             raise ApiError(404, "Triton has no such route.")
-        if scope["method"] not in ("GET", "POST"):
-            raise ApiError(405, "Use GET or POST here.")
+        require_get_or_post(scope)
         reply = await self._triton.http.pass_on(path, None, scope, body, self._secret, {})
         exchange.cleanup.callback(reply.close)
         await self._triton.http.relay(reply, None, send)

@@ -13,13 +13,15 @@ from triton_runtime.gateway.keys import HAS_KEY, Gate
 from triton_runtime.settings import Gateway
 
 ANY = "*"
+SOURCE_HEADERS = (b"sec-fetch-site", b"origin", b"host")
 IS_ALLOWED_ORIGIN, IS_OWN_HOST = "triton_runtime.is_allowed_origin", "triton_runtime.is_own_host"
 """Keys of a request's scope."""
 
 
-def _header(scope: Scope, name: bytes) -> str:
-    """Return its value in lower case, or "" if it is absent."""
-    return str(dict(scope["headers"]).get(name, b"").decode("latin-1").lower())
+def _headers(scope: Scope, *names: bytes) -> list[str]:
+    """Return the values of these headers in lower case, with "" for one that is absent."""
+    found = dict(scope["headers"])
+    return [found.get(name, b"").decode("latin-1").lower() for name in names]
 
 
 @lru_cache(maxsize=64)
@@ -60,28 +62,31 @@ class SitePolicy:
         is_proxied = _host_name(authority) in (self.settings.allowed_hosts or ())
         return authority != host and not is_proxied
 
+    def _is_allowed_origin(self, origin: str) -> bool:
+        allowed = self.settings.allowed_origins or ()
+        return bool(origin) and (origin in allowed or ANY in allowed)
+
     def gives_cors(self, scope: Scope) -> bool:
         """Return whether the request is from an origin that a setting allows."""
-        if not (allowed := self.settings.allowed_origins):
+        if not self.settings.allowed_origins:
             return False
-        origin = _header(scope, b"origin")
-        return bool(origin) and (origin in allowed or ANY in allowed)
+        (origin,) = _headers(scope, b"origin")
+        return self._is_allowed_origin(origin)
 
     def admit(self, scope: Scope) -> None:
         """Raise 403 for another site's request, and note in the scope where it is from."""
-        origin, host = _header(scope, b"origin"), _header(scope, b"host") or "localhost"
+        site, origin, host = _headers(scope, *SOURCE_HEADERS)
+        host = host or "localhost"
         name = _host_name(host)
         scope[IS_OWN_HOST] = _is_beyond_dns(name) or self._is_allowed_name(name)
-        scope[IS_ALLOWED_ORIGIN] = self.gives_cors(scope)
+        scope[IS_ALLOWED_ORIGIN] = self._is_allowed_origin(origin)
         if self.gate.users:  # Another site's page knows no key.
             return
         checks_name = self.settings.allowed_hosts or not self.is_exposed
         if checks_name and not scope[IS_OWN_HOST]:
             cause = f"This server has no API key, and does not answer to the name {name[:200]!r}."
             refusal = f"{cause} Use localhost, or add the name to TRITON_ALLOWED_HOSTS."
-        elif origin and not scope[IS_ALLOWED_ORIGIN]:
-            if not self._is_foreign(origin, host, _header(scope, b"sec-fetch-site")):
-                return
+        elif origin and not scope[IS_ALLOWED_ORIGIN] and self._is_foreign(origin, host, site):
             cause = f"This server has no API key, and does not answer pages of {origin[:200]!r}."
             refusal = f"{cause} To allow them, add that to TRITON_ALLOWED_ORIGINS."
         else:
@@ -92,9 +97,9 @@ class SitePolicy:
 
 def require_own_site(scope: Scope) -> None:
     """Refuse another site's load or unload, which even an image's URL could ask for."""
-    site, origin, host = (_header(scope, name) for name in (b"sec-fetch-site", b"origin", b"host"))
+    site, origin, host, agent = _headers(scope, *SOURCE_HEADERS, b"user-agent")
     # Over plain HTTP an image's request has neither header. Every browser claims to be like Gecko.
-    is_browser = site or origin or "gecko" in _header(scope, b"user-agent")
+    is_browser = site or origin or "gecko" in agent
     if scope.get(HAS_KEY) or scope[IS_ALLOWED_ORIGIN] or not is_browser:
         return
     if not (site in ("same-origin", "none") if site else origin.partition("://")[2] == host):

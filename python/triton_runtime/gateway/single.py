@@ -32,6 +32,7 @@ from triton_runtime.gateway.triton import Triton
 from triton_runtime.gateway.upstream import ModelRoute
 from triton_runtime.host.gpus import Gpu
 from triton_runtime.host.invocation import RESTRICTION_FLAGS, Invocation
+from triton_runtime.host.ports import any_exposed
 from triton_runtime.host.sockets import Sockets
 from triton_runtime.serving.live import health
 from triton_runtime.serving.live.bulletin import Bulletin
@@ -141,7 +142,7 @@ async def serve(
     chosen: str | None,
 ) -> None:
     """Serve until SIGTERM. `flags` are Triton's, and `chosen` is TRITON_MODEL."""
-    is_exposed = not all(endpoint.address.is_loopback for endpoint in sockets.held)
+    is_exposed = any_exposed(sockets.held)
     keys = {name: dict(flags.restrictions(name).values()) for name in RESTRICTION_FLAGS}
     triton = Triton("Triton", flags.endpoints, setup.limits, keys)
     service = Service(setup, outlet, _index_keys(setup, store, is_exposed, flags), is_exposed)

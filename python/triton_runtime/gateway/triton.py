@@ -93,6 +93,12 @@ async def _run_in(
         ticket.withdraw()
 
 
+def require_get_or_post(scope: Scope) -> None:
+    """Refuse any other method. Triton's answer to HEAD is not valid HTTP."""
+    if scope["method"] not in ("GET", "POST"):
+        raise ApiError(405, "Use GET or POST here.")
+
+
 class Triton:
     """Make it inside the event loop."""
 
@@ -267,8 +273,7 @@ class Triton:
 
         A body that is still arriving skips the queue, or its sender could hold up the rest.
         """
-        if scope["method"] not in ("GET", "POST"):  # Triton's answer to HEAD is not valid HTTP.
-            raise ApiError(405, "Use GET or POST here.")
+        require_get_or_post(scope)
         model, asked = route.model, None
         if route.action in screening.ACTIONS and scope["method"] == "POST":
             asked = await screening.screen_http(route.action, scope, body, self._settings)

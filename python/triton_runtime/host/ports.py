@@ -4,7 +4,7 @@ import errno
 import os
 import socket
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -175,6 +175,11 @@ def endpoint_of(listening: Listening, protocol: str) -> Endpoint:
 
 def endpoints_of(listening: Listening) -> list[Endpoint]:
     return [endpoint_of(listening, protocol) for protocol in listening.ports]
+
+
+def any_exposed(endpoints: Iterable[Endpoint]) -> bool:
+    """Return whether other hosts can reach any of these."""
+    return not all(endpoint.address.is_loopback for endpoint in endpoints)
 
 
 def free_ports(count: int) -> list[int]:

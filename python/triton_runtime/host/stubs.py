@@ -37,7 +37,7 @@ class Stub:
     instance: str
     is_frozen: bool
     region: Path
-    """Its file of shared memory."""
+    """The file in /dev/shm through which tensors reach the stub."""
     first_region_bytes: int
 
     @property

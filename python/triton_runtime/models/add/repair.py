@@ -30,7 +30,7 @@ def _is_whole(store: ModelStore, generation: Generation, has_steps: bool) -> boo
 def _fetch_again(
     store: ModelStore, name: str, old: Generation, scratch: Path, judge: Judge, network: Network
 ) -> None:
-    """Only the files that the store lacks are downloaded, and only the right ones can count."""
+    """Download the files of a generation that the store lacks, and keep it if its hash matches."""
     origin = replace(old.origin, revision=old.origin.commit or old.origin.revision)
     choices = old.recipe.choices if old.recipe else Choices()
     wanted = Wanted(name, origin, choices=choices, is_pinned=True)

@@ -24,7 +24,7 @@ SERVERS, RECORD = ".assembled/servers", "release.json"
 
 
 class Snapshots:
-    """Those of one assembled directory."""
+    """Takes the snapshots of one assembled directory, and keeps their links up to date."""
 
     def __init__(self, shelf: Shelf) -> None:
         self._shelf, self._shared = shelf, shelf.directory

@@ -37,7 +37,7 @@ class Damage:
     """None for a file that belongs to no model."""
     generation: Generation | None = None
     file: str | None = None
-    """Its path in the model, where `path` is the store's own copy."""
+    """The file's path in the model, given when `path` is the store's own copy."""
 
     @property
     def is_earlier(self) -> bool:
@@ -98,7 +98,7 @@ def _own_models(store: ModelStore) -> list[StoredModel]:
 
 
 def _other_models(store: ModelStore, path: Path, known: Mapping[Path, Path]) -> list[StoredModel]:
-    """A repository may have been deleted or moved, or be mounted in another container."""
+    """Return a ledger's models. Its repository may be gone, moved, or in another container."""
     ledger = Ledger.read(path)
     other = store.for_repository(known.get(path.parent, Path(ledger.repository)))
     is_here = other.state == path.parent
@@ -154,7 +154,7 @@ def files_of(store: ModelStore, manifest: Manifest, has_steps: bool) -> dict[str
 
 
 def _damage(store: ModelStore, model: StoredModel, rehash: _Rehasher) -> Iterator[Damage]:
-    """A file that several of its generations share is named once, for the newest."""
+    """Yield a model's damage. A file that several generations share is named for the newest."""
     root = model.repository / model.name
     seen: set[Path | None] = set()
     for generation in reversed(model.record.generations):
@@ -178,7 +178,7 @@ def _damage(store: ModelStore, model: StoredModel, rehash: _Rehasher) -> Iterato
 
 
 def _stray_damage(store: ModelStore, found: list[Damage], rehash: _Rehasher) -> Iterator[Damage]:
-    """Of the files that only a running server or a later download would use."""
+    """Yield the damage to files that only a running server or a later download would use."""
     named = {damage.path for damage in found}
     for damage in found:
         with suppress(Error, OSError):

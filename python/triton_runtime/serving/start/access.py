@@ -1,14 +1,14 @@
 """Closing the APIs that let a stranger run code or read memory, when strangers can connect."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from triton_runtime.base.manual import page
 from triton_runtime.base.redaction import HIDDEN
 from triton_runtime.host import admin_key
 from triton_runtime.host.invocation import RESTRICTION_FLAGS, Invocation
-from triton_runtime.host.ports import Endpoint, UnixEndpoint
+from triton_runtime.host.ports import Endpoint, UnixEndpoint, any_exposed
 from triton_runtime.repository.target import Version
 from triton_runtime.settings import Access
 
@@ -33,12 +33,8 @@ def serving_ports(invocation: Invocation) -> list[Endpoint]:
     return [endpoint for endpoint in on_ports if endpoint.protocol in RESTRICTION_FLAGS]
 
 
-def is_exposed(endpoints: Iterable[Endpoint]) -> bool:
-    return not all(endpoint.address.is_loopback for endpoint in endpoints)
-
-
 def warn_of_vulnerabilities(invocation: Invocation, version: Version) -> None:
-    if is_exposed(serving_ports(invocation)) and version < ALL_KNOWN_FIXES:
+    if any_exposed(serving_ports(invocation)) and version < ALL_KNOWN_FIXES:
         log.warning(
             "Triton %d.%d has known vulnerabilities, and other hosts can reach it. To pin %d.%d or "
             "later, run triton-runtime pin server, as %s says.",

@@ -11,7 +11,7 @@ from triton_runtime.base.process import Command
 from triton_runtime.host import credentials, driver, private, releases, stubs
 from triton_runtime.host.installation import Installation
 from triton_runtime.host.invocation import Invocation
-from triton_runtime.host.ports import Endpoint, UnixEndpoint, endpoint_of, endpoints_of
+from triton_runtime.host.ports import Endpoint, UnixEndpoint, any_exposed, endpoint_of, endpoints_of
 from triton_runtime.host.sockets import Sockets, socket_flags
 from triton_runtime.host.target import find_target
 from triton_runtime.models.store.selection import Selection
@@ -161,14 +161,14 @@ def _held_by_gateway(request: Request, endpoints: Sequence[Endpoint]) -> list[En
     ports = [endpoint for endpoint in endpoints if not isinstance(endpoint, UnixEndpoint)]
     listening, has_admin_key = request.listening, request.access.key or request.access.key_file
     is_wanted = listening.has_gateway or listening.needs_gateway or has_admin_key
-    return ports if request.is_supervised and (is_wanted or access.is_exposed(ports)) else []
+    return ports if request.is_supervised and (is_wanted or any_exposed(ports)) else []
 
 
 def _is_restricted(request: Request, invocation: Invocation, has_gateway: bool) -> bool:
     """Return whether the administration APIs must ask for the admin key."""
     ports, settings = access.serving_ports(invocation), request.access
     has_key = settings.key or settings.key_file or (has_gateway and request.listening.has_api_key)
-    is_wanted = has_key or request.always_restricts or access.is_exposed(ports)
+    is_wanted = has_key or request.always_restricts or any_exposed(ports)
     return bool(ports and settings.restrict and is_wanted)
 
 
