@@ -49,8 +49,15 @@ def _size(tensors: Tensors) -> int:
 
 
 class Scheduler:
-    def __init__(self, answer: Callable[[Sequence[Ask]], list[Answer]], sizes: SliceSizes) -> None:
-        self._answer, self._sizes, self._turns = answer, sizes, Turns()
+    def __init__(
+        self,
+        answer: Callable[[Sequence[Ask]], list[Answer]],
+        validate: Callable[[Ask], None],
+        sizes: SliceSizes,
+    ) -> None:
+        """Schedule calls to `answer`. `validate` raises BadRequest, and does not run the model."""
+        self._answer, self._validate = answer, validate
+        self._sizes, self._turns = sizes, Turns()
         self._budget = sizes.least
         """The cost that this model, on this host, gets through in a slice's time."""
         self._for_long = ThreadPoolExecutor(LONG_REQUESTS)
@@ -81,6 +88,16 @@ class Scheduler:
                 answers += self._run([job.ask for job in jobs[start:end]], sum(totals[start:end]))
         return answers
 
+    def _validate_in_order(self, job: Job) -> None:
+        """Raise the refusal of the request's first faulty row, with a turn for each slice."""
+        start = 0
+        while start < len(job.costs):
+            with self._turns.for_long_request(job.ask.ticket):
+                end = start + _leading(job.costs[start:], self._budget)
+                self._validate(job.ask.part(range(start, end)))
+                show_progress()
+            start = end
+
     def _slices(self, job: Job, order: Sequence[int]) -> Iterator[Tensors]:
         """Yield the outputs of the rows in this order, with a turn for each slice of them."""
         costs, start = [job.costs[row] for row in order], 0
@@ -88,13 +105,16 @@ class Scheduler:
             with self._turns.for_long_request(job.ask.ticket):
                 end = start + _leading(costs[start:], self._budget)
                 (answer,) = self._run([job.ask.part(order[start:end])], sum(costs[start:end]))
+            if isinstance(answer, BadRequest) and len(order) > 1:
+                # Whether a request is long depends on the host's speed, and its refusal must not.
+                self._validate_in_order(job)
             if isinstance(answer, Exception):
                 raise answer
             yield answer
             start = end
 
     def _answer_long(self, job: Job) -> Tensors:
-        # Rows of like size need little padding, and any that is refused as too long comes first.
+        # Rows of like size need little padding, and one that is too long is likely to come first.
         order = sorted(range(len(job.costs)), key=lambda row: -job.costs[row])
         parts, size = [], 0
         for part in self._slices(job, order):

@@ -78,7 +78,11 @@ class TritonPythonModel:
         self._placement, self._warn = placement, instance.warn
         self._name, self._task = arguments["model_name"], self._open(placement)
         sizes = self._task.slice_sizes(instance.config["input"][0]["name"])
-        self._scheduler = Scheduler(self._answer, sizes)
+        self._scheduler = Scheduler(self._answer, self._validate, sizes)
+
+    def _validate(self, ask: Ask) -> None:
+        """Raise BadRequest for an input that the task refuses, without running the model."""
+        self._task.read(ask)
 
     def _answer(self, asks: Sequence[Ask]) -> list[Answer]:
         answers = answer_all(self._task, asks)

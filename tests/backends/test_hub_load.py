@@ -93,6 +93,14 @@ def test_a_refusal_counts_from_the_start_of_the_clients_own_list(served):
     assert "text 611 is over" in served.clients.refusal("/v1/embeddings", body)
 
 
+def test_a_long_request_is_refused_for_its_first_fault_though_it_runs_in_another_order(served):
+    """The text of many short tokens is over the limit, but looks smaller than those that fit."""
+    texts = [LONG_TEXT[:900]] * 250
+    texts[100], texts[200] = "a " * 300, LONG_TEXT
+    body = {"model": "embed", "input": texts, "truncate": False}
+    assert "text 100 is over" in served.clients.refusal("/v1/embeddings", body)
+
+
 def embeddings(served, texts):
     found = served.clients.openai.embeddings.create(model="embed", input=texts)
     return np.array([one.embedding for one in found.data])
