@@ -6,7 +6,7 @@ Short requests are answered while Triton waits. A long one goes to a thread, and
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from hub_tasks import Ask, SliceSizes
@@ -16,6 +16,7 @@ from triton_backend.batches import BadRequest, Tensors
 from triton_backend.signals import show_progress
 
 Answer = Tensors | Exception
+Result = TypeVar("Result")
 
 # Further long requests wait for one of these to end.
 LONG_REQUESTS = 16
@@ -88,36 +89,33 @@ class Scheduler:
                 answers += self._run([job.ask for job in jobs[start:end]], sum(totals[start:end]))
         return answers
 
-    def _validate_in_order(self, job: Job) -> None:
-        """Raise the refusal of the request's first faulty row, with a turn for each slice."""
-        start = 0
-        while start < len(job.costs):
-            with self._turns.for_long_request(job.ask.ticket):
-                end = start + _leading(job.costs[start:], self._budget)
-                self._validate(job.ask.part(range(start, end)))
-                show_progress()
-            start = end
-
-    def _slices(self, job: Job, order: Sequence[int]) -> Iterator[Tensors]:
-        """Yield the outputs of the rows in this order, with a turn for each slice of them."""
+    def _in_slices(
+        self, job: Job, order: Sequence[int], work: Callable[[Ask, float], Result]
+    ) -> Iterator[Result]:
+        """Call `work` with each slice of the rows in this order and its cost, in a turn each."""
         costs, start = [job.costs[row] for row in order], 0
         while start < len(order):
             with self._turns.for_long_request(job.ask.ticket):
                 end = start + _leading(costs[start:], self._budget)
-                (answer,) = self._run([job.ask.part(order[start:end])], sum(costs[start:end]))
-            if isinstance(answer, BadRequest) and len(order) > 1:
-                # Whether a request is long depends on the host's speed, and its refusal must not.
-                self._validate_in_order(job)
-            if isinstance(answer, Exception):
-                raise answer
-            yield answer
+                result = work(job.ask.part(order[start:end]), sum(costs[start:end]))
+            yield result
             start = end
+
+    def _validate_in_order(self, job: Job) -> None:
+        """Raise the refusal of the request's first faulty row."""
+        for _ in self._in_slices(job, range(len(job.costs)), lambda ask, _: self._validate(ask)):
+            show_progress()
 
     def _answer_long(self, job: Job) -> Tensors:
         # Rows of like size need little padding, and one that is too long is likely to come first.
         order = sorted(range(len(job.costs)), key=lambda row: -job.costs[row])
         parts, size = [], 0
-        for part in self._slices(job, order):
+        for (part,) in self._in_slices(job, order, lambda ask, cost: self._run([ask], cost)):
+            if isinstance(part, BadRequest) and len(order) > 1:
+                # Whether a request is long depends on the host's speed, and its refusal must not.
+                self._validate_in_order(job)
+            if isinstance(part, Exception):
+                raise part
             parts.append(part)
             if (size := size + _size(part)) > MAX_ANSWER_BYTES:
                 cause = f"the answer is over the limit of {MAX_ANSWER_BYTES >> 20} MiB."

@@ -9,7 +9,6 @@ import pytest
 from support import CHECKOUT, host_environment, python_model, run, wait_for, write_tree
 from support.directors import Director
 from support.hosts import Host
-from support.remotes import FakeHub, listening
 from support.running import Runner
 from support.samples import as_bytes, model, onnx_files
 from support.wheels import wheel
@@ -21,12 +20,10 @@ READ_ONLY = ("bwrap", "--die-with-parent", "--dev-bind", "/", "/", "--ro-bind")
 
 
 @pytest.fixture
-def fake_hub(tmp_path):
-    fake = FakeHub()
-    with listening(fake.answer) as fake.server, listening(fake.answer_for_file) as fake.file_server:
-        fake.push(as_bytes(model(5)))
-        fake.push(onnx_files(tmp_path / "graph", 7), repo="org/graph")
-        yield fake
+def fake_hub(hub, tmp_path):
+    hub.push(as_bytes(model(5)))
+    hub.push(onnx_files(tmp_path / "graph", 7), repo="org/graph")
+    return hub
 
 
 @pytest.fixture(params=["nix", "pip"])

@@ -100,9 +100,11 @@ def find_gatherer(environment: Mapping[str, str], cards: Sequence[Card] = ()) ->
     from triton_runtime.running.sources import Gatherer
 
     judge, own = find_judge(environment), load(settings.Running, environment)
-    target = replace(judge.target, must_serve=True, cards=cards)
     # Triton gets these models through links elsewhere, so the store's own path does not matter.
-    judge = replace(judge, target=replace(target, quotes_paths=True, has_utf8_stub=True))
+    target = replace(
+        judge.target, must_serve=True, cards=cards, quotes_paths=True, has_utf8_stub=True
+    )
+    judge = replace(judge, target=target)
     choices = find_choices(environment).for_new_model
     network = load(settings.Network, environment)
     return Gatherer(find_store(environment), judge, network, choices, own.update, own.watch)

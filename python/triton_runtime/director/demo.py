@@ -38,7 +38,7 @@ def write(
     everything = {name: _suited(needs, bool(own)) for name, own in instances.items()}
     if not (first := everything[NAMES[0]][:1]):
         raise Error(f"{installed.path} has no model that can run here. Install one, or use run.")
-    lines = [f'listen = "127.0.0.1:{port or _free_port()}"', 'sockets = "state/sockets"']
+    lines = [f'listen = "127.0.0.1:{port or _free_port()}"']
     lines += (f"instances.{name}.gpus = {json.dumps(own)}" for name, own in instances.items())
     lines += [f"profiles.one-model.{NAMES[0]} = {json.dumps(first)}"]
     lines += (f"profiles.everything.{name} = {json.dumps(own)}" for name, own in everything.items())

@@ -34,9 +34,9 @@ def _with_plain_quotes(text: bytes) -> bytes:
     return text.replace(b"\\\\", b"\\u005c").replace(b'\\"', b"\\u0022")
 
 
-def require_shallow(text: bytes) -> None:
-    """Refuse JSON that is nested deeply. Triton reads it by recursion, with no limit."""
-    marks = _with_plain_quotes(text).translate(BRACES_AS_BRACKETS, NOT_STRUCTURE)
+def _check_depth(plain: bytes) -> None:
+    """Refuse JSON that is nested deeply, given with plain quotes."""
+    marks = plain.translate(BRACES_AS_BRACKETS, NOT_STRUCTURE)
     if marks.count(b'"') > 2 * MAX_STRINGS:
         raise _too_many_values()
     brackets = STRING.sub(b"", marks.replace(b'""', b""))
@@ -47,6 +47,11 @@ def require_shallow(text: bytes) -> None:
         if not (brackets := brackets.replace(b"[]", b"")):
             return
     raise ApiError(400, f"The JSON is malformed, or nested over {MAX_DEPTH} deep. Flatten it.")
+
+
+def require_shallow(text: bytes) -> None:
+    """Refuse JSON that is nested deeply. Triton reads it by recursion, with no limit."""
+    _check_depth(_with_plain_quotes(text))
 
 
 def _without_numbers(text: bytes) -> bytes:
@@ -76,8 +81,9 @@ _DECODER = json.JSONDecoder(object_pairs_hook=_with_distinct_keys)
 
 def outline(text: bytes) -> Any:
     """Parse an inference request. Each `data` that holds only numbers comes back empty."""
-    require_shallow(text)
-    rest = _without_numbers(_with_plain_quotes(text))
+    plain = _with_plain_quotes(text)
+    _check_depth(plain)
+    rest = _without_numbers(plain)
     if rest.count(b",") > MAX_STRINGS:
         raise _too_many_values()
     try:

@@ -47,8 +47,9 @@ class Model:
     """False only if it would load the same with --disable-auto-complete-config."""
     runs_in_stub: bool = False
     stub_hang: Finding | None = None
-    _is_limited: bool = False
     """Set if its path would hang the Python stub here, whatever stock Triton would do."""
+    _is_limited: bool = False
+    """Whether we are inside `limiting_findings`."""
     is_clutter: bool = False
     """Whether this is a hidden or system directory that Triton takes for a model."""
     doubt: str | None = None

@@ -162,10 +162,8 @@ def serve(
 
     The gateway does not log a request that has `quiet_id`.
     """
-    command, listening = (
-        make_plan(replace(request, always_restricts=True)).command,
-        request.listening,
-    )
+    command = make_plan(replace(request, always_restricts=True)).command
+    listening = request.listening
     arguments = list(map(str, command.arguments))
     front = [*ourselves, "gateway", "--", *arguments]
     gateway = client.to_server("openai", listening, request.access, request.store, START_SECONDS)

@@ -11,7 +11,7 @@ from triton_runtime.models.store.records import Record
 def _state(store: ModelStore, name: str, record: Record) -> str:
     if store.is_foreign(name, record):
         return "replaced"
-    if not (store.repository / name).exists():
+    if not store.has_entry(name):
         return "missing"
     return "held" if record.is_held else "published"
 

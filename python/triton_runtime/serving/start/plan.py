@@ -246,7 +246,7 @@ def _frontend(request: Request) -> tuple[list[str], list[Endpoint], None, Socket
     endpoints = endpoints_of(request.listening)
     options = request.listening, request.server, request.gateway.tokenizer
     ours = list(frontend_arguments(*options, request.selection, request.environment))
-    if not all(endpoint.address.is_loopback for endpoint in endpoints):
+    if any_exposed(endpoints):
         log.warning("NVIDIA's frontend cannot close KServe's administration APIs to other hosts.")
     return [*ours, *request.extra], endpoints, None, Sockets()
 
