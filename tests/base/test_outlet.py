@@ -9,7 +9,7 @@ PROGRAM = """
 import logging, sys
 from triton_runtime.base.outlet import service_log
 from triton_runtime.cli.edge import log, running
-from triton_runtime.serving.supervisor.transcript import Line
+from triton_runtime.server.supervisor.transcript import Line
 with running(), service_log() as outlet:
 """
 FLOOD = """

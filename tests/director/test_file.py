@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from support import SAMPLES, python_model, run, snapshot, write_tree
 from support.gpus import driver
 from triton_runtime.base.errors import Error
+from triton_runtime.deployment.file import Instance, read_config
+from triton_runtime.deployment.last_good import DirectorFile
 from triton_runtime.director import socket_directory
-from triton_runtime.director.config import Instance, read_config
-from triton_runtime.director.last_good import DirectorFile
-from triton_runtime.director.ledger import Holder, Holdings
+from triton_runtime.server.ledger import Holder, Ledger
 
 SAMPLE = (SAMPLES / "director-1.toml").read_text()
 
@@ -46,7 +46,7 @@ def test_a_ledger_of_format_1_opens(tmp_path):
     config = read(tmp_path, SAMPLE)
     config.state.mkdir()
     shutil.copy(SAMPLES / "director-ledger-1.json", config.state / "loaded.json")
-    ledger = Holdings.read(config)
+    ledger = Ledger.read(config)
     assert ledger.holders("gpu0", "detector") == [
         Holder("model", "detector"),
         Holder("profile", "vision"),

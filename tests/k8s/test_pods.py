@@ -16,7 +16,7 @@ from support.hosts import alive
 from support.hub import minilm_repository
 from support.manual import documented
 from support.pods import as_kubelet, container_of, running
-from triton_runtime.serving.supervisor.server import DRAIN_MARGIN_SECONDS
+from triton_runtime.server.supervisor.server import DRAIN_MARGIN_SECONDS
 
 pytestmark = pytest.mark.slow
 

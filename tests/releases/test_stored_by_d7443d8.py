@@ -91,7 +91,9 @@ def test_added_models_stay_as_they_are_and_one_on_pytorch_is_corrected(host):
     listed = json.loads((host.stored / "listed.json").read_text())["models"]
     host.command("models", "verify")
     host.command("models", "gc")
-    assert json.loads(host.command("models", "list", "--json").stdout)["models"] == listed
+    now = json.loads(host.command("models", "list", "--json").stdout)["models"]
+    added = [model for model in now if model["repository"] == "/srv/models"]
+    assert all(old.items() <= new.items() for old, new in zip(listed, added, strict=True))
     host.command("models", "add", "graph", "hf://org/copy")
     assert SAYS_SO not in host.serve("/srv/models").log
     assert host.clients.tasks()["graph"] is None

@@ -9,7 +9,7 @@ import pytest
 from support import SAMPLES, python_model, write_tree
 from support.samples import ensemble_config
 from triton_runtime.base.errors import Error
-from triton_runtime.director.config import read_config
+from triton_runtime.deployment.file import read_config
 from triton_runtime.models.store import envfile
 from triton_runtime.repository.model import MAX_FINDINGS
 from triton_runtime.repository.reader import read_repository

@@ -95,8 +95,10 @@ class User:
         return self.run("models", "verify", **options)
 
     def models(self, **options):
+        """Return the current repository's models, by name."""
         found = json.loads(self.run("models", "list", "--json", **options).stdout)
-        return {model["name"]: model for model in found["models"]}
+        own = (model for model in found["models"] if model["repository"] == found["repository"])
+        return {model["name"]: model for model in own}
 
     def provenance(self):
         newest = max(self.state.glob("*.provenance.json"), key=lambda p: p.stat().st_mtime_ns)

@@ -46,6 +46,13 @@ def in_background(work: Callable[[], Result]) -> Future[Result]:
     return future
 
 
+async def in_thread(work: Callable[[], Result]) -> Result:
+    """Await blocking work in a thread of its own. A few long loads would fill an executor."""
+    import asyncio  # The commands that need this have it already, and the others must not pay.
+
+    return await asyncio.shield(asyncio.wrap_future(in_background(work)))
+
+
 def on_stop(
     handler: Callable[[int, FrameType | None], object] = signal.default_int_handler,
 ) -> None:
@@ -120,8 +127,10 @@ class Command:
             return False, str(error.strerror)
         return result.returncode == 0, result.stdout.decode(errors="replace").strip()
 
-    def start(self, stdout: IO[bytes] | int, stderr: IO[bytes] | int) -> Child:
-        """In a session of its own. It gets SIGTERM when the calling thread dies."""
+    def start(
+        self, stdout: IO[bytes] | int, stderr: IO[bytes] | int, descriptors: Sequence[int] = ()
+    ) -> Child:
+        """Start it in a session of its own. It gets SIGTERM when the calling thread dies."""
         follow_parent = _prctl(PR_SET_PDEATHSIG, signal.SIGTERM)
         return Child(
             self.arguments,
@@ -129,6 +138,7 @@ class Command:
             stdin=subprocess.DEVNULL,
             stdout=stdout,
             stderr=stderr,
+            pass_fds=descriptors,
             start_new_session=True,
             preexec_fn=lambda: (self.prepare and self.prepare(), follow_parent()),
         )

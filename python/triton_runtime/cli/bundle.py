@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,13 +16,13 @@ from triton_runtime.base.errors import Error
 from triton_runtime.base.process import on_stop
 from triton_runtime.cli import sites
 from triton_runtime.cli.context import PATH, CommandGroup, environment_for, json_flag, say, show
-from triton_runtime.cli.edge import find_installation, log
-from triton_runtime.cli.options import hub_options, option_for, trial_timeout, with_options
+from triton_runtime.cli.deployments import GROUPS, Described, assembled_models, find_gatherer, hush
+from triton_runtime.cli.edge import find_installation, load, log
+from triton_runtime.cli.options import given_options, hub_options, option_for, trial_timeout
 from triton_runtime.cli.resolve import prepare_search
-from triton_runtime.cli.run import GROUPS, find_gatherer, find_sources, hush
 
 if TYPE_CHECKING:
-    from triton_runtime.running.stage import Stage
+    from triton_runtime.server.model_set import ModelSet
     from triton_runtime.shipping.bundle.release import Release
 
 MIN_PART_BYTES = 2**16
@@ -73,27 +74,56 @@ def keygen(stem: Path, name: str | None) -> None:
         say(path)
 
 
+def _model_set(
+    texts: Sequence[str], roots: Sequence[Path], has_models: bool, state: Path
+) -> "ModelSet":
+    """Fetch what `run` would serve of these arguments, for a host that has these packages too."""
+    from triton_runtime.deployment import Mode
+    from triton_runtime.deployment.locations import file_among
+    from triton_runtime.server.model_set import ModelSet
+    from triton_runtime.shipping.bundle.packing import for_another_host
+
+    file = file_among(texts)
+    described = Described(file, () if file else texts, given_options(), is_for_run=False)
+    # As for `run`, every model gets its requirements now, which a director would leave for later.
+    deployment = replace(described.read(state), mode=Mode.RUN)
+    if not texts and (roots or has_models):
+        deployment = replace(deployment, sources=())
+    environment = described.environment(deployment)
+    gatherer = find_gatherer(
+        environment, find_installation(), partial(assembled_models, environment)
+    )
+    judge = replace(gatherer.judge, target=for_another_host(gatherer.judge.target, roots))
+    models = ModelSet(deployment, lambda: replace(gatherer, judge=judge), read_gpus=tuple)
+    models.fetch_all(load(settings.Running, environment).update)
+    if deployment.sources and not models.offered():
+        raise Error(
+            f"{file or gatherer.store.repository} has no models. Name one, as in hf://ORG/REPO."
+        )
+    return models
+
+
 def _release(
-    texts: Sequence[str], names: Sequence[str], is_as_given: bool, stage: "Stage", date: str
+    texts: Sequence[str], names: Sequence[str], is_as_given: bool, state: Path, date: str
 ) -> "Release":
-    """Unless it `is_as_given`, it gets the server and the backends that its models need."""
-    from triton_runtime.running.packing import Packing, for_another_host
+    """Assemble the release. Unless it `is_as_given`, it gets the server and the backends it needs."""
+    from triton_runtime.deployment.export import bundled_files
+    from triton_runtime.server.model_set.repository import showing_user_paths
     from triton_runtime.shipping.bundle import release
+    from triton_runtime.shipping.bundle.packing import Packing
     from triton_runtime.shipping.nix.paths import as_package
 
-    store, environment = sites.find_site().store, with_options(environment_for(""))
+    store, files = sites.find_site().store, {}
     roots = list(dict.fromkeys(filter(None, map(as_package, texts))))
     models = release.resolved(names, lambda name: prepare_search(environment_for(name)))
     if not is_as_given:
-        settings.check_all(GROUPS, environment)
         others = [text for text in texts if not as_package(text)]
-        sources = find_sources(others, environment) if others or not (roots or names) else []
-        gatherer = find_gatherer(environment)
-        judge = replace(gatherer.judge, target=for_another_host(gatherer.judge.target, roots))
-        gatherer = replace(gatherer, judge=judge, is_watched=False)
-        packing = Packing(find_installation(), store, roots, gatherer)
-        roots, models = packing.gather(sources, stage, models)
-    return release.assemble(store, roots, models, date)
+        model_set = _model_set(others, roots, bool(names), state)
+        with showing_user_paths(model_set.repository):
+            roots, models = Packing(find_installation(), store, roots, model_set).gather(models)
+        if model_set.deployment.file:
+            files = bundled_files(model_set.deployment, [*model_set.offered(), *names])
+    return release.assemble(store, roots, models, date, files)
 
 
 def _try(release: "Release", is_binding: bool, seconds: float) -> None:
@@ -110,7 +140,7 @@ def _try(release: "Release", is_binding: bool, seconds: float) -> None:
 
 @bundle.command(reads=GROUPS)
 @click.argument("file", type=PATH)
-@click.argument("texts", nargs=-1, metavar="[[NAME=]SOURCE | PACKAGE]...")
+@click.argument("texts", nargs=-1, metavar="[DEPLOYMENT | [NAME=]SOURCE | PACKAGE]...")
 @click.option(
     "--key",
     type=PATH,
@@ -160,11 +190,10 @@ def create(
 ) -> None:
     """Pack models with the server and the backends that they need, and sign that.
 
-    A SOURCE is what `run` takes. A PACKAGE is a store path, or a link to one. It prints the files,
-    and the SHA-256 of each on stderr.
+    A DEPLOYMENT file or a SOURCE is what `run` takes. A PACKAGE is a store path, or a link to one.
+    It prints the files, and the SHA-256 of each on stderr.
     """
     from triton_runtime.host import private
-    from triton_runtime.running.stage import stage
     from triton_runtime.shipping.bundle import installer, parts
     from triton_runtime.shipping.bundle.create import Packer
     from triton_runtime.shipping.bundle.reading import Bundle
@@ -177,8 +206,11 @@ def create(
     parts.require_unused(file)
     script = installer.make("triton_runtime.cli.installer", secret, split) if installs else b""
     is_as_given = bool(texts) and all(map(as_package, texts)) and not installs
-    with stage() as models, private.scratch_in(find_installation().cache()) as scratch:
-        release = _release(texts, names, is_as_given, models, date)
+    with (
+        private.holding(private.unused_path()) as state,
+        private.scratch_in(find_installation().cache()) as scratch,
+    ):
+        release = _release(texts, names, is_as_given, state, date)
         if trial is not False:
             _try(release, trial or not is_as_given, timeout)
         digests = Packer(release, secret, scratch, base, script).write(file, split)

@@ -17,9 +17,9 @@ from triton_runtime.cli.context import (
     json_flag,
     show,
 )
+from triton_runtime.cli.control import status
 from triton_runtime.cli.director_clients import status as director_status
 from triton_runtime.cli.edge import load
-from triton_runtime.cli.serve import status
 
 if TYPE_CHECKING:
     from triton_runtime.client.http import Client

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from triton_runtime.models.store.records import Choices
 
 HELP_FLAGS = {"help_option_names": ["-h", "--help"]}
-HUB_NAMES = "_TRITON_HUB_NAMES"
 ONE_MODELS = ("ID", "REVISION", "BACKEND", "SHA256", "TASK", "ENGINE", "PRECISION", "POOLING")
 PATH = click.Path(path_type=Path)
 json_flag = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
@@ -95,8 +94,7 @@ def hub_names(environment: Mapping[str, str]) -> Callable[[], Mapping[str, str]]
         names: dict[str, str] = {}
         with suppress(Error, OSError):
             names |= bundled_hub_names(find_installation(environment).packages)
-            given = environment.get(HUB_NAMES)
-            names |= json.loads(given) if given else find_store(environment).hub_names()
+            names |= find_store(environment).hub_names()
         return names
 
     return from_store

@@ -21,7 +21,7 @@ def doctor(as_json: bool) -> None:
     It changes nothing, and exits 1 if something needs fixing. A host with no GPU is sound.
     """
     from triton_runtime.host.target import find_target
-    from triton_runtime.serving.preflight.doctor import Diagnosis
+    from triton_runtime.server.preflight.doctor import Diagnosis
 
     homes = find_target(find_installation()).homes
     diagnosis = Diagnosis.of_host(load(settings.Gpus), homes, os.environ)

@@ -9,8 +9,10 @@ from triton_runtime.cli.bundle import bundle
 from triton_runtime.cli.check import check
 from triton_runtime.cli.clients import chat, infer, test
 from triton_runtime.cli.context import CommandGroup, setup_command
+from triton_runtime.cli.control import load_model, reload, status, unload_model
 from triton_runtime.cli.director import director
 from triton_runtime.cli.doctor import doctor
+from triton_runtime.cli.gateway import gateway
 from triton_runtime.cli.init import init
 from triton_runtime.cli.manual import manual
 from triton_runtime.cli.models import models
@@ -18,7 +20,7 @@ from triton_runtime.cli.pin import pin
 from triton_runtime.cli.preflight import preflight
 from triton_runtime.cli.resolve import resolve_model
 from triton_runtime.cli.run import demo, run
-from triton_runtime.cli.serve import gateway, serve, status, supervise, with_driver
+from triton_runtime.cli.serve import serve, supervise, with_driver
 from triton_runtime.cli.service import service
 
 EPILOG = f"\b\nSettings are environment variables, which this page lists:\n{page('settings')}"
@@ -33,6 +35,7 @@ def main() -> None:
 for command in (
     *(bundle, chat, check, director, gateway, infer, models, pin, preflight, resolve_model),
     *(demo, doctor, init, manual, run, serve, service, status, supervise, test, with_driver),
+    *(load_model, reload, unload_model),
     *map(setup_command, (activation.backends, activation.models)),
 ):
     main.add_command(command)

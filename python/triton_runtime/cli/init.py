@@ -19,10 +19,10 @@ from triton_runtime.cli.edge import find_installation, log
 )
 def init(directory: Path, flake: str | None) -> None:
     """Write a project with a Python model, a Hub model, a flake and a Flox manifest."""
-    from triton_runtime.running import project
+    from triton_runtime.shipping import template
 
-    flake = flake or project.own_flake(find_installation())
-    project.create(directory, flake)
+    flake = flake or template.own_flake(find_installation())
+    template.create(directory, flake)
     say(directory)
     if flake is None:
         log.warning("this install has no source. To build, put its address in flake.nix.")

@@ -21,17 +21,25 @@ from triton_runtime.cli.options import hub_options, with_options
 if TYPE_CHECKING:
     from triton_runtime.models.store.models import ModelStore
 
+repository_option = click.option(
+    "--repository",
+    metavar="REPOSITORY",
+    help="The model's repository as `models list` shows it, or `run` for any that `run` fetched. "
+    "The default is TRITON_MODEL_REPOSITORY if that has the model, and otherwise `run`.",
+)
+
 
 def _echo_model(store: "ModelStore", name: str, as_json: bool) -> None:
+    from triton_runtime.models.store.inventory import own_models
     from triton_runtime.models.store.report import summary
 
-    found = summary(store, name, store.records()[name])
+    found = summary(store, own_models(store)[name])
     show(as_json, found, found["sha256"])
 
 
 @click.group(cls=CommandGroup)
 def models() -> None:
-    """Fetch, verify and roll back the models in TRITON_MODEL_REPOSITORY."""
+    """Fetch, list, verify, roll back and remove the models in the store."""
 
 
 @models.command()
@@ -60,15 +68,15 @@ def add(name: str, source: str, as_json: bool) -> None:
 @models.command("list")
 @json_flag
 def list_models(as_json: bool) -> None:
-    """Show the models that the store has published."""
-    from triton_runtime.models.store.report import as_table, summary
+    """Show every model in the store, with the repository that has it."""
+    from triton_runtime.models.store.report import as_table, summaries
 
     store = find_store()
-    found = [summary(store, name, record) for name, record in sorted(store.records().items())]
+    found = summaries(store)
     if found or as_json:
         show(as_json, {"repository": store.repository, "models": found}, as_table(found))
     else:
-        log.info("the model store has published nothing in %s.", store.repository)
+        log.info("the model store %s has no models.", store.root)
 
 
 @models.command()
@@ -97,31 +105,35 @@ def verify(names: tuple[str, ...], repair: bool, as_json: bool) -> None:
 
 @models.command()
 @click.argument("name")
+@repository_option
 @json_flag
-def rollback(name: str, as_json: bool) -> None:
+def rollback(name: str, repository: str | None, as_json: bool) -> None:
     """Publish a model's previous content, and hold it there."""
-    from triton_runtime.models.store.history import roll_back
+    from triton_runtime.models.store import inventory
 
-    roll_back(store := find_store(), name)
+    store = inventory.find_owner(find_store(), name, repository)
+    inventory.roll_back(store, name)
     _echo_model(store, name, as_json)
 
 
 @models.command()
 @click.argument("name")
-def release(name: str) -> None:
+@repository_option
+def release(name: str, repository: str | None) -> None:
     """End a rollback's hold, so that the next resolve updates the model."""
-    from triton_runtime.models.store import history
+    from triton_runtime.models.store import history, inventory
 
-    history.release(find_store(), name)
+    history.release(inventory.find_owner(find_store(), name, repository), name)
 
 
 @models.command()
 @click.argument("name")
-def remove(name: str) -> None:
-    """Take a model out of the repository, and forget its history."""
-    from triton_runtime.models.store import history
+@repository_option
+def remove(name: str, repository: str | None) -> None:
+    """Take a model out of its repository, and forget its history."""
+    from triton_runtime.models.store import inventory
 
-    history.remove(find_store(), name)
+    inventory.remove(inventory.find_owner(find_store(), name, repository), name)
 
 
 @models.command()
@@ -139,14 +151,13 @@ def remove(name: str) -> None:
 def gc(keep: int, of_run: bool, dry_run: bool, as_json: bool) -> None:
     """Free the files that no repository or running server needs."""
     from triton_runtime.models.store.collect import collect
+    from triton_runtime.models.store.inventory import forget_fetched
 
     if of_run and dry_run:
         raise click.UsageError("--run has no dry run. Give only one of them.")
     store = find_store()
     if of_run:
-        from triton_runtime.running.sources import forget_all
-
-        forget_all(store)
+        forget_fetched(store)
     size = collect(store, keep, dry_run)
     text = f"{'Would free' if dry_run else 'Freed'} {size_text(size)}."
     show(as_json, {"freed_bytes": size, "dry_run": dry_run}, text)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -40,7 +41,8 @@ def option_for(
         if any(value != parsed[0] for value in parsed):
             raise click.BadParameter(
                 f"it is given as {' and as '.join(values)}, but it applies to every source. To "
-                "serve models with different options, add each with triton-runtime models add."
+                "give models different options, write a deployment file. "
+                "See triton-runtime manual deployment."
             )
         if values:
             context.meta.setdefault(_GIVEN, {})[declared.variable] = str(values[-1])
@@ -65,9 +67,26 @@ def hub_options(command: Function) -> Function:
     return option_for(settings.HubModels, "task", "--task", "TASK")(command)
 
 
+def given_options() -> dict[str, str]:
+    """Return the running command's options, by the variables that they stand for."""
+    return dict(click.get_current_context().meta.get(_GIVEN, {}))
+
+
+def child_options(command: Function) -> Function:
+    """Add the hidden options with which `Described.as_arguments` passes a deployment on."""
+
+    def remember(context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> None:
+        context.meta.setdefault(_GIVEN, {}).update(pair.split("=", 1) for pair in given)
+
+    command = click.option(
+        "--set", multiple=True, hidden=True, callback=remember, expose_value=False
+    )(command)
+    return click.option("--state", type=click.Path(path_type=Path), hidden=True)(command)
+
+
 def with_options(environment: Mapping[str, str]) -> dict[str, str]:
-    """The running command's options win over the variables."""
-    return {**environment, **click.get_current_context().meta.get(_GIVEN, {})}
+    """Return the variables, with the running command's options in place of theirs."""
+    return {**environment, **given_options()}
 
 
 def settings_help(*chosen: tuple[type[Any], str]) -> str:

@@ -50,7 +50,7 @@ def preflight(command: tuple[str, ...]) -> None:
       5  A port is still taken after stopping Triton
       6  Triton has some ports, and something else has others
     """
-    from triton_runtime.serving.preflight import JSON_AND_COMMAND, Checks
+    from triton_runtime.server.preflight import JSON_AND_COMMAND, Checks
 
     settings.check_all(GROUPS, os.environ)
     options, gpus = load(settings.Preflight), load(settings.Gpus)

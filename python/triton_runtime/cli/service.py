@@ -3,17 +3,31 @@
 import os
 import sys
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from triton_runtime import settings
 from triton_runtime.base.errors import UNWRITABLE, Error
-from triton_runtime.cli.context import PATH, CliCommand, environment_for, find_store, say
+from triton_runtime.cli.context import PATH, CliCommand, say
+from triton_runtime.cli.deployments import (
+    GROUPS,
+    Described,
+    assembled_models,
+    check_settings,
+    hush,
+    run_options,
+)
 from triton_runtime.cli.edge import load, log
-from triton_runtime.cli.options import with_options
-from triton_runtime.cli.run import GROUPS, find_sources, hush, run_parameters
+from triton_runtime.cli.options import given_options
+from triton_runtime.cli.run import run_parameters
 from triton_runtime.settings import kinds
+
+if TYPE_CHECKING:
+    from triton_runtime.deployment import Deployment
 
 SYSTEM_UNITS = Path("/etc/systemd/system")
 
@@ -33,13 +47,22 @@ def _carried(environment: Mapping[str, str]) -> dict[str, str]:
     return variables
 
 
-def _require_startable(variables: Mapping[str, str]) -> None:
+def _startable(described: Described, variables: Mapping[str, str]) -> "Deployment":
+    """Return the deployment as the unit would have it, or raise if that could not start."""
+    from triton_runtime.deployment import INSTALLED
+    from triton_runtime.host import private
     from triton_runtime.host.units import require_unprivileged
-    from triton_runtime.running.service import ONE_PORT, require_guarded
+    from triton_runtime.server.model_set.projects import expanded
+    from triton_runtime.server.model_set.sources import Source
 
-    listening = load(settings.Listening, {**variables, **ONE_PORT})
-    require_guarded(listening, own := load(settings.Running, variables))
-    require_unprivileged(listening.http_port, own.grpc_port or listening.http_port)
+    in_unit = replace(described, options={}, inherited=variables)
+    deployment = in_unit.read(private.unused_path())
+    run_options(in_unit.environment(deployment)).require_guarded(deployment)
+    require_unprivileged(*(endpoint.port for endpoint in deployment.ports))
+    for source in deployment.sources:
+        if source != INSTALLED:
+            expanded(Source.of(source, partial(assembled_models, described.environment())))
+    return deployment
 
 
 @click.command("service", cls=CliCommand, reads=GROUPS)
@@ -64,20 +87,20 @@ def service(
     """Write a hardened systemd unit that does `run` with these arguments, and print its path."""
     from triton_runtime.host.driver import find_libraries
     from triton_runtime.host.units import Starter
-    from triton_runtime.running.unit import RunUnit
+    from triton_runtime.server.service_unit import RunUnit
 
     hush()
-    environment = with_options(environment_for(""))
-    settings.check_all(GROUPS, environment)
+    described = Described.by(sources, given_options())
+    check_settings(environment := described.environment())
     is_system = (os.geteuid() == 0 or account is not None) if system is None else system
     if account and not is_system:
         raise click.UsageError("--run-as is for a system unit. Leave out --user.")
-    _require_startable(variables := _carried(environment))
+    deployment = _startable(described, variables := _carried(environment))
     unit = RunUnit(
         name.removesuffix(".service"),
         Starter.of(Path(sys.argv[0])),
-        find_sources(sources, environment) if sources else (),
-        find_store(environment).repository,
+        described.file if sources else None,
+        [source for source in deployment.sources if source.location] if sources else (),
         variables,
         is_system,
         account,

@@ -1,1 +1,1 @@
-"""One repository and several Tritons behind one URL."""
+"""What only a deployment with several instances needs: profiles, placement and eviction."""

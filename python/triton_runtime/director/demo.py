@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.director.config import FILE_NAME
+from triton_runtime.deployment.locations import FILE_NAME
 from triton_runtime.host.ports import Endpoint, free_ports
 from triton_runtime.repository.backends import backend_of
 from triton_runtime.repository.needs import Needs

@@ -1,9 +1,10 @@
-"""One instance: an explicit-mode Triton on loopback or private sockets, under the supervisor."""
+"""One instance of a director: a supervised Triton, with a log file of its own."""
 
 import logging
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
@@ -11,60 +12,37 @@ from pathlib import Path
 from triton_runtime.base.errors import Error, describe, did_you_mean
 from triton_runtime.base.logs import Formatter, Style
 from triton_runtime.base.process import STDERR, STDOUT, Command
-from triton_runtime.director import host_checks, socket_directory
-from triton_runtime.director.config import PROTOCOLS, Config, Instance
-from triton_runtime.director.ledger import wanted_on
-from triton_runtime.director.toml_file import shown
-from triton_runtime.host.invocation import Invocation
-from triton_runtime.host.launch import DIRECTOR_VARIABLE
-from triton_runtime.host.sockets import socket_flags
-from triton_runtime.host.stubs import ticket_flags
-from triton_runtime.serving.start.plan import Request, make_plan
-from triton_runtime.serving.supervisor import Supervisor
+from triton_runtime.deployment import PROTOCOLS, Deployment, InstanceSpec
+from triton_runtime.deployment.toml_file import TomlFile, shown
+from triton_runtime.director import host_checks
+from triton_runtime.host import socket_directory
+from triton_runtime.server.ledger import wanted_on
+from triton_runtime.server.model_set import ModelSet
+from triton_runtime.server.model_set.first_publication import publish_missing
+from triton_runtime.server.start.pooled import ServerSetup, instance_command
+from triton_runtime.server.supervisor import Supervisor
 
-# The router's keys would end up on Triton's command line, and a ready URL is some other server's.
-WITHHELD = (
-    "TRITON_ADMIN_KEY",
-    "TRITON_OPENAI_",
-    "TRITON_TLS_",
-    "TRITON_OPEN_METRICS_PORT",
-    "TRITON_SERVE_READY_URL",
+log = logging.getLogger(__name__)
+
+# An instance's models have no business with the router's keys.
+WITHHELD = ("TRITON_ADMIN_KEY", "TRITON_OPENAI_", "TRITON_TLS_", "TRITON_OPEN_METRICS_PORT")
+# The settings of `triton-serve` and of CUDA that the file decides in their place.
+DECIDED = (
+    *(f"TRITON_{protocol.upper()}_PORT" for protocol in PROTOCOLS),
+    *(f"TRITON_ALLOW_{protocol.upper()}" for protocol in PROTOCOLS),
+    *("TRITON_HOST", "TRITON_MODEL_REPOSITORY", "TRITON_MODEL_CONTROL_MODE"),
+    *(f"TRITON_SERVE_{name}" for name in ("SUPERVISE", "CHECK", "RUN_PREFLIGHT")),
+    *("TRITON_SERVE_READY_INTERVAL", "TRITON_SERVE_READY_URL"),
+    *("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"),
 )
 HELP_SECONDS = 30
+POLL_SECONDS = 0.1
 
 
-def _own_variables(config: Config, instance: Instance) -> dict[str, str]:
-    return {
-        **{found.variable: str(found.port) for found in instance.endpoints},
-        **{f"TRITON_ALLOW_{protocol.upper()}": "true" for protocol in PROTOCOLS},
-        "TRITON_HOST": "127.0.0.1",
-        "TRITON_MODEL_REPOSITORY": str(config.repository),
-        "TRITON_MODEL_CONTROL_MODE": "explicit",
-        "TRITON_SERVE_SUPERVISE": "true",
-        "TRITON_SERVE_READY_INTERVAL": "0.1",
-        # The router checks each model as it loads it, and no other server is ever stopped.
-        "TRITON_SERVE_CHECK": "false",
-        "TRITON_SERVE_RUN_PREFLIGHT": "false",
-        "CUDA_VISIBLE_DEVICES": ",".join(map(str, instance.gpus)),
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # As NVML counts.
-        DIRECTOR_VARIABLE: config.mark(instance),
-    }
-
-
-def serving_environment(
-    config: Config, instance: Instance, environment: Mapping[str, str]
-) -> dict[str, str]:
-    """The settings with which `triton-serve` would start it."""
+def own_environment(instance: InstanceSpec, environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables from which an instance takes its settings."""
     given = {**environment, **instance.variables}
-    kept = {name: value for name, value in given.items() if not name.startswith(WITHHELD)}
-    return kept | _own_variables(config, instance)
-
-
-def flags(config: Config, instance: Instance) -> list[str]:
-    directory = instance.socket_address
-    on_sockets = socket_flags(directory, PROTOCOLS) if directory else []
-    tickets = ticket_flags(Invocation(instance.flags))
-    return [f"--model-repository={config.stock}", *instance.flags, *tickets, *on_sockets]
+    return {name: value for name, value in given.items() if not name.startswith(WITHHELD)}
 
 
 @cache
@@ -75,7 +53,7 @@ def _known_flags(server: Path) -> list[str]:
 
 
 def _flag_faults(words: Sequence[str], server: Path) -> Iterator[str]:
-    """Triton takes any start of a flag's name for the whole."""
+    """Yield a line for each unknown flag. Triton takes any start of a name for the whole."""
     known = _known_flags(server)
     for before, word in pairwise(["=", *words]):
         name, is_value = word.partition("=")[0], before.startswith("--") and "=" not in before
@@ -86,17 +64,17 @@ def _flag_faults(words: Sequence[str], server: Path) -> Iterator[str]:
 
 
 def note_faults(
-    config: Config,
-    instance: Instance,
+    file: TomlFile,
+    instance: InstanceSpec,
     server: Callable[[], Path],
     check_settings: Callable[[Mapping[str, str]], None],
 ) -> None:
-    """Those of its own flags and variables, which the file then raises."""
-    file, key = config.source, ("instances", instance.name)
+    """Record the faults of an instance's own flags and variables, which the file then raises."""
+    key = ("instances", instance.name)
     for fault in _flag_faults(instance.flags, server()) if instance.flags else ():
         file.fault((*key, "flags"), fault)
     for name in instance.variables:
-        if name in _own_variables(config, instance) or name.startswith(WITHHELD):
+        if name in DECIDED or name.startswith(WITHHELD):
             file.fault((*key, "env", name), "the director decides this for an instance. Remove it.")
     try:
         check_settings(instance.variables)
@@ -105,27 +83,33 @@ def note_faults(
             file.fault((*key, "env"), line)
 
 
-def _divert_output(config: Config, instance: Instance, style: Style) -> None:
-    """Everything goes to its log file. Our own lines also stay on stderr, with its name."""
-    config.logs.mkdir(exist_ok=True)
+def _divert_output(deployment: Deployment, instance: InstanceSpec, style: Style) -> None:
+    """Send all output to the log file. Our own lines also stay on stderr, with its name."""
+    deployment.logs.mkdir(exist_ok=True)
     package, console = logging.getLogger("triton_runtime"), os.fdopen(os.dup(STDERR), "w")
     handler = logging.StreamHandler(console)
     handler.setFormatter(Formatter(style, console.fileno(), f"{instance.name}: "))
-    with config.log_of(instance.name).open("ab") as file:
+    with deployment.log_of(instance.name).open("ab") as file:
         for descriptor in (STDOUT, STDERR):
             os.dup2(file.fileno(), descriptor)
     package.addHandler(handler)
 
 
-def run(config: Config, instance: Instance, request: Request) -> None:
-    """`request` is from its `serving_environment` and `flags`."""
-    host_checks.take_over(config, instance)
-    config.stock.mkdir(exist_ok=True)
+def run(models: ModelSet, instance: InstanceSpec, setup: ServerSetup) -> None:
+    """Supervise the instance until a signal. It gets its models back with no router's help."""
+    deployment = models.deployment
+    host_checks.take_over(deployment, instance)
     if instance.sockets:
         socket_directory.prepare(instance.sockets)
-    host_checks.require_ports(config, [instance], has_router=False)
-    host_checks.require_gpus(config, [instance], request.gpus, request.environment)
-    command, wanted = make_plan(request).command, partial(wanted_on, config, instance.name)
-    _divert_output(config, instance, request.installation.settings.log_style)
-    arguments = list(map(str, command.arguments))
-    Supervisor(arguments, request.starting, command.environment or {}, wanted=wanted).run()
+    host_checks.require_ports(deployment, [instance], has_router=False)
+    host_checks.require_gpus(deployment, [instance], setup.gpus, setup.environment)
+    wanted = partial(wanted_on, deployment, instance.name)
+    deployment.served_repository.mkdir(exist_ok=True)
+    try:
+        publish_missing(models, wanted())
+    except (Error, OSError) as error:
+        log.warning("%s: %s", instance.name, "\n".join(describe(error)))
+    command = instance_command(deployment, instance, setup)
+    _divert_output(deployment, instance, setup.installation.settings.log_style)
+    starting = replace(setup.starting, interval=POLL_SECONDS, ready_url=None)
+    Supervisor(deployment, command, starting, wanted=wanted).run()

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import write_atomically
-from triton_runtime.director.config import DEFAULTS_FILE, FILE_NAME, FORMAT
+from triton_runtime.deployment.locations import DEFAULTS_FILE, FILE_NAME
+from triton_runtime.deployment.schema import FORMAT
 from triton_runtime.host.gpus import Gpu, devices_of
 from triton_runtime.settings.serving import DEFAULT_ADDRESS
 

@@ -115,7 +115,20 @@ class Catalog:
                 models.append(await self.described(name))
         return models
 
+    async def available(self) -> list[Served]:
+        """Return the models that would answer a request, with those that it would load first."""
+        models = {model.name: model for model in await self.loaded()}
+        for name, config in (await self.upstream.dormant()).items():
+            models.setdefault(name, Served(name, config))
+        return [models[name] for name in sorted(models)]
+
+    async def without_loading(self, name: str) -> Served:
+        """Describe a model that is loaded, or that a request would load."""
+        config = (await self.upstream.dormant()).get(name)
+        return await self.described(name) if config is None else Served(name, config)
+
     async def named(self, name: str) -> Served:
+        await self.upstream.prepare(name)
         try:
             return await self.described(name)
         except Recovering:

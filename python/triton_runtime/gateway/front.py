@@ -1,22 +1,27 @@
 """Every route of the gateway, and who may use it. Only what is listed here reaches a Triton."""
 
 import asyncio
-from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import compile_path
-from starlette.types import Receive, Scope, Send
+from starlette.types import Receive, Send
 
+from triton_runtime.base.errors import Error
+from triton_runtime.base.process import in_thread
+from triton_runtime.deployment import Mode
 from triton_runtime.gateway.body import Body
 from triton_runtime.gateway.door import Door
 from triton_runtime.gateway.exchange import Exchange
 from triton_runtime.gateway.failures import ApiError, is_plain
+from triton_runtime.gateway.instance_metrics import instance_metrics
 from triton_runtime.gateway.keys import ANYONE, USERS
 from triton_runtime.gateway.lanes import unattended
-from triton_runtime.gateway.metrics import Sight
+from triton_runtime.gateway.metrics import Sample, instance_samples
+from triton_runtime.gateway.routing import Router
 from triton_runtime.gateway.serving import Service
 from triton_runtime.gateway.upstream import ModelRoute
 
@@ -50,15 +55,14 @@ def _shared(work: Callable[[], Coroutine[Any, Any, Result]]) -> Callable[[], Awa
 
 
 class Front(Door):
-    """A subclass says what is behind it: one Triton, or a director's instances."""
+    """The gateway's own port. `more` are the routes beside those of health, metrics and KServe."""
 
-    no_such_route = "There is no such route. triton-runtime manual gateway finds the list."
-    has_only_plain_errors = False
-
-    def __init__(self, service: Service, max_tensor_bytes: int, more: Sequence[Rule]) -> None:
+    def __init__(self, service: Service, router: Router, more: Sequence[Rule]) -> None:
         super().__init__(service.connections, service.sites)
-        self._gate, self._max_tensor_bytes = service.gate, max_tensor_bytes
-        self._faults, self._page = _shared(self.faults), _shared(self._whole_page)
+        self._gate, self._router, self._group = service.gate, router, router.group
+        self._max_tensor_bytes = self._group.deployment.max_body_mib << 20
+        self._is_director = self._group.deployment.mode is Mode.DIRECTOR
+        self._faults, self._page = _shared(self._group.faults), _shared(self._whole_page)
         rules = [
             *more,
             Rule(ANYONE, "GET", "/v2/health/live", self._live),
@@ -70,25 +74,23 @@ class Front(Door):
         ]
         self._table = [(*compile_path(rule.template)[:2], rule) for rule in rules]
 
-    @abstractmethod
-    async def faults(self) -> list[str]: ...
-
-    @abstractmethod
-    async def version(self) -> str: ...
-
-    @abstractmethod
-    async def metrics(self) -> tuple[Sequence[Sight], str]:
-        """How each Triton is, and their own metrics."""
-
-    @abstractmethod
-    async def pass_on(self, route: ModelRoute, scope: Scope, body: Body, send: Send) -> None: ...
-
     async def _live(self, _: Request) -> Response:
         return JSONResponse({"live": True})  # KServe's client reads the body.
 
     async def liveness(self, request: Request) -> Response:
-        """It fails where a restart of the whole service could help."""
+        """Answer the probe, which fails only where a restart of the whole service could help."""
+        if not self._is_director and not await asyncio.to_thread(self._router.server, ""):
+            raise ApiError(503, "Triton is neither up nor starting.")
         return await self._live(request)
+
+    async def _version(self) -> str:
+        if not self._is_director:
+            return await asyncio.to_thread(next(iter(self._group)).client.version)
+        for instance in self._group:
+            if instance.is_up():
+                with suppress(Error):
+                    return await in_thread(instance.client.version)
+        raise ApiError(503, "No instance is up. Try again soon.")
 
     async def _ready(self, request: Request) -> Response:
         if faults := await self._faults():
@@ -98,18 +100,25 @@ class Front(Door):
         return JSONResponse({"ready": True})
 
     async def _metadata(self, _: Request) -> Response:
-        version = await self.version()
+        version = await self._version()
         return JSONResponse({"name": "triton", "version": version, "extensions": EXTENSIONS})
 
     async def _whole_page(self) -> str:
-        (sights, tritons), recorder = await self.metrics(), self._recorder
-        return recorder.metrics.page(sights, recorder.active, len(self._connections.open)) + tritons
+        samples: list[Sample] = []
+        for snapshot, triton in zip(
+            await self._group.snapshots(), self._router.tritons.values(), strict=True
+        ):
+            samples += instance_samples(snapshot, triton.waiting, self._is_director)
+        recorder = self._recorder
+        own = recorder.metrics.page(samples, recorder.active, len(self._connections.open))
+        return own + await instance_metrics(self._group)
 
     async def metrics_page(self, _: Request) -> Response:
         return PlainTextResponse(await self._page(), media_type="text/plain; version=0.0.4")
 
     def has_plain_errors(self, path: str) -> bool:
-        return is_plain(path) or (self.has_only_plain_errors and not path.startswith("/v1/"))
+        is_for_operators = self._is_director or path.startswith("/deployment/")
+        return is_plain(path) or (is_for_operators and not path.startswith("/v1/"))
 
     def _rule_for(self, exchange: Exchange) -> Rule:
         scope = exchange.scope
@@ -121,7 +130,8 @@ class Front(Door):
                 if scope["method"].replace("HEAD", "GET") != rule.method:
                     raise ApiError(405, f"Use {rule.method} here.")
                 return rule
-        raise ApiError(404, self.no_such_route)
+        page = "director" if self._is_director else "gateway"
+        raise ApiError(404, f"There is no such route. triton-runtime manual {page} finds the list.")
 
     async def answer(self, exchange: Exchange, receive: Receive, send: Send) -> None:
         scope = exchange.scope
@@ -131,7 +141,7 @@ class Front(Door):
             body = Body(scope, receive, self._max_tensor_bytes)
             # Before a Triton is chosen, which then counts as busy.
             await body.gather(self._connections.settings.max_body_bytes)
-            await self.pass_on(route, scope, body, send)
+            await self._router.pass_on(route, scope, body, send)
             return
         rule = self._rule_for(exchange)
         if rule.max_body_bytes:

@@ -5,7 +5,7 @@ A call that reaches Triton is never cancelled as it ends, because that can crash
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
@@ -30,13 +30,15 @@ from triton_runtime.gateway.exchange import Exchange
 from triton_runtime.gateway.failures import ApiError
 from triton_runtime.gateway.keys import USERS
 from triton_runtime.gateway.lanes import unattended
+from triton_runtime.gateway.listeners import forward
 from triton_runtime.gateway.reread import Reread
+from triton_runtime.gateway.routing import PoolRouter, Router
 from triton_runtime.gateway.screening import Screened, screen_grpc
 from triton_runtime.gateway.serving import Service
-from triton_runtime.gateway.triton import Triton
 from triton_runtime.host.admin_key import HEADER
 from triton_runtime.host.credentials import Identity
 from triton_runtime.host.ports import Endpoint
+from triton_runtime.server.pool.errors import ChangeError
 
 MAX_BYTES = MAX_MILLISECONDS = 2**31 - 1
 # A stream whose client has left gets this long to end. Only a cancellation stops a longer one.
@@ -67,6 +69,7 @@ CODES = {
     400: grpc.StatusCode.INVALID_ARGUMENT,
     401: grpc.StatusCode.UNAUTHENTICATED,
     404: grpc.StatusCode.NOT_FOUND,
+    409: grpc.StatusCode.FAILED_PRECONDITION,
     413: grpc.StatusCode.RESOURCE_EXHAUSTED,
     429: grpc.StatusCode.RESOURCE_EXHAUSTED,
     503: grpc.StatusCode.UNAVAILABLE,
@@ -94,9 +97,10 @@ def _parsed(name: str, raw: bytes) -> Any:
         raise ApiError(400, f"The message is not a {name}Request.") from None
 
 
-async def _forward_replies(call: Any, context: Any) -> None:
+async def _forward_replies(call: Any, context: Any, on_reply: Callable[[], None]) -> None:
     """Read a stream to its end, whether or not its client is still there."""
     async for reply in call:
+        on_reply()
         with suppress(Exception):  # gRPC has several for a client that has left.
             await context.write(reply)
 
@@ -111,8 +115,9 @@ def _credentials(tls: Reread[Identity]) -> Any:
 
 
 class GrpcRelay(grpc.GenericRpcHandler):  # type: ignore[misc]
-    def __init__(self, service: Service, triton: Triton, administration: Administration) -> None:
-        self._service, self._triton, self._administration = service, triton, administration
+    def __init__(self, service: Service, router: Router, administration: Administration) -> None:
+        self._service, self._router, self._administration = service, router, administration
+        ((self._instance, self._triton),) = router.tritons.items()
 
     def _admit(self, name: str, scope: dict[str, Any]) -> None:
         if api := ADMINISTRATION.get(name):
@@ -150,6 +155,7 @@ class GrpcRelay(grpc.GenericRpcHandler):  # type: ignore[misc]
         """Return the model that an inference request is for, and what it asks of it."""
         request = _parsed(INFER, raw)
         screened = screen_grpc(request)
+        await self._router.choose(request.model_name)
         await self._triton.require_classifiable(request.model_name, screened.classified)
         return request.model_name, screened
 
@@ -158,6 +164,30 @@ class GrpcRelay(grpc.GenericRpcHandler):  # type: ignore[misc]
     ) -> Any:
         call = self._triton.grpc.channel.unary_unary(method)
         return await call(raw, metadata=[*metadata, *more.items()])
+
+    async def _is_for_pool(self, name: str, request: Any) -> bool:
+        """Have the instance pool act on a call, if there is one. Return whether that answers it."""
+        if not isinstance(router := self._router, PoolRouter):
+            return False
+        if name in ("ModelConfig", "ModelMetadata"):
+            await router.choose(request.name)
+        # A load with parameters brings a config or files of its own, which only Triton takes.
+        if not name.endswith(("Load", "Unload")) or (name.endswith("Load") and request.parameters):
+            return False
+        from triton_runtime.server.pool.loader import LoadOptions  # A pool has imported it already.
+
+        router.require_known(model := request.model_name)
+        is_load = name.endswith("Load")
+        change = (
+            router.pool.load(model, None, LoadOptions())
+            if is_load
+            else router.pool.unload(model, None)
+        )
+        try:
+            await change.outcome()
+        except ChangeError as error:
+            raise ApiError(error.status, str(error)) from None
+        return True
 
     async def _once(self, method: str, _requests: Any, context: Any) -> Any:
         async with self._answering(method, context) as exchange:
@@ -170,22 +200,32 @@ class GrpcRelay(grpc.GenericRpcHandler):  # type: ignore[misc]
             send = partial(self._send, method, raw, metadata)
             if name == INFER:
                 model, screened = await self._screened(raw)
-                reply = await self._triton.run_in_turn(model, send, screened.rows)
+                with self._instance.working_on(model):
+                    reply = await self._triton.run_in_turn(model, send, screened.rows)
+            elif name not in HEALTH and await self._is_for_pool(name, _parsed(name, raw)):
+                reply = b""  # The answers to a load and an unload have no fields.
             else:
-                if name not in HEALTH:
-                    _parsed(name, raw)
                 reply = await asyncio.shield(unattended(send({})))
             exchange.size = len(reply)
             return reply
 
     async def _stream(self, method: str, requests: Any, context: Any) -> None:
         refusals: list[ApiError] = []
+        models: set[str] = set()
+
+        def note_use() -> None:
+            """Keep the models from being unloaded as idle. An open stream alone does not."""
+            for model in models:
+                self._instance.note_use(model)
 
         async def screened() -> AsyncIterator[bytes]:
             """End at a refusal. An exception here would cancel the call."""
             try:
                 async for raw in requests:
-                    await self._screened(raw)
+                    model, _ = await self._screened(raw)
+                    if model in self._instance.ready:
+                        models.add(model)
+                    note_use()
                     yield raw
             except ApiError as error:
                 refusals.append(error)
@@ -194,7 +234,7 @@ class GrpcRelay(grpc.GenericRpcHandler):  # type: ignore[misc]
             start = self._triton.grpc.channel.stream_stream(method)
             call = start(screened(), metadata=self._metadata(context))
             try:
-                await asyncio.shield(unattended(_forward_replies(call, context)))
+                await asyncio.shield(unattended(_forward_replies(call, context, note_use)))
             except asyncio.CancelledError:
                 asyncio.get_running_loop().call_later(ENDING_SECONDS, call.cancel)
                 raise
@@ -219,6 +259,7 @@ class GrpcRelay(grpc.GenericRpcHandler):  # type: ignore[misc]
             age = min(math.ceil(age_seconds * 1000), MAX_MILLISECONDS)
             options.append(("grpc.max_connection_age_ms", age))
         server = grpc.aio.server(handlers=[self], options=options)
+        waiting = self._service.listeners.take_waiting(endpoint)
         address = authority(str(endpoint.address), endpoint.port)
         try:
             if tls := self._service.tls:
@@ -228,4 +269,8 @@ class GrpcRelay(grpc.GenericRpcHandler):  # type: ignore[misc]
         except RuntimeError:
             raise Error(f"port {endpoint.port} is taken. Stop what has it.") from None
         await server.start()
+        if not is_shared:
+            self._service.listeners.keep_grpc(endpoint)
+        for client in waiting:
+            unattended(forward(client, endpoint))
         return server

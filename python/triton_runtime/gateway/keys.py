@@ -50,6 +50,26 @@ class Keys:
         return digest in self._given or bool(self.file and digest in self.file.value)
 
 
+class KeyMadeOnFirstUse(Keys):
+    """An admin key in a file, which a server that nobody administers then never has to write."""
+
+    def __init__(self, file: Path) -> None:
+        super().__init__(None)
+        self._path = file
+
+    def __bool__(self) -> bool:
+        return True
+
+    def has(self, offered: bytes) -> bool:
+        try:
+            return Keys(admin_key.read_or_create(self._path)).has(offered)
+        except OSError as error:
+            fix = "Start the server with TRITON_ADMIN_KEY."
+            raise ApiError(
+                403, f"The admin key's file cannot be made: {error.strerror}. {fix}"
+            ) from None
+
+
 def _bearer(scope: Scope) -> bytes:
     scheme, _, token = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
     return bytes(token) if scheme.lower() == b"bearer" else b""

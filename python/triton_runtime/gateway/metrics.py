@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
 
 import prometheus_client as prometheus
 from prometheus_client.metrics_core import Metric
 from prometheus_client.registry import Collector
 
-from triton_runtime.serving.live import health
-from triton_runtime.serving.live.bulletin import Bulletin
-from triton_runtime.serving.status.content import Hashed
+from triton_runtime.server.live import health
+from triton_runtime.server.pool.group import InstanceSnapshot
 
 BUCKETS = (0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 # By name: its type and its help.
@@ -29,32 +27,27 @@ OF_THE_MOMENT = {
 Sample = tuple[str, dict[str, str], float]
 
 
-class Sight(NamedTuple):
-    """One Triton, as it is now."""
-
-    instance: str | None
-    is_up: bool
-    models: Sequence[tuple[health.Health, Hashed]]
-    bulletin: Bulletin
-    waiting: Mapping[str, int]
-
-    def samples(self) -> Iterator[Sample]:
-        own = {"triton_instance": self.instance} if self.instance else {}
-        yield "triton_server_up", own, self.is_up
-        yield "triton_server_restarts", own, self.bulletin.restarts
-        shown = [pair for pair in self.models if pair[0].state != health.NOT_LOADED]
-        for model, (sha256, _) in shown:
-            labels = own | {"model": model.name, "version": model.version or ""}
-            yield "triton_model_ready", labels, model.state == health.READY
-            yield "triton_model_info", labels | {"health": model.state, "sha256": sha256 or ""}, 1
-            yield "triton_model_update_failed", labels, bool(model.failed_update)
-        # From zero, or Prometheus would not see the first repair as an increase.
-        for name in sorted({model.name for model, _ in shown} | self.bulletin.repairs.keys()):
-            counts = repair.counts if (repair := self.bulletin.repairs.get(name)) else {}
-            yield "triton_gateway_queue_depth", own | {"model": name}, self.waiting.get(name, 0)
-            for cause in (health.DEAD, health.HUNG):
-                labels = own | {"model": name, "cause": cause}
-                yield "triton_model_repairs", labels, counts.get(cause, 0)
+def instance_samples(
+    snapshot: InstanceSnapshot, waiting: Mapping[str, int], is_labelled: bool
+) -> Iterator[Sample]:
+    """Yield the samples of one Triton. `waiting` is the depth of each model's queue."""
+    own = {"triton_instance": snapshot.name} if is_labelled else {}
+    repairs = snapshot.supervisor.repairs
+    yield "triton_server_up", own, snapshot.problem is None
+    yield "triton_server_restarts", own, snapshot.supervisor.restarts
+    shown = [pair for pair in snapshot.models if pair[0].state != health.NOT_LOADED]
+    for model, (sha256, _) in shown:
+        labels = own | {"model": model.name, "version": model.version or ""}
+        yield "triton_model_ready", labels, model.state == health.READY
+        yield "triton_model_info", labels | {"health": model.state, "sha256": sha256 or ""}, 1
+        yield "triton_model_update_failed", labels, bool(model.failed_update)
+    # From zero, or Prometheus would not see the first repair as an increase.
+    for name in sorted({model.name for model, _ in shown} | repairs.keys()):
+        counts = repairs[name].counts if name in repairs else {}
+        yield "triton_gateway_queue_depth", own | {"model": name}, waiting.get(name, 0)
+        for cause in (health.DEAD, health.HUNG):
+            labels = own | {"model": name, "cause": cause}
+            yield "triton_model_repairs", labels, counts.get(cause, 0)
 
 
 class _Moment(Collector):
@@ -113,10 +106,12 @@ class Metrics:
     def count_truncated(self, model: str, count: int) -> None:
         self._truncated.labels(model).inc(count)
 
-    def page(self, sights: Sequence[Sight], active: Mapping[str, int], connections: int) -> str:
+    def page(
+        self, of_instances: Sequence[Sample], active: Mapping[str, int], connections: int
+    ) -> str:
         samples: list[Sample] = [("triton_gateway_connections", {}, connections)]
         samples += [("triton_gateway_active_requests", {"model": m}, active[m]) for m in active]
-        samples += [sample for sight in sights for sample in sight.samples()]
+        samples += of_instances
         return b"".join(
             map(prometheus.generate_latest, (self._registry, _Moment(samples)))
         ).decode()

@@ -100,7 +100,7 @@ def require_own_site(scope: Scope) -> None:
     site, origin, host, agent = _headers(scope, *SOURCE_HEADERS, b"user-agent")
     # Over plain HTTP an image's request has neither header. Every browser claims to be like Gecko.
     is_browser = site or origin or "gecko" in agent
-    if scope.get(HAS_KEY) or scope[IS_ALLOWED_ORIGIN] or not is_browser:
+    if not is_browser or scope.get(HAS_KEY) or scope[IS_ALLOWED_ORIGIN]:
         return
     if not (site in ("same-origin", "none") if site else origin.partition("://")[2] == host):
         raise ApiError(403, "Another site's page may not load or unload a model without a key.")

@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
 from triton_runtime.base.errors import Error, describe
-from triton_runtime.base.files import stamp
+from triton_runtime.base.watching import ChangeDetector, stamps_of
 
 log = logging.getLogger(__name__)
 
@@ -17,23 +18,15 @@ class Reread(Generic[Value]):
     def __init__(self, read: Callable[..., Value], *files: Path) -> None:
         """`read` takes the files."""
         self._read, self._files = read, files
-        self._taken = self._seen = self._stamps()
+        self._changes = ChangeDetector(partial(stamps_of, files))
         self.value = read(*files)
 
-    def _stamps(self) -> list[str]:
-        try:
-            return [stamp(file.stat()) for file in self._files]
-        except OSError:
-            return []
-
     def refresh(self) -> None:
-        """A change must last for two calls, so that we take no file that is half written."""
-        before, self._seen = self._seen, self._stamps()
-        if before == self._seen != self._taken:
-            self._taken = self._seen
-            try:
-                self.value = self._read(*self._files)
-            except (Error, OSError) as error:
-                log.warning("%s What it held before stays in use.", " ".join(describe(error)))
-            else:
-                log.info("%s has changed, and is in use.", self._files[0])
+        if not self._changes.has_settled_change():
+            return
+        try:
+            self.value = self._read(*self._files)
+        except (Error, OSError) as error:
+            log.warning("%s What it held before stays in use.", " ".join(describe(error)))
+        else:
+            log.info("%s has changed, and is in use.", self._files[0])

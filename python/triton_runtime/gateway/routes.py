@@ -35,7 +35,7 @@ def _listed(catalog: Catalog, model: Served) -> Json:
 
 
 async def _models(catalog: Catalog, _: Request) -> Response:
-    listed = [_listed(catalog, model) for model in await catalog.loaded()]
+    listed = [_listed(catalog, model) for model in await catalog.available()]
     return JSONResponse({"object": "list", "data": listed})
 
 

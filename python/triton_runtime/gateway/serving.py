@@ -8,26 +8,27 @@ import ssl
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import uvicorn
 from starlette.formparsers import MultiPartParser
 
-from triton_runtime.base.errors import Error
 from triton_runtime.base.outlet import Outlet
 from triton_runtime.gateway.catalog import HubNames
 from triton_runtime.gateway.connections import Connection, Connections
 from triton_runtime.gateway.door import Door
 from triton_runtime.gateway.exchange import Recorder
 from triton_runtime.gateway.keys import Gate, Keys
+from triton_runtime.gateway.listeners import BACKLOG, Listeners
 from triton_runtime.gateway.origins import SitePolicy
 from triton_runtime.gateway.reread import Reread
 from triton_runtime.gateway.triton import Limits
 from triton_runtime.host import credentials, kernel
 from triton_runtime.host.gpus import Gpu
 from triton_runtime.host.ports import Endpoint
-from triton_runtime.serving.status.content import ContentHashes
-from triton_runtime.serving.supervisor.systemd import Systemd
+from triton_runtime.server.status.content import ContentHashes
+from triton_runtime.server.supervisor.systemd import Systemd
 from triton_runtime.settings import Access, Gateway, Listening, Starting
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,6 @@ log = logging.getLogger(__name__)
 KEEP_ALIVE_SECONDS = 3600
 # For a client that takes none of its answer, or has vanished.
 UNREAD_SECONDS = 120
-BACKLOG = 2048
 # A connection may need a second descriptor, towards Triton.
 DESCRIPTORS_EACH, OWN_DESCRIPTORS = 2, 128
 
@@ -50,7 +50,13 @@ class Setup:
     hub_names: HubNames
     hashes: ContentHashes
     read_gpus: Callable[[], Sequence[Gpu]]
+    store: Path
+    """The model store, which has the admin key unless a setting says otherwise."""
+    chosen_model: str | None
+    """TRITON_MODEL."""
+    listeners: Listeners
     quiet_id: str | None = None
+    """The request id of our own parent, whose requests are left out of the log."""
 
     @property
     def limits(self) -> Limits:
@@ -97,6 +103,7 @@ class Service:
     def __init__(self, setup: Setup, outlet: Outlet, operators: Keys, is_exposed: bool) -> None:
         listening, settings = setup.listening, _fitted(setup.gateway)
         credentials.require_usable(listening)
+        self.listeners = setup.listeners
         self._files: list[Reread[Any]] = []
         users = Keys(listening.openai_key, listening.openai_key_file)
         self.gate = Gate(self.watching(users), self.watching(operators))
@@ -135,22 +142,13 @@ class Service:
     async def _listen(self, server: uvicorn.Server, port: Port) -> None:
         endpoint, options = port.endpoint, self._tls_options() if port.has_tls else {}
         shared = {"config": _config(port.door, 0), "server_state": server.server_state}
-        address = str(endpoint.address)
         accept = partial(Connection, self.connections, app_state={}, **shared)
-        try:
-            listener = await asyncio.get_running_loop().create_server(
-                accept,
-                address,
-                endpoint.port,
-                backlog=BACKLOG,
-                reuse_port=port.is_shared,
-                **options,
-            )
-        except OSError as error:
-            raise Error(f"cannot listen on port {endpoint.port}: {error.strerror}.") from None
-        for one in listener.sockets:
-            one.setsockopt(socket.SOL_TCP, socket.TCP_USER_TIMEOUT, UNREAD_SECONDS * 1000)
-        server.servers.append(listener)
+        listener = self.listeners.listen(endpoint, port.is_shared)
+        listener.setsockopt(socket.SOL_TCP, socket.TCP_USER_TIMEOUT, UNREAD_SECONDS * 1000)
+        loop = asyncio.get_running_loop()
+        server.servers.append(
+            await loop.create_server(accept, sock=listener, backlog=BACKLOG, **options)
+        )
 
     async def serve(
         self,
@@ -162,12 +160,13 @@ class Service:
         """Serve these ports until SIGTERM, and then let requests finish."""
         service = self
 
-        class Listeners(uvicorn.Server):
+        class Server(uvicorn.Server):
             async def startup(self, sockets: object = None) -> None:
                 self.servers = []
                 for port in ports:
                     await service._listen(self, port)
                 self.started = True
+                service.listeners.hand_over(service._systemd)
                 service._systemd.notify("READY=1")
 
             async def on_tick(self, counter: int) -> bool:
@@ -180,4 +179,4 @@ class Service:
                 await asyncio.gather(super().shutdown(), on_stop())
 
         gc.freeze()  # Or every full collection would walk all the modules, between requests.
-        await Listeners(_config(front, drain_seconds)).serve()
+        await Server(_config(front, drain_seconds)).serve()

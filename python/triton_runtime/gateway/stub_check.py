@@ -12,7 +12,7 @@ from triton_runtime.base.errors import Error
 from triton_runtime.client import Control
 from triton_runtime.gateway.failures import Recovering
 from triton_runtime.host import processes, stubs
-from triton_runtime.serving.live import health
+from triton_runtime.server.live import health
 
 
 class StubCheck:

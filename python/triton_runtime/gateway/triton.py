@@ -25,8 +25,8 @@ from triton_runtime.gateway.upstream import MAX_HUB_CALL_BYTES, Call, Inputs, Mo
 from triton_runtime.host.launch import find_server
 from triton_runtime.host.ports import Endpoint
 from triton_runtime.host.processes import is_alive
-from triton_runtime.serving.live.bulletin import Bulletin
-from triton_runtime.serving.live.health import first_line
+from triton_runtime.server.live.health import first_line
+from triton_runtime.server.live.supervisor_state import SupervisorState
 from triton_runtime.settings import Gateway
 
 if TYPE_CHECKING:
@@ -139,14 +139,14 @@ class Triton:
             self._process = find_server(self._endpoints["grpc"])
         return self._process
 
-    async def _bulletin(self) -> Bulletin:
-        return await asyncio.to_thread(lambda: Bulletin.of(self.server()))
+    async def _supervisor_state(self) -> SupervisorState:
+        return await asyncio.to_thread(lambda: SupervisorState.of(self.server()))
 
     async def _recovering(self, model: str, cause: str) -> Recovering | None:
         """Triton says the same of a model that is being repaired as of one that never was."""
         if DYING.search(cause):
             return Recovering(model, "its stub process died")
-        if ABSENT.search(cause) and model in (await self._bulletin()).returning:
+        if ABSENT.search(cause) and model in (await self._supervisor_state()).returning:
             return Recovering(model, "it is being loaded again")
         return None
 
@@ -202,7 +202,7 @@ class Triton:
             for model, lane in self._lanes.items()
             if lane.refusal or (lane.busy_since() or now) < now - TICK_SECONDS
         }
-        repairs = (await self._bulletin()).repairs if slow else {}
+        repairs = (await self._supervisor_state()).repairs if slow else {}
         for model, lane in slow.items():
             lane.refusal = None
             for name in lane.room.models & repairs.keys():

@@ -57,6 +57,12 @@ class Upstream(Protocol):
     """Each call raises ApiError if it fails."""
 
     async def loaded(self) -> list[str]: ...
+    async def dormant(self) -> dict[str, Any]:
+        """Return the config of each model that is not loaded, and that a request would load."""
+
+    async def prepare(self, model: str) -> None:
+        """Have the model loaded, if a request for it does that."""
+
     async def config(self, model: str) -> Any: ...
     async def version(self, model: str) -> int:
         """The one that answers a request which names none."""

@@ -5,9 +5,9 @@ import logging
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -102,6 +102,12 @@ class Installation:
         # Our Nix package never has the wheel, and a search would list each of its others.
         is_packaged = (prefix := install_prefix(command)).joinpath(OUR_CODE).is_dir()
         return cls(settings, prefix, None if is_packaged else pytriton.find_root())
+
+    def as_it_was(self, prefix: Path, real_homes: Sequence[Path]) -> "Installation":
+        """Return the install as a parent process found it, whatever has been installed since."""
+        found = replace(self, own_prefix=prefix)
+        vars(found)["real_homes"] = list(real_homes)
+        return found
 
     @property
     def homes(self) -> list[Path]:

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 PIDFD_OPEN, PIDFD_GETFD = 434, 438
-MFD_CLOEXEC = FALLOC_FL_KEEP_SIZE = 1
+FALLOC_FL_KEEP_SIZE = 1
 # With the billion that some hosts allow, a program that closes every descriptor takes minutes.
 MOST_DESCRIPTORS = 2**16
 
@@ -31,11 +31,6 @@ def _handle(pid: int) -> Iterator[int]:
         yield handle
     finally:
         os.close(handle)
-
-
-def memory_file(name: str) -> int:
-    """It needs no room on any disk, and ends with its process."""
-    return _checked(_libc.memfd_create(name.encode(), MFD_CLOEXEC))
 
 
 def reserve(path: Path, size: int) -> None:

@@ -44,15 +44,15 @@ class Launch:
     is_supervised: bool = False
     content: Mapping[str, str] = field(default_factory=dict)
     """The content hashes of the stored models at that time."""
-    bulletin: int | None = None
-    """The supervisor's descriptor for what it has to tell."""
+    control: str | None = None
+    """The secret that names the supervisor's control socket, and opens it."""
 
     @classmethod
-    def now(cls, content: Mapping[str, str], bulletin: int | None = None) -> "Launch":
+    def now(cls, content: Mapping[str, str], control: str | None = None) -> "Launch":
         pid = os.getpid()
         fitting = content if len(json.dumps(content)) < MAX_MARK_BYTES else {}
         ticks = processes.start_ticks(pid)
-        return cls(_namespace(), pid, ticks, time.time(), bulletin is not None, fitting, bulletin)
+        return cls(_namespace(), pid, ticks, time.time(), control is not None, fitting, control)
 
     @classmethod
     def marked_in(cls, environment: Mapping[str, str]) -> "Launch | None":

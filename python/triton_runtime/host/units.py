@@ -68,12 +68,53 @@ class Starter:
             return cls([str(prefix.commands / "triton-runtime")], enters_namespace=True)
         return cls(own_command(typed.absolute()))
 
-    def line(self, *arguments: str | Path) -> str:
+    def line(self, key: str, *arguments: str | Path) -> str:
+        """Return the setting, such as ExecStart, that runs it with these arguments."""
         program, *first = self.words
         words = (quoted(word).replace("$", "$$") for word in (*first, *arguments))
-        return f"ExecStart={' '.join([quoted(program), *words])}"
+        return f"{key}={' '.join([quoted(program), *words])}"
 
     def hardening(self, is_system: bool) -> list[str]:
         chosen = SHARED["hardening"] | (SHARED["system_hardening"] if is_system else {})
         chosen |= FOR_LAUNCHER if self.enters_namespace else {}
         return [f"{name}={value}" for name, value in sorted(chosen.items())]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServiceUnit:
+    """A hardened service that runs one of our supervised commands."""
+
+    description: str
+    starter: Starter
+    arguments: Sequence[str | Path]
+    takes_instance: bool = False
+    """Whether it is a template, whose instance's name is the last argument."""
+    is_system: bool = True
+    has_gpus: bool
+    mounts: Sequence[Path]
+    dependencies: Sequence[str]
+    settings: Sequence[str]
+
+    def text(self) -> str:
+        may_use_devices = self.has_gpus and self.is_system
+        start = self.starter.line("ExecStart", *self.arguments)
+        parts = (
+            "[Unit]",
+            f"Description={self.description}",
+            f"RequiresMountsFor={' '.join(map(quoted, self.mounts))}",
+            "StartLimitIntervalSec=0",
+            *self.dependencies,
+            *(lines("before_gpus") if may_use_devices else []),
+            "\n[Service]",
+            f"{start} %i" if self.takes_instance else start,
+            *([MAKE_DEVICES] if self.has_gpus else []),
+            *self.settings,
+            *lines("supervised"),
+            *self.starter.hardening(self.is_system),
+            install_section(self.is_system),
+        )
+        return "\n".join(parts)
+
+
+def install_section(is_system: bool) -> str:
+    return f"\n[Install]\nWantedBy={'multi-user' if is_system else 'default'}.target\n"

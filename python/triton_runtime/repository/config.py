@@ -1,5 +1,7 @@
 """From config.pbtxt to a model's `config`."""
 
+from typing import Any
+
 from triton_runtime.base.errors import closest
 from triton_runtime.base.text import BadFile, encode_text, read_small
 from triton_runtime.repository import encoding, syntax, template
@@ -7,6 +9,7 @@ from triton_runtime.repository.binding import Binder
 from triton_runtime.repository.findings import Rewrite
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.schema import schema
+from triton_runtime.repository.target import Target
 
 
 def _read(model: Model) -> bytes | None:
@@ -42,6 +45,18 @@ def read_config(model: Model) -> None:
     model.config = config if binder.is_faithful else None
     model.text = cleaned.text
     model.lines = binder.lines if cleaned.keeps_lines else {}
+
+
+def parse_config(raw: bytes, target: Target) -> Any:
+    """Return a config's `ModelConfig`, or None if it has faults that only its author can repair."""
+    faults: list[object] = []
+    try:
+        tree = syntax.parse(encoding.clean(raw).text)
+    except syntax.Malformed:
+        return None
+    config, binder = schema().ModelConfig(), Binder(target.version, lambda *one: faults.append(one))
+    binder.fill(config, tree)
+    return None if faults else config
 
 
 def config_advice(model: Model) -> str:

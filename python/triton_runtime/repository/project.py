@@ -3,9 +3,12 @@
 from pathlib import Path
 
 from triton_runtime.base.files import directories_in, names_in
+from triton_runtime.base.formats import Format
 from triton_runtime.repository.reader import looks_like_model
 
 MODELS, PACKAGES = "models", "pkgs"
+PIN_FORMAT = Format(1)
+PACKAGE_PREFIX = "triton-model-"
 
 
 def is_project(path: Path) -> bool:

@@ -43,7 +43,9 @@ def declarations(group: type[Any]) -> dict[str, Declaration]:
     return {member.name: member.metadata["declaration"] for member in fields(group)}
 
 
-def load(group: type[Group], environment: Mapping[str, str]) -> Group:
+def load(
+    group: type[Group], environment: Mapping[str, str], checks_conflicts: bool = True
+) -> Group:
     """Parse one group of settings, and report all of its bad values together.
 
     A group may have a static `conflicts`, which takes the valid values and yields more problems.
@@ -55,8 +57,9 @@ def load(group: type[Group], environment: Mapping[str, str]) -> Group:
             values[name] = None if text is None else declared.kind.parse(text)
         except (ValueError, KeyError):
             problems.add(declared.complaint(text or ""))
-    for line in getattr(group, "conflicts", lambda _: ())(values):
-        problems.add(line)
+    if checks_conflicts and hasattr(group, "conflicts"):
+        for line in group.conflicts(values):  # type: ignore[attr-defined]
+            problems.add(line)
     problems.raise_any()
     return group(**values)
 

@@ -279,7 +279,10 @@ class Running:
         "TRITON_RUN_OPEN", BOOLEAN, "Allow an address beyond loopback with no API key", "false"
     )
     watch: bool = setting(
-        "TRITON_RUN_WATCH", BOOLEAN, "Check and reload a local model when it is edited", "false"
+        "TRITON_RUN_WATCH",
+        BOOLEAN,
+        "Check and serve each edit to a local model or to the deployment file",
+        "false",
     )
     update: bool = setting(
         "TRITON_RUN_UPDATE",

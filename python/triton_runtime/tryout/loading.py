@@ -34,9 +34,9 @@ from triton_runtime.repository.check.trial import (
 from triton_runtime.repository.example_file import FILE, has_example
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import Repository
-from triton_runtime.serving.live.health import first_line
-from triton_runtime.serving.live.unloading import unload
-from triton_runtime.serving.start.view import publish_view
+from triton_runtime.server.live.health import first_line
+from triton_runtime.server.live.unloading import unload
+from triton_runtime.server.start.view import publish_view
 from triton_runtime.tryout import examples
 from triton_runtime.tryout.private import Workshop, workshop
 
@@ -152,17 +152,28 @@ class _Loader(ExitStack):
     """Starts a server when it has none. Closing it stops that one."""
 
     def __init__(
-        self, shop: Workshop, path: Path, environment: Mapping[str, str], seconds: float
+        self,
+        shop: Workshop,
+        path: Path,
+        environment: Mapping[str, str],
+        seconds: float,
+        flags: Sequence[str],
     ) -> None:
         super().__init__()
         self._shop, self._path, self._seconds = shop, path, seconds
+        self._given_flags = flags
         self._flags: list[str] = []
         self._environment = {**environment, "PYTHONFAULTHANDLER": "1"}
         self._server: _Server | None = None
 
     def _start(self) -> _Server:
         region = f"triton_check_{os.getpid()}_"
-        flags = ["--model-control-mode=explicit", "--exit-timeout-secs=0", *self._flags]
+        flags = [
+            "--model-control-mode=explicit",
+            *self._given_flags,
+            "--exit-timeout-secs=0",
+            *self._flags,
+        ]
         flags.append(f"--backend-config=python,{stubs.REGION_OPTION}={region}")
         socket = self.enter_context(private.holding(private.unused_path())) / "triton"
         command, ports = self._shop.command(self._path, socket, self._environment, *flags)
@@ -217,6 +228,7 @@ def load_each(
     seconds: float,
     only: Container[str] | None = None,
     instead: Mapping[str, Shelved] | None = None,
+    flags: Sequence[str] = (),
 ) -> Generator[Trial, None, None]:
     """A model that calls others cannot answer alone, so one that fails is tried with them too."""
     models = [model for model in repository.with_steps(repository.models) if not model.is_clutter]
@@ -224,7 +236,7 @@ def load_each(
         path = repository.path.absolute()
         if instead or any(model.hidden for model in models):
             path = publish_view(repository, shop.scratch / "views", instead)
-        with _Loader(shop, path, environment, seconds) as loader:
+        with _Loader(shop, path, environment, seconds, flags) as loader:
             for model in (model for model in models if only is None or model.name in only):
                 members = repository.with_steps([model.name])
                 if any(one.blockers or one.stub_hang for one in members):

@@ -12,7 +12,7 @@ from triton_runtime.host import driver, private
 from triton_runtime.host.installation import Installation
 from triton_runtime.host.ports import UNIX
 from triton_runtime.models.assemble.backends import backends_to_serve
-from triton_runtime.serving.start.command import server_arguments, server_environment
+from triton_runtime.server.start.command import server_arguments, server_environment
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from triton_runtime.gateway.dashboard.scene import Scene
 from triton_runtime.gateway.front import Rule
 from triton_runtime.gateway.keys import ANYONE, USERS
 from triton_runtime.gateway.samples import sample_for
-from triton_runtime.serving.status.content import ContentHashes
+from triton_runtime.server.status.content import ContentHashes
 
 if TYPE_CHECKING:
     from triton_runtime.gateway.dashboard.state import SharedState
@@ -51,16 +51,14 @@ def _asset_rule(file: Path) -> Rule:
     return Rule(ANYONE, "GET", route, partial(_asset, file.read_bytes(), TYPES[file.suffix]))
 
 
-def dashboard_rules(
-    scene: Scene, catalog: Catalog, hashes: ContentHashes, watchers: str
-) -> list[Rule]:
+def dashboard_rules(scene: Scene, catalog: Catalog, watchers: str) -> list[Rule]:
     """`watchers` are the audience that may see the state."""
 
     @cache
     def shared() -> "SharedState":
         from triton_runtime.gateway.dashboard.state import SharedState  # It would slow each start.
 
-        return SharedState(scene, catalog.repositories, hashes)
+        return SharedState(scene, catalog.repositories)
 
     async def state(request: Request) -> Response:
         content = await shared().encoded(exchange.current().recorder.paces)
@@ -68,7 +66,7 @@ def dashboard_rules(
         return await _asset(content, "application/json", request)
 
     async def sample(request: Request) -> Response:
-        model = await catalog.described(request.path_params["model"])
+        model = await catalog.without_loading(request.path_params["model"])
         found = await asyncio.to_thread(sample_for, catalog, model)
         return JSONResponse(found._asdict(), headers=HEADERS)
 

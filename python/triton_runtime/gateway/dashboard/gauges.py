@@ -8,9 +8,9 @@ from typing import NamedTuple
 import psutil
 
 from triton_runtime.base.text import Json
-from triton_runtime.gateway.dashboard.scene import Place
 from triton_runtime.host import processes, stubs
 from triton_runtime.host.gpus import MIB, Gpu
+from triton_runtime.server.pool.group import InstanceSnapshot
 
 HISTORY_SECONDS = 60
 
@@ -33,7 +33,7 @@ class Gauges:
         stub = processes.seen(lambda: stubs.as_stub(psutil.Process(pid)), None)
         return stub.model if stub else None
 
-    def _tenants(self, places: Sequence[Place]) -> dict[int, Tenant]:
+    def _tenants(self, places: Sequence[InstanceSnapshot]) -> dict[int, Tenant]:
         """By pid. An engine and its workers count for the stub above them."""
         census, below = processes.census(), defaultdict(list)
         for pid, (parent, _) in census.items():
@@ -79,7 +79,7 @@ class Gauges:
         about = {"detail": gpu.name, "total": total, "problem": problem}
         return self._gauge(f"GPU {gpu.index}", used, parts, is_gpu=True, **about)
 
-    def _of_place(self, place: Place, tenants: Mapping[int, Tenant], total: int) -> Json:
+    def _of_place(self, place: InstanceSnapshot, tenants: Mapping[int, Tenant], total: int) -> Json:
         sizes = Counter[str | None]()
         for tenant in (one for one in tenants.values() if one.place == place.name):
             sizes[tenant.model] += tenant.resident
@@ -87,7 +87,7 @@ class Gauges:
         about = {"detail": "Host memory", "total": total, "problem": place.problem}
         return self._gauge(place.name, sum(parts.values()), parts, is_gpu=False, **about)
 
-    def read(self, places: Sequence[Place], gpus: Sequence[Gpu]) -> Iterator[Json]:
+    def read(self, places: Sequence[InstanceSnapshot], gpus: Sequence[Gpu]) -> Iterator[Json]:
         """Figures are in MiB. This may block."""
         tenants, total = self._tenants(places), psutil.virtual_memory().total // MIB
         yield from (self._of_gpu(gpu, tenants) for gpu in gpus)

@@ -11,7 +11,7 @@ from triton_runtime.repository.backends import label, vllm
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import read_repository
 from triton_runtime.repository.target import NEWEST, Target
-from triton_runtime.serving.status.content import ContentHashes
+from triton_runtime.server.status.content import ContentHashes
 
 
 class Listed(NamedTuple):

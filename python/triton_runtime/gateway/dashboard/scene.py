@@ -1,45 +1,42 @@
-"""What the dashboard asks of one Triton, or of a director."""
+"""What the dashboard shows beside the instances. A pool and a director each add their part."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import NamedTuple
-
-from psutil import Process
+from typing import TYPE_CHECKING
 
 from triton_runtime.base.text import Json
-from triton_runtime.host.gpus import Gpu
-from triton_runtime.serving.live.health import Health
+from triton_runtime.server.pool.group import InstanceGroup
+
+if TYPE_CHECKING:
+    from triton_runtime.server.pool.instance_pool import InstancePool
 
 
-class Place(NamedTuple):
-    """A Triton."""
-
-    name: str
-    server: Process | None
-    models: Sequence[Health]
-    problem: str | None = None
-    """Why it is down, if it is."""
-    has_gpus: bool = False
-    """Whether its models are known to be on them, so that the host's memory tells little."""
-
-
-class Scene(ABC):
-    @abstractmethod
-    async def places(self) -> Sequence[Place]: ...
-
-    @abstractmethod
-    async def gpus(self) -> Sequence[Gpu]: ...
+class Scene:
+    def __init__(self, group: InstanceGroup) -> None:
+        self.group = group
 
     def profiles(self) -> list[Json] | None:
-        """None where there can be none."""
+        """Describe each profile, or return None where there can be none."""
         return None
 
     def is_changing(self) -> bool:
-        """Whether the page should look more often."""
+        """Return whether the page should poll more often."""
         return False
 
     def notices(self) -> list[str]:
         return []
 
-    async def restock(self) -> None:  # noqa: B027
-        """Before the repositories are read again."""
+    async def find_stale(self) -> None:
+        """Look for edits to the loaded models, before the repositories are read again."""
+
+
+class PoolScene(Scene):
+    def __init__(self, pool: "InstancePool") -> None:
+        super().__init__(pool)
+        self.pool = pool
+
+    def notices(self) -> list[str]:
+        pool = self.pool
+        fetching = (f"{source} is being fetched." for source in pool.sources.fetching)
+        return [*filter(None, [pool.file.problem]), *pool.models.problem_lines(), *fetching]
+
+    async def find_stale(self) -> None:
+        await self.pool.sources.find_stale()

@@ -13,12 +13,13 @@ from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json
 from triton_runtime.gateway.dashboard.gauges import HISTORY_SECONDS, Gauges
 from triton_runtime.gateway.dashboard.roster import Listed, Roster
-from triton_runtime.gateway.dashboard.scene import Place, Scene
+from triton_runtime.gateway.dashboard.scene import Scene
 from triton_runtime.gateway.lanes import unattended
 from triton_runtime.gateway.paces import Paces
 from triton_runtime.host.gpus import Gpu
-from triton_runtime.serving.live import health
-from triton_runtime.serving.status.content import ContentHashes, Hashed
+from triton_runtime.server.live import health
+from triton_runtime.server.pool.group import InstanceSnapshot
+from triton_runtime.server.status.content import Hashed
 
 log = logging.getLogger(__name__)
 
@@ -44,9 +45,9 @@ def _row(name: str, listed: Listed, copies: Sequence[Copy]) -> Json:
 
 
 class SharedState:
-    def __init__(self, scene: Scene, repositories: Sequence[Path], hashes: ContentHashes) -> None:
-        self._scene, self._hashes = scene, hashes
-        self._gauges, self._roster = Gauges(), Roster(repositories, hashes)
+    def __init__(self, scene: Scene, repositories: Sequence[Path]) -> None:
+        self._scene = scene
+        self._gauges, self._roster = Gauges(), Roster(repositories, scene.group.hashes)
         self._listed: dict[str, Listed] = {}
         self._listing_task: asyncio.Task[None] | None = None
         self._look: asyncio.Task[bytes] | None = None
@@ -55,7 +56,7 @@ class SharedState:
 
     async def _list(self) -> None:
         try:
-            await self._scene.restock()
+            await self._scene.find_stale()
             self._listed = await asyncio.to_thread(self._roster.read)
         except (Error, OSError) as error:  # A model may be going as we read it.
             log.debug("the repository could not be listed: %s", error)
@@ -68,10 +69,12 @@ class SharedState:
             self._listing_task = unattended(self._list())
             await asyncio.wait([self._listing_task], timeout=BUSY_SECONDS)
 
-    def _read(self, places: Sequence[Place], gpus: Sequence[Gpu]) -> tuple[list[Json], list[Json]]:
+    def _read(
+        self, places: Sequence[InstanceSnapshot], gpus: Sequence[Gpu]
+    ) -> tuple[list[Json], list[Json]]:
         copies, listed = defaultdict[str, list[Copy]](list), self._listed
         for place in places:
-            for model, hashed in self._hashes.of(place.server, place.models, FILES_SECONDS):
+            for model, hashed in place.models:
                 if model.state != health.NOT_LOADED:
                     copies[model.name].append((place.name, model, hashed))
         names = sorted(listed.keys() | copies.keys())
@@ -82,7 +85,11 @@ class SharedState:
         scene = self._scene
         await self._keep_listed()
         # Together, so that a profile and its models tell of the same moment.
-        gpus, places, profiles = await scene.gpus(), await scene.places(), scene.profiles()
+        gpus, places, profiles = (
+            await scene.group.gpus(),
+            await scene.group.snapshots(FILES_SECONDS),
+            scene.profiles(),
+        )
         self._was_busy = scene.is_changing()
         rows, gauges = await asyncio.to_thread(self._read, places, gpus)
         down = [f"{place.name} is down: {place.problem}." for place in places if place.problem]

@@ -10,10 +10,11 @@ from triton_runtime.base.errors import Error, describe
 from triton_runtime.models.add.accept import Judge
 from triton_runtime.models.add.install import Installer, Wanted
 from triton_runtime.models.store.history import restore
+from triton_runtime.models.store.inventory import StoredModel
 from triton_runtime.models.store.models import ModelStore
 from triton_runtime.models.store.publish import publishing
 from triton_runtime.models.store.records import Choices, Generation, Ledger
-from triton_runtime.models.store.verify import Damage, StoredModel, files_of
+from triton_runtime.models.store.verify import Damage, files_of
 from triton_runtime.settings import Network
 
 log = logging.getLogger(__name__)

@@ -81,7 +81,8 @@ def roll_back(store: ModelStore, name: str) -> None:
                 raise Error(f"{name} has no earlier content. Add the revision that you want.")
             record = replace(record, generations=record.generations[:-1])
         restore(store, publisher, _held(store, name, record, store.stored()), scratch)
-    log.info("%s is rolled back, and held until you add or release it.", name)
+    until = "you start run with --update" if store.is_for_run else "you add or release it"
+    log.info("%s is rolled back, and held until %s.", name, until)
 
 
 def release(store: ModelStore, name: str) -> None:
@@ -92,23 +93,34 @@ def release(store: ModelStore, name: str) -> None:
         store.record_of(name, records)
         held = [member for member in store.with_steps(name, records) if records[member].is_held]
         publisher.apply({m: Publication(replace(records[m], is_held=False)) for m in held})
-    log.info("%s %s", name, "follows its source again." if held else "was not held.")
+    if not held:
+        log.info("%s was not held.", name)
+    elif store.is_for_run:
+        log.info("%s is released. To update it, start run with --update.", name)
+    else:
+        log.info("%s follows its source again.", name)
 
 
-def _withdraw(store: ModelStore, name: str) -> None:
+def _withdraw(store: ModelStore, name: str, marker: Path | None) -> None:
     with store.working_on(name), publishing(store) as publisher:
         store.record_of(name, publisher.records)
         for other, record in publisher.records.items():
             if other != name and name in store.manifest(record.current.sha256).steps:
                 raise Error(f"{name} is a step of {other}. Remove that first.")
+        if marker:
+            marker.unlink(missing_ok=True)
         publisher.withdraw(name)
 
 
-def remove(store: ModelStore, name: str) -> None:
-    """On a disk that is nearly full it also frees the files, and keeps every other's history."""
+def remove(store: ModelStore, name: str, marker: Path | None = None) -> None:
+    """Take a model out of its repository, and forget its history.
+
+    `marker` is a file that says the model is there. It is deleted first, unless the removal is
+    refused. On a disk that is nearly full this also frees the files, and keeps others' history.
+    """
     store.record_of(name, store.records())
     with room.for_change(store, f"{name} is not removed") as is_short:
-        _withdraw(store, name)
+        _withdraw(store, name, marker)
         if is_short:
             log.info("%s is removed, which freed %s.", name, size_text(collect(store, sys.maxsize)))
         else:

@@ -43,6 +43,11 @@ class ModelStore:
         """Return the same store, as another repository sees it."""
         return ModelStore(self.root, repository, self.settings)
 
+    @property
+    def is_for_run(self) -> bool:
+        """Whether the repository is one in which `run` or a director keeps a source."""
+        return self.repository.resolve().parent == (self.root / RUN_REPOSITORIES).resolve()
+
     def has_entry(self, name: str) -> bool:
         return (self.repository / name).exists()
 

@@ -112,13 +112,14 @@ def _mirrored(shown: str, real: str, depth: int) -> Iterator[tuple[str, Director
             yield entry.name, Link(path)
 
 
-def _fingerprint(tree: Tree) -> str:
+def fingerprint(tree: Tree) -> str:
+    """Return a hash that differs whenever the tree would be built differently."""
     return hashlib.sha256(ascii(sorted(tree.items())).encode()).hexdigest()[:16]
 
 
-def _create_generation(home: Path, tree: Tree) -> Path:
-    """Always a new directory: Triton reloads a model only if its directories are newer."""
-    generation = home / f"{_fingerprint(tree)}-{os.urandom(4).hex()}"
+def create_generation(home: Path, tree: Tree) -> Path:
+    """Build a tree in a new directory, since Triton reloads a model only if that is newer."""
+    generation = home / f"{fingerprint(tree)}-{os.urandom(4).hex()}"
     paths = {str(part) for name in tree for part in (Path(name), *Path(name).parents)}
     # The list comes first, so that even half a generation can be removed.
     with replacing(generation.with_suffix(".json")) as draft:
@@ -143,11 +144,12 @@ def _remove_generation(listing: Path) -> None:
         listing.unlink()
 
 
-def _prune(home: Path, keep: str | None) -> None:
+def prune_generations(home: Path, keep: Collection[str] = ()) -> None:
+    """Remove the generations in `home`, except those with these names."""
     for path in home.glob("*"):
         if path.name.startswith(".draft-"):
             path.unlink()
-        elif path.suffix == ".json" and path.stem != keep:
+        elif path.suffix == ".json" and path.stem not in keep:
             _remove_generation(path)
 
 
@@ -200,7 +202,7 @@ class Shelf:
         if target is None or isinstance(content, Path):
             return target == content
         root = f"{self.state}/{target}"
-        return target.name.startswith(_fingerprint(content)) and all(
+        return target.name.startswith(fingerprint(content)) and all(
             os.path.lexists(f"{root}/{path}") for path in content
         )
 
@@ -223,14 +225,14 @@ class Shelf:
                 change = "assembled" if name in wanted else "removed"
                 log.log(self._log_level, "%s: %s", self.directory / name, change)
         for name in set(names_in(self._generations)) - wanted.keys():
-            _prune(self._generations / name, keep=None)
+            prune_generations(self._generations / name)
             with suppress(OSError):
                 (self._generations / name).rmdir()
 
     def _prepare(self, name: str, content: Shelved, current: Path | None) -> Path:
         """Return the entry's next target. The current one is kept for readers in mid-path."""
         home = self._generations / name
-        _prune(home, keep=current.name if current else None)
+        prune_generations(home, [current.name] if current else [])
         if isinstance(content, Path):
             return content
-        return _create_generation(home, content).relative_to(self.state)
+        return create_generation(home, content).relative_to(self.state)

@@ -1,32 +1,21 @@
 """Hashing the store's files again, to find those that are damaged."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from triton_runtime.base.errors import Error
-from triton_runtime.base.files import directories_in, hash_file, stamp
+from triton_runtime.base.files import hash_file, stamp
 from triton_runtime.base.text import Json
 from triton_runtime.base.walk import with_steps
+from triton_runtime.models.store.inventory import StoredModel, read_inventory
 from triton_runtime.models.store.manifest import Manifest
-from triton_runtime.models.store.models import LEDGER, RUN_REPOSITORIES, ModelStore
-from triton_runtime.models.store.records import Generation, Ledger, Record
+from triton_runtime.models.store.models import ModelStore
+from triton_runtime.models.store.records import Generation
 
 HASHING_THREADS = 8
-
-
-@dataclass(frozen=True)
-class StoredModel:
-    """A model in one of the repositories that use the store."""
-
-    name: str
-    record: Record
-    repository: Path
-    ledger: Path
-    is_published: bool
-    """Whether its files are to be found in the repository, and not only in the store."""
 
 
 @dataclass(frozen=True)
@@ -89,39 +78,6 @@ class _Rehasher:
             return "missing"
         except OSError:
             return "unreadable"
-
-
-def _own_models(store: ModelStore) -> list[StoredModel]:
-    ledger = store.state / LEDGER
-    records = store.records().items()
-    return [StoredModel(name, one, store.repository, ledger, True) for name, one in records]
-
-
-def _other_models(store: ModelStore, path: Path, known: Mapping[Path, Path]) -> list[StoredModel]:
-    """Return a ledger's models. Its repository may be gone, moved, or in another container."""
-    ledger = Ledger.read(path)
-    other = store.for_repository(known.get(path.parent, Path(ledger.repository)))
-    is_here = other.state == path.parent
-    records = other.records() if is_here else ledger.records
-    published = other.stored() if is_here else {}
-    return [
-        StoredModel(name, one, other.repository, path, name in published and other.has_entry(name))
-        for name, one in records.items()
-    ]
-
-
-def _all_models(store: ModelStore) -> tuple[list[StoredModel], list[Damage]]:
-    """Return the models of every repository, and the ledgers that cannot be read."""
-    models, damage = _own_models(store), []
-    # These move with the store, which leaves their ledgers with the old path.
-    fetched = directories_in(store.root / RUN_REPOSITORIES).values()
-    known = {store.for_repository(repository).state: repository for repository in fetched}
-    for path in sorted(set(store.repositories.glob(f"*/{LEDGER}")) - {store.state / LEDGER}):
-        try:
-            models += _other_models(store, path, known)
-        except (Error, OSError):
-            damage.append(Damage(path, "unreadable"))
-    return models, damage
 
 
 def _named(store: ModelStore, models: list[StoredModel], names: Sequence[str]) -> list[StoredModel]:
@@ -199,12 +155,14 @@ def verify(store: ModelStore, names: Sequence[str]) -> tuple[list[str], list[Dam
     """
     rehash = _Rehasher(store)
     while True:
-        models, unreadable = _all_models(store)
+        inventory = read_inventory(store)
+        models = inventory.models
         chosen = _named(store, models, names) if names else models
         damage = [found for model in chosen for found in _damage(store, model, rehash)]
         if not names:
+            unreadable = [Damage(path, "unreadable") for path in inventory.unreadable_ledgers]
             damage += [*unreadable, *_stray_damage(store, damage, rehash)]
-        if not damage or _all_models(store)[0] == models:
+        if not damage or read_inventory(store).models == models:
             with suppress(OSError):
                 store.digests.save()
             return sorted({model.name for model in chosen}), damage

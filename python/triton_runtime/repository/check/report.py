@@ -11,9 +11,9 @@ from triton_runtime.repository.reader import Repository, read_repository
 from triton_runtime.repository.target import Target
 
 
-def check(path: Path, target: Target, model: str | None) -> Repository:
+def check(path: Path, target: Target, model: str | None, may_be_empty: bool = False) -> Repository:
     repository = read_repository(path, target, [model] if model is not None else None)
-    if not repository.models and not repository.own_findings:
+    if not (repository.models or repository.own_findings or may_be_empty):
         repository.add(path, "it has no models, so Triton would answer nothing.", "Add one.")
     return repository
 

@@ -14,6 +14,7 @@ from triton_runtime import __version__
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import require_space
 from triton_runtime.base.text import Json
+from triton_runtime.deployment.locations import BUNDLED
 from triton_runtime.host import private
 from triton_runtime.shipping.bundle import archive
 from triton_runtime.shipping.nix.nar import BLOCK_BYTES
@@ -47,6 +48,17 @@ CONFIG = {
         "StartPeriod": 600 * SECOND,
         "Retries": 3,
     },
+}
+# For a release that was made from a deployment file, which a plain `run` serves.
+FOR_DEPLOYMENT = {
+    "Env": [
+        f"PATH={PREFIX}/bin:/bin",
+        f"HOME={HOME}",
+        "TRITON_HOST=0.0.0.0",
+        "TRITON_HTTP_PORT=8000",
+    ],
+    "Cmd": ["triton-runtime", "run"],
+    "ExposedPorts": {"8000/tcp": {}},
 }
 
 
@@ -193,6 +205,8 @@ def write_image(store: PackageStore, root: Path, file: Path, tag: str) -> str:
         rootfs = {"type": "layers", "diff_ids": [layer["digest"] for layer in layers]}
         system = {"architecture": "amd64", "os": "linux", "created": "1970-01-01T00:00:01Z"}
         own = CONFIG | {"Labels": _labels(root)}
+        if store.follow(root / BUNDLED).exists():
+            own |= FOR_DEPLOYMENT
         config = _write_json(out, "config", system | {"config": own, "rootfs": rootfs})
         head = {"schemaVersion": 2, "mediaType": f"{MEDIA}.manifest.v1+json"}
         manifest = _write_json(out, "manifest", head | {"config": config, "layers": layers})

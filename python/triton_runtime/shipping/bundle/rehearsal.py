@@ -9,6 +9,7 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command
+from triton_runtime.deployment.locations import BUNDLED
 from triton_runtime.host import driver, namespaces, private
 from triton_runtime.shipping.bundle.release import Release
 from triton_runtime.shipping.nix import nar
@@ -18,7 +19,11 @@ log = logging.getLogger(__name__)
 KINDS = namespaces.MOUNTS | namespaces.NETWORK
 SYSTEM = (Path("/dev"), Path("/proc"), Path("/sys"))
 CHOSEN_GPUS = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER")
-CHECK = 'models=$(triton-setup-models) && exec triton-runtime check --load --timeout "$0" "$models"'
+# It checks the release's deployment file, which is $1, or else every model.
+CHECK = (
+    'subject=$1; [ -e "$1" ] || subject=$(triton-setup-models) &&'
+    ' exec triton-runtime check --load --timeout "$0" "$subject"'
+)
 COPIED_BYTES = 2**20
 
 
@@ -73,7 +78,7 @@ def _command(release: Release, work: Path, own: Mapping[str, str], seconds: floa
     }
     stored = [Path(path) for path in release.closure if path not in release.made]
     shell = next(filter(Path.exists, (path / "bin/bash" for path in stored)), Path("/bin/sh"))
-    arguments = (shell, "-c", CHECK, str(seconds))
+    arguments = (shell, "-c", CHECK, str(seconds), home / "release" / BUNDLED)
     if cause := namespaces.refusal(KINDS):
         log.warning(
             "this host forbids namespaces (%s), so the models are tried within reach of its "

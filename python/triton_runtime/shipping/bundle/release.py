@@ -134,8 +134,13 @@ class Release:
 
 
 def assemble(
-    store: PackageStore, roots: Sequence[Path], models: Sequence[BundledModel], created: str
+    store: PackageStore,
+    roots: Sequence[Path],
+    models: Sequence[BundledModel],
+    created: str,
+    files: Mapping[str, bytes],
 ) -> Release:
+    """Merge the packages, the models and some further `files` into one store path."""
     tree: Json = merge([root for root in roots if root.is_dir()])
     unpackaged = [model for model in models if not _is_packaged(model, roots)]
     closure = store.closure([*roots, *(w for model in unpackaged for w in _wheels_of(model))])
@@ -145,6 +150,8 @@ def assemble(
     for model in models:
         if not model.is_step:
             _place(tree, f"{PROVENANCE}/{model.name}.json", model.provenance.encode(created))
+    for path, content in files.items():
+        _place(tree, path, content)
     homes = {name: one.info.path for name, one in packages.items()}
     listed = [
         sbom.ListedModel(m.directory, homes.get(m.name), m.manifest, m.provenance) for m in models

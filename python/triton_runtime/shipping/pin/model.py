@@ -6,7 +6,6 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import require_plain_name, write_atomically
-from triton_runtime.base.formats import Format
 from triton_runtime.models.download.downloader import Downloader
 from triton_runtime.models.recipes import plan
 from triton_runtime.models.recipes.layout import Layout, Preparation, Tools, require_real_file
@@ -14,6 +13,7 @@ from triton_runtime.models.sources import Lister
 from triton_runtime.models.sources.listing import SourceFile, parents
 from triton_runtime.models.store.origin import Origin
 from triton_runtime.models.store.records import Choices
+from triton_runtime.repository.project import PACKAGE_PREFIX, PIN_FORMAT
 from triton_runtime.settings import Network
 from triton_runtime.shipping.pin import add_flox_entry
 
@@ -27,9 +27,6 @@ mkModel {{
   files = fetchHub ./pin.json;{more}
 }}
 """
-
-FORMAT = Format(1)
-PREFIX = "triton-model-"
 
 
 def _sources(layouts: Mapping[str, Layout]) -> dict[str, SourceFile]:
@@ -57,7 +54,7 @@ def _preparing(plan: Preparation | None) -> str:
 
 def _require_ours(package: Path) -> None:
     pin = package / "pin.json"
-    is_ours = "source" in FORMAT.read(pin) if pin.exists() else not any(package.glob("[!.]*"))
+    is_ours = "source" in PIN_FORMAT.read(pin) if pin.exists() else not any(package.glob("[!.]*"))
     if not is_ours or Path(f"{package}.nix").exists():
         cause = f"{package.name} is a package that pin model did not write."
         raise Error(f"{cause} Choose another name.")
@@ -65,7 +62,7 @@ def _require_ours(package: Path) -> None:
 
 def _choices_for(package: Path, origin: Origin, asked: Choices) -> Choices:
     """Return the choices to pin with. A pinned model stays what it is, as its config does."""
-    pin = FORMAT.read(package / "pin.json") if (package / "pin.json").exists() else {}
+    pin = PIN_FORMAT.read(package / "pin.json") if (package / "pin.json").exists() else {}
     if pin.get("repo") != origin.root:
         return asked.for_new_model
     return asked.over(Choices(**pin.get("choices", {})))
@@ -81,7 +78,7 @@ def pin_model(
     if not packages.is_dir():
         advice = "Run this in the checkout or a project, or give --directory."
         raise Error(f"{packages} is not a directory. {advice}")
-    package = packages / f"{PREFIX}{name}"
+    package = packages / f"{PACKAGE_PREFIX}{name}"
     _require_ours(package)
 
     choices = _choices_for(package, origin, choices)
@@ -102,7 +99,9 @@ def pin_model(
         }
     commit = layouts[name].listing.origin.commit
     pin = {"source": origin.url, "repo": origin.root, "revision": commit, "files": files}
-    FORMAT.write(package / "pin.json", pin | ({"choices": choices.given} if choices.given else {}))
+    PIN_FORMAT.write(
+        package / "pin.json", pin | ({"choices": choices.given} if choices.given else {})
+    )
     recipe = PACKAGE.format(name=name, more=_preparing(layouts[name].preparation))
     own = {"default.nix": recipe.encode()} | _own_files(layouts)
     for path, text in own.items():

@@ -1,0 +1,1 @@
+"""The instances of a deployment, and the one owner of what they load, reload and unload."""
