@@ -44,6 +44,8 @@ class Placement:
     warn: Callable[[str], None] = print
     max_tokens: int | None = None
     """The operator's limit on a text's length, in place of one that suits the memory."""
+    max_tokens_is_parameter: bool = False
+    """Whether that limit is from the model's config, and not from the server's variable."""
     memory_bytes: int | None = None
     """The host's. With None, a text may be as long as the model allows."""
     instances: int = 1

@@ -23,7 +23,7 @@ from hub_engine import (
     shortened,
 )
 from hub_folder import Folder, Json, Placement
-from hub_length import limited
+from hub_length import MAX_INPUT_TOKENS, limited
 from hub_tasks import RERANKING
 
 from triton_backend.batches import BadRequest
@@ -131,12 +131,25 @@ class SentenceEngine:
         self.truncation_side = self._tokenizers[0].truncation_side if self._tokenizers else "right"
         self.vocabulary = self._find_vocabulary()
         self.roles = self._find_roles()
+        if placement.max_tokens and placement.max_tokens_is_parameter:
+            self._require_limit(placement.max_tokens)
         if not self._transformers:
             self._budget = NO_ATTENTION
         else:
             self._budget = Budget.of(folder, placement.threads, hub_torch.memory_of(device))
         if not self._ignores_padding(tolerance=1e-4 if dtype == torch.float32 else 0.05):
             self._budget = ONE_AT_A_TIME
+
+    def _require_limit(self, most: int) -> None:
+        """Refuse the config's limit on a text, if the library does not cut at it on any route."""
+        if self._transformers and most >= PROBE_WORDS[-1]:  # No probe is long enough to tell.
+            return
+        limits = [self._limit(role) for role in self.roles]
+        if not any(limit is not None and limit <= most for limit in limits):
+            raise ConfigError(
+                f"the parameter {MAX_INPUT_TOKENS} has no effect on this model, which has no "
+                "transformer or sets its own length in processing_kwargs. Remove it."
+            )
 
     def _find_vocabulary(self) -> Vocabulary | None:
         first = self.model[0]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from hub_folder import Folder, Json, Placement
+from hub_prompts import NO_PROMPTS, Prompts
 from numpy.typing import NDArray
 
 from triton_backend.batches import BadRequest, Tensors
@@ -112,12 +113,14 @@ def json_column(values: Sequence[Any], default: Any = None) -> NDArray[Any]:
     return np.array([[text.encode()] for text in texts], object)
 
 
-def open_task(name: str, folder: Folder, placement: Placement) -> Task:
-    """Each kind imports its own libraries, so a model on ONNX Runtime never loads PyTorch."""
+def open_task(
+    name: str, folder: Folder, placement: Placement, prompts: Prompts = NO_PROMPTS
+) -> Task:
+    """Load a model for a task. Each kind imports its own libraries, so ONNX needs no PyTorch."""
     if name in ENCODER_TASKS:
         from hub_text import TASKS, open_engine
 
-        return TASKS[name](open_engine(name, folder, placement), folder)
+        return TASKS[name](open_engine(name, folder, placement), folder, prompts)
     if name == ENTITIES:
         from hub_entities import Entities
 

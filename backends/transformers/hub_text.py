@@ -20,6 +20,7 @@ from hub_engine import (
 )
 from hub_folder import Folder, Json, Placement
 from hub_modules import ACTIVATIONS, Step, normalized, sigmoid, softmax
+from hub_prompts import NO_PROMPTS, Prompts
 from hub_tasks import (
     CLASSIFICATION,
     EMBEDDING,
@@ -85,9 +86,13 @@ def _token_counts(ask: Ask, items: Sequence[Encoded]) -> Tensors:
 
 class TextTask:
     truncates_by_default = True
+    implicit_prompts: tuple[str, ...] = ()
+    """The names of the prompts that the library gives every model, empty if it has none."""
 
-    def __init__(self, engine: TextEngine, folder: Folder) -> None:
+    def __init__(self, engine: TextEngine, folder: Folder, prompts: Prompts = NO_PROMPTS) -> None:
         self._engine, self._folder = engine, folder
+        own_texts = {**dict.fromkeys(self.implicit_prompts, ""), **engine.prompts}
+        self._prompts = prompts.over(Prompts(own_texts, engine.default_prompt_name))
         self._max_tokens = folder.max_tokens
 
     def slice_sizes(self, takes: str) -> SliceSizes:
@@ -104,10 +109,10 @@ class TextTask:
         return [min(added + sum(map(estimated_tokens, row)), most) for row in rows]
 
     def _text_options(self, ask: Ask, input_type: str | None = None) -> TextOptions:
-        # sentence-transformers gives every model these two, empty if it has none.
-        prompts = {QUERY: "", DOCUMENT: "", **self._engine.prompts}
+        # A request may name these two for any model.
+        prompts = {QUERY: "", DOCUMENT: "", **self._prompts.texts}
         role = ROLES[input_type] if input_type else None
-        usual = input_type if input_type in prompts else role or self._engine.default_prompt_name
+        usual = input_type if input_type in prompts else role or self._prompts.default_name
         name = ask.option("prompt_name", str, usual)
         if name is not None and name not in prompts:
             raise BadRequest(f"there is no prompt {name[:100]!r}. Use {' or '.join(prompts)}.")
@@ -139,6 +144,8 @@ def _parse_ids(text: str) -> list[int]:
 
 
 class Embedding(TextTask):
+    implicit_prompts = (QUERY, DOCUMENT)
+
     def _from_ids(self, ask: Ask, text: str, options: TextOptions) -> Encoded:
         """Read a JSON array of token ids, and cut it as the same text would be cut."""
         if (vocabulary := self._engine.vocabulary) is None:

@@ -1,7 +1,6 @@
 """A Python-based Triton backend for models in Hugging Face's layout, with text or bytes in."""
 
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,9 +8,10 @@ from typing import Any
 
 import triton_python_backend_utils as triton
 from hub_folder import Folder, Overflow, Placement
-from hub_length import SETTING
+from hub_length import MAX_INPUT_TOKENS, configured_tokens
+from hub_prompts import DEFAULT_PROMPT_NAME, PROMPTS, Prompts
 from hub_scheduler import Answer, Job, Scheduler
-from hub_tasks import Ask, NotFinite, answer_all, open_task
+from hub_tasks import EMBEDDING, ENCODER_TASKS, RERANKING, Ask, NotFinite, answer_all, open_task
 
 from triton_backend.batches import BadRequest
 from triton_backend.config import ConfigError, Parameters
@@ -22,6 +22,12 @@ from triton_backend.signals import TICKET_PARAMETER
 
 MAX_OPTIONS_CHARACTERS = 2**20
 PRECISIONS = {name: name for name in ("auto", "fp32", "int8", "bf16", "fp16")}
+# The parameters that only some tasks read.
+TASKS_BY_PARAMETER = {
+    MAX_INPUT_TOKENS: ENCODER_TASKS,
+    PROMPTS: (EMBEDDING, RERANKING),
+    DEFAULT_PROMPT_NAME: (EMBEDDING, RERANKING),
+}
 
 
 def _options(text: str) -> dict[str, Any]:
@@ -64,17 +70,22 @@ class TritonPythonModel:
         parameters = Parameters.of(instance.config)
         if not (task := parameters.get("task")):
             raise ConfigError("the parameter task is missing. Add the model with models add.")
+        for name, tasks in TASKS_BY_PARAMETER.items():
+            if name in parameters and task not in tasks:
+                raise ConfigError(f"the parameter {name} has no effect on {task}. Remove it.")
+        prompts = Prompts.from_parameters(parameters)
         placement = Placement(
             parameters.threads("intra_op_thread_count") or instance.cores,
             parameters.choice("precision", PRECISIONS, "fp32"),
             instance.device,
             instance.give_up_gpu,
             instance.warn,
-            max_tokens=int(os.environ.get(SETTING) or 0) or None,
+            max_tokens=configured_tokens(parameters),
+            max_tokens_is_parameter=MAX_INPUT_TOKENS in parameters,
             memory_bytes=usable_memory(),
             instances=instance.count,
         )
-        self._open = partial(open_task, task, Folder(instance.version_directory))
+        self._open = partial(open_task, task, Folder(instance.version_directory), prompts=prompts)
         self._placement, self._warn = placement, instance.warn
         self._name, self._task = arguments["model_name"], self._open(placement)
         sizes = self._task.slice_sizes(instance.config["input"][0]["name"])

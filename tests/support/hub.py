@@ -28,6 +28,9 @@ TEXTS = [
     _REPORT * 1000,
 ]
 WITH_EMPTY = [*TEXTS, ""]
+# What a config lays over a model's own prompts and length.
+CONFIGURED_PROMPTS = {"document": "a long text ", "topic": "sort by topic: "}
+CONFIGURED_TOKENS = 36
 NAMES = "Elon Musk met Satya Nadella in Zurich."
 _PROSE = "The committee met again in the spring, and went through the budget line by line. "
 # The last two names are past the model's 512 tokens.

@@ -14,7 +14,7 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from sentence_transformers.sentence_transformer import modules
 from tokenizers.pre_tokenizers import ByteLevel
 
-from support.hub import DOCUMENTS, QUERY, TEXTS, WITH_EMPTY
+from support.hub import CONFIGURED_PROMPTS, CONFIGURED_TOKENS, DOCUMENTS, QUERY, TEXTS, WITH_EMPTY
 from support.makers.tiny_hub_models import ROOT, TEXT, VISION, VOCABULARY, save, tokenizer
 
 TEMPLATE = "{% for m in messages %}<{{ m.role }}>: {{ m.content }}\n{% endfor %}Answer:"
@@ -151,6 +151,24 @@ def graphs():
         ANSWERS[name] = ANSWERS["original"]
 
 
+def configured():
+    """Note the answers of two models whose prompts and length are given when they are loaded."""
+    options = {"prompts": CONFIGURED_PROMPTS, "default_prompt_name": "topic"}
+    model = SentenceTransformer(str(ROOT / "original"), **options)
+    model.max_seq_length = CONFIGURED_TOKENS
+    encoders = {"": model.encode, ":query": model.encode_query, ":document": model.encode_document}
+    ANSWERS["configured"] = {role: run(WITH_EMPTY, batch_size=1) for role, run in encoders.items()}
+
+    scorer = hf.BertForSequenceClassification(hf.BertConfig(**TEXT, num_labels=1))
+    path = save("ranker", scorer, tokenizer())
+    ranker = CrossEncoder(path, max_length=CONFIGURED_TOKENS, **options)
+    pairs = [("a b", document) for document in DOCUMENTS]
+    ANSWERS["configured_ranker"] = {
+        "default": ranker.predict(pairs, batch_size=1),
+        "document": ranker.predict(pairs, batch_size=1, prompt_name="document"),
+    }
+
+
 def edit_weights(name, edit):
     file = ROOT / name / "model.safetensors"
     save_file(edit(load_file(file)), file, {"format": "pt"})
@@ -184,6 +202,6 @@ def faulty():
 if __name__ == "__main__":
     ROOT.mkdir()
     torch.manual_seed(0)
-    for make in (embedders, rerankers, tagger, graphs, faulty):
+    for make in (embedders, rerankers, tagger, graphs, faulty, configured):
         make()
     (ROOT / "answers.json").write_text(json.dumps(ANSWERS, default=lambda value: value.tolist()))

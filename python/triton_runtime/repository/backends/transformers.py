@@ -14,6 +14,7 @@ from triton_runtime.repository.engines import ONNX_RUNTIME, TORCH, search_path
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.onnx import Damaged
 from triton_runtime.repository.sentence_settings import (
+    MODEL_SETTINGS,
     MODULES,
     POOLED,
     SentenceSettings,
@@ -33,6 +34,18 @@ OUTPUTS = {
 SECOND_INPUTS = {
     RERANKING: {"document": TEXT},
     CLASSIFICATION: {"text_pair": f"{TEXT} optional: true"},
+}
+MAX_INPUT_TOKENS, PROMPTS, DEFAULT_PROMPT_NAME = (
+    "max_input_tokens",
+    "prompts",
+    "default_prompt_name",
+)
+LEAST_TOKENS, MOST_TOKENS = 8, 2**31 - 1
+# The parameters that only some tasks read.
+TASKS_BY_PARAMETER = {
+    MAX_INPUT_TOKENS: ENCODER_TASKS,
+    PROMPTS: (EMBEDDING, RERANKING),
+    DEFAULT_PROMPT_NAME: (EMBEDDING, RERANKING),
 }
 
 
@@ -172,6 +185,73 @@ def _check_version(model: Model, version: Path, task: str) -> None:
         model.error(version, cause, engines.how_to_get_torch, certain=model.target.must_serve)
 
 
+def _check_max_input_tokens(model: Model) -> None:
+    """Report a limit on a text's length that is not a whole number in range."""
+    if (text := model.parameter(MAX_INPUT_TOKENS)) is None:
+        return
+    if not (re.fullmatch(r"[0-9]{1,19}", text) and LEAST_TOKENS <= int(text) <= MOST_TOKENS):
+        cause = f"the parameter {MAX_INPUT_TOKENS} is {text!r}."
+        fix = f"Use a whole number from {LEAST_TOKENS} to {MOST_TOKENS}."
+        model.error(("parameters", MAX_INPUT_TOKENS), cause, fix)
+
+
+def _parse_prompts(text: str) -> dict[str, str] | None:
+    """Return the prompts in a parameter, or None if it is not a JSON object of names and texts."""
+    try:
+        prompts = json.loads(text)
+        json.dumps(prompts, ensure_ascii=False).encode()  # A tokenizer fails on half a surrogate.
+    except (ValueError, RecursionError):
+        return None
+    if isinstance(prompts, dict) and all(isinstance(one, str) for one in prompts.values()):
+        return prompts
+    return None
+
+
+def _own_prompt_names(version: Path, task: str) -> list[str]:
+    """Return the names of the prompts that a model has without its config. Raises BadFile."""
+    # sentence-transformers gives every embedding model these two, empty if it has none.
+    names = ["query", "document"] if task == EMBEDDING else []
+    file = version / MODEL_SETTINGS
+    if file.exists() and isinstance(saved := read_object(file).get("prompts"), dict):
+        names.extend(saved)
+    return names
+
+
+def _check_prompts(model: Model, task: str) -> None:
+    """Report prompts that cannot be read, and a default that is not among a version's prompts."""
+    text = model.parameter(PROMPTS)
+    if (given := {} if text is None else _parse_prompts(text)) is None:
+        cause = f"the parameter {PROMPTS} is not a JSON object of names and texts."
+        model.error(("parameters", PROMPTS), cause, 'Write it as {"query": "query: "}.')
+        return
+    if (default := model.parameter(DEFAULT_PROMPT_NAME)) is None:
+        return
+    for file in model.artifacts:
+        try:
+            names = dict.fromkeys([*_own_prompt_names(file.parent, task), *given])
+        except BadFile as error:
+            model.error(error.path, error.cause, error.fix)
+            continue
+        if default not in names:
+            cause = f"the parameter {DEFAULT_PROMPT_NAME} is {default!r}."
+            known = f"Use {' or '.join(names)}, or add" if names else "Add"
+            fix = f"{known} a prompt of that name to the parameter {PROMPTS}."
+            model.error(("parameters", DEFAULT_PROMPT_NAME), cause, fix)
+            return
+
+
+def _check_task_parameters(model: Model, task: str) -> None:
+    """Report each parameter that this task does not read, and the bad values of those it does."""
+    for name, tasks in TASKS_BY_PARAMETER.items():
+        if model.parameter(name) is not None and task not in tasks:
+            cause = f"the parameter {name} has no effect on {task}."
+            model.error(("parameters", name), cause, "Remove it.")
+    if task in TASKS_BY_PARAMETER[MAX_INPUT_TOKENS]:
+        _check_max_input_tokens(model)
+    if task in TASKS_BY_PARAMETER[PROMPTS]:
+        _check_prompts(model, task)
+
+
 class Transformers(Backend):
     def artifact_name(self, model: Model) -> str:
         return CONFIG
@@ -198,6 +278,7 @@ class Transformers(Backend):
             if {tensor.name for tensor in getattr(model.config, side)} != tensors.keys():
                 cause = f"these are not the {side}s of {task}."
                 model.error((side,), cause, f"Declare {' and '.join(tensors)}.")
+        _check_task_parameters(model, task)
         for file in model.artifacts:
             _check_version(model, file.parent, task)
 
