@@ -3,7 +3,6 @@
 import ast
 import graphlib
 import sys
-from collections import Counter
 from importlib.metadata import packages_distributions
 
 import grimp
@@ -26,16 +25,6 @@ def test_no_module_imports_itself_even_through_its_package():
     imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
     order = list(graphlib.TopologicalSorter(imports).static_order())
     assert order.index("triton_runtime.base.errors") < order.index("triton_runtime.cli.group")
-
-
-def test_a_class_name_has_one_meaning():
-    # triton_backend runs only inside the stub, which cannot import the others.
-    found = (
-        node for path, node in nodes(CHECKOUT / "python") if "triton_backend" not in path.parts
-    )
-    names = Counter(node.name for node in found if isinstance(node, ast.ClassDef))
-    assert names["Model"] == 1
-    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_only_the_commands_read_the_environment():

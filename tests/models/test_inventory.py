@@ -54,6 +54,9 @@ def test_a_model_of_run_is_listed_rolled_back_and_removed(host, hub):
     assert "--update" in models(host, "rollback", "repo").stderr
     assert listed(host)[0]["state"] == "held"
     assert served(host, SOURCE) == [2, 4]
+    # Without its marker the source is fetched again, as a local one is at each start.
+    next(host.root.glob("state/run/*/.complete")).unlink()
+    assert served(host, SOURCE) == [2, 4]
     models(host, "release", "repo")
     assert listed(host)[0]["state"] == "published"
 
@@ -73,7 +76,6 @@ def test_removing_one_model_of_a_source_has_run_fetch_it_again(host, hub):
     assert marker.exists()
     models(host, "remove", "b")
     assert [found["name"] for found in listed(host)] == ["a", "m"]
-    assert "would undo a rollback" in models(host, "rollback", "m", status=1).stderr
     assert served(host, SOURCE, name="b") == [3, 6]
 
     shutil.rmtree(marker.parent)
@@ -120,12 +122,6 @@ def test_another_repository_changes_only_when_it_is_named(user):
     assert f"no 'm' in {user.repository}" in said
     user.run("models", "remove", "m", "--repository", f"{other}/")
     assert "has no models" in user.run("models", "list").stderr
-
-
-def test_a_rollback_that_run_would_undo_is_refused(user):
-    for factor in (2, 3):
-        add(user, factor, TRITON_MODEL_REPOSITORY=user.state / "run/m-0123456789ab")
-    assert "Restore the files there" in user.run("models", "rollback", "m", status=1).stderr
 
 
 def test_a_repository_that_is_out_of_reach(user):

@@ -106,7 +106,7 @@ def _model_set(
 def _release(
     texts: Sequence[str], names: Sequence[str], is_as_given: bool, state: Path, date: str
 ) -> "Release":
-    """Assemble the release. Unless it `is_as_given`, it gets the server and the backends it needs."""
+    """Assemble the release, with the server and the backends it needs unless `is_as_given`."""
     from triton_runtime.deployment.export import bundled_files
     from triton_runtime.server.model_set.repository import showing_user_paths
     from triton_runtime.shipping.bundle import release

@@ -88,7 +88,7 @@ class Described:
         return cls(file, () if file else texts, options)
 
     def environment(self, deployment: "Deployment | None" = None) -> dict[str, str]:
-        """Return the variables of its processes. The options win, and then those beside the file."""
+        """Return its processes' variables. The options win, and then those beside the file."""
         return {**self.inherited, **(deployment.variables if deployment else {}), **self.options}
 
     def _complete(self, deployment: "Deployment", mode: "Mode | None") -> "Deployment":

@@ -109,10 +109,10 @@ def verify(names: tuple[str, ...], repair: bool, as_json: bool) -> None:
 @json_flag
 def rollback(name: str, repository: str | None, as_json: bool) -> None:
     """Publish a model's previous content, and hold it there."""
-    from triton_runtime.models.store import inventory
+    from triton_runtime.models.store import history, inventory
 
     store = inventory.find_owner(find_store(), name, repository)
-    inventory.roll_back(store, name)
+    history.roll_back(store, name)
     _echo_model(store, name, as_json)
 
 

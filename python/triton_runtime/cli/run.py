@@ -25,7 +25,7 @@ DEMOS = ("TRITON_SERVER_BIN", "TRITON_VERBOSITY", "TRITON_VLLM_PYTHON")
 
 
 def _gateway_arguments(described: Described, assembly: Assembly) -> list[str]:
-    """Return the command line of a gateway that keeps to our release, whatever is installed later."""
+    """Return the command line of a gateway that keeps to our release through an upgrade."""
     installation = assembly.installation
     homes = (f"--home={home}" for home in installation.real_homes)
     words = [

@@ -60,5 +60,6 @@ def bundled_files(deployment: Deployment, models: Collection[str]) -> dict[str, 
             lines += (f"{_toml(key)} = {_toml(value)}" for key, value in table.items())
     files = {BUNDLED: "\n".join([*lines, ""]).encode()}
     if variables := _without_secrets(deployment.variables):
-        files[str(PurePosixPath(BUNDLED).parent / DEFAULTS_FILE)] = envfile.encode(variables)
+        path = PurePosixPath(BUNDLED).parent / DEFAULTS_FILE
+        files[str(path)] = envfile.encode(variables, "triton-runtime bundle create")
     return files

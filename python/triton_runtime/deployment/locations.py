@@ -24,9 +24,10 @@ def names_file(text: str) -> bool:
     path = Path(os.path.expanduser(text))  # noqa: PTH111
     if "://" in text:
         return False
-    return (
-        os.path.isfile(path / FILE_NAME) if os.path.isdir(path) else path.suffix.lower() == ".toml"
-    )  # noqa: PTH112, PTH113
+    # Unlike Path's own methods, these return False for a name that is too long.
+    if os.path.isdir(path):  # noqa: PTH112
+        return os.path.isfile(path / FILE_NAME)  # noqa: PTH113
+    return path.suffix.lower() == ".toml"
 
 
 def file_among(texts: Sequence[str]) -> Path | None:

@@ -16,7 +16,7 @@ class DirectorPlacer(Placer):
         self._pool, self._eviction, self._evicting = pool, Eviction(pool), asyncio.Lock()
 
     async def _choose(self, request: PlacementRequest) -> Sequence[str]:
-        """Return where the model is, or else where it fits: a profile's choice, narrow and empty."""
+        """Return where the model is, or else the best instance that has room for it."""
         pool, model = self._pool, request.model
         await pool.refresh()
         if having := [one.name for one in pool if model in pool.loader.occupants(one)]:

@@ -31,7 +31,7 @@ class Restarts:
     def __init__(
         self, pool: InstancePool, started_from: StartedFrom | None, upgrade: Callable[[], None]
     ) -> None:
-        """`upgrade` makes the installed models those of the installed release, not the router's own."""
+        """`upgrade` switches the installed models to those of the installed release."""
         self._pool, self._started_from, self._upgrade = pool, started_from, upgrade
         self._is_upgraded = False
 
@@ -94,7 +94,7 @@ class Restarts:
             return lines
 
     async def _update_overwritten(self, report: Report) -> None:
-        """Update the models whose last good content is now only in memory, while that still answers."""
+        """Update the models whose last good content is only in memory, while that answers."""
         repository = self._pool.models.repository
         for holder, held in list(self._pool.ledger.holdings.items()):
             names = {name for own in held.values() for name in own} & repository.records.keys()

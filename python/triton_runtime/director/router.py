@@ -31,8 +31,8 @@ def _tell_of_keys(pool: InstancePool, setup: Setup) -> None:
     on_ports = [name for name, instance in deployment.instances.items() if not instance.sockets]
     if on_ports and (has_key_file or access.key or setup.listening.has_api_key):
         log.warning(
-            "any user of this host can go around the keys, through the port that the file gives %s. "
-            "Remove that port.",
+            "any user of this host can go around the keys, through the port that the file gives "
+            "%s. Remove that port.",
             on_ports[0],
         )
 

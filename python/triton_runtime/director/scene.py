@@ -24,7 +24,7 @@ class DirectorScene(PoolScene):
         return (found := running.health_of(name)).state, found.problem
 
     def _model(self, instance: str, name: str, progress: Progress | None) -> Json:
-        """Describe a model as a change does while that lasts or has failed, or else as it is now."""
+        """Describe a model as it is now, or as a running or failed change has it."""
         state, problem = self._present(instance, name)
         entry: Json = {"instance": instance, "model": name, "state": state, "problem": problem}
         if progress is None:

@@ -67,7 +67,7 @@ class Listeners:
         return listener
 
     def take_waiting(self, endpoint: Endpoint) -> list[socket.socket]:
-        """Free an inherited port for gRPC, which opens its own socket. Return the waiting clients."""
+        """Free an inherited port, since gRPC opens its own socket. Return the waiting clients."""
         waiting = []
         if listener := self._inherited.pop(endpoint.port, None):
             listener.setblocking(False)

@@ -129,7 +129,7 @@ async def serve_pool(
 ) -> None:
     """Be the gateway of an instance pool. A director gives the last two arguments."""
     from triton_runtime.gateway.control import ControlRoutes  # `triton-serve` never needs these.
-    from triton_runtime.server.pool.upkeep import duties
+    from triton_runtime.server.pool.upkeep import keep_up
 
     deployment, earlier_names = pool.deployment, setup.hub_names
     setup = replace(setup, hub_names=lambda: {**earlier_names(), **pool.models.hub_names()})
@@ -144,7 +144,7 @@ async def serve_pool(
     rules = [*control.rules(), *more_rules(control)]
     # A listener to the events would otherwise hold up the stop.
     serving = asyncio.create_task(gateway.serve(scene or PoolScene(pool), rules, pool.events.close))
-    upkeep = asyncio.gather(*duties(pool))
+    upkeep = asyncio.create_task(keep_up(pool))
     # Upkeep ends only by a fault. The process then ends too, and its parent starts another.
     done, _ = await asyncio.wait([serving, upkeep], return_when=asyncio.FIRST_COMPLETED)
     upkeep.cancel()

@@ -47,7 +47,7 @@ class Router:
     async def choose(
         self, model: str, version: str | None = None, may_load: bool = True
     ) -> Instance:
-        """Return the instance for a request, or raise an ApiError that says how to get the model."""
+        """Return the instance for a request, or raise an ApiError that says why none can answer."""
         return self._first
 
     async def prepare(self, model: str) -> None:
@@ -176,9 +176,9 @@ class PoolRouter(Router):
             )
         await self._await_resumption(model, version)
         is_held = any(self.pool.ledger.holders(one.name, model) for one in self.pool)
-        if may_load and self.pool.deployment.is_on_demand(model):
-            if not (is_held or self._having(model)):
-                await self._demand(model)
+        is_absent = not (is_held or self._having(model))
+        if is_absent and may_load and self.pool.deployment.is_on_demand(model):
+            await self._demand(model)
 
     async def choose(
         self, model: str, version: str | None = None, may_load: bool = True

@@ -1,4 +1,4 @@
-"""Serving a deployment with one instance: we supervise Triton, and its gateway is our other child."""
+"""Serving a deployment with one instance, as the parent of Triton and of its gateway."""
 
 import logging
 import re

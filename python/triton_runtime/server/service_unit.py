@@ -99,7 +99,8 @@ class RunUnit:
                 self.starter.line("ExecReload", "reload", *file),
                 *self._identity(),
                 *self._settings(),
-                "TimeoutStartSec=infinity",  # It may have a model to fetch. `run` limits the loading.
+                # It may have a model to fetch. `run` itself limits the loading.
+                "TimeoutStartSec=infinity",
             ],
         )
         return HEADER + unit.text()

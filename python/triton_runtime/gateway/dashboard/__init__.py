@@ -14,7 +14,6 @@ from triton_runtime.gateway.dashboard.scene import Scene
 from triton_runtime.gateway.front import Rule
 from triton_runtime.gateway.keys import ANYONE, USERS
 from triton_runtime.gateway.samples import sample_for
-from triton_runtime.server.status.content import ContentHashes
 
 if TYPE_CHECKING:
     from triton_runtime.gateway.dashboard.state import SharedState

@@ -163,23 +163,6 @@ def remove(store: ModelStore, name: str) -> None:
     history.remove(store, name, store.repository / COMPLETE if store.is_for_run else None)
 
 
-def roll_back(store: ModelStore, name: str) -> None:
-    """Publish a model's previous content, unless the next `run` would undo that."""
-    if store.is_for_run:
-        origin = store.record_of(name, store.records()).origin
-        if origin.source == "local":
-            raise Error(
-                f"run reads {origin.url} again at each start, which would undo a rollback of "
-                f"{name}. Restore the files there."
-            )
-        if not (store.repository / COMPLETE).exists():
-            raise Error(
-                f"the next run fetches {origin.url} again, which would undo a rollback of {name}. "
-                "Run it first."
-            )
-    history.roll_back(store, name)
-
-
 def forget_fetched(store: ModelStore) -> None:
     """Remove every model that `run` fetched. `gc` then frees the files that no server has."""
     repositories = set(directories_in(store.root / RUN_REPOSITORIES).values())

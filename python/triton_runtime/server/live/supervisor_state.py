@@ -52,7 +52,7 @@ class SupervisorState:
             return cls()
         # The supervisor may be of a later release, with more fields.
         known = {one.name: answer[one.name] for one in fields(cls) if one.name in answer}
-        return cls(**known | {"repairs": repairs})
+        return replace(cls(**known), repairs=repairs)
 
     def under_repair(self, model: str) -> Repair | None:
         repair = self.repairs.get(model)

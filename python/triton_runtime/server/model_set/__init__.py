@@ -52,7 +52,7 @@ class ModelSet:
         make_gatherer: "Callable[[], Gatherer]",
         read_gpus: Callable[[], Sequence[Gpu]],
     ) -> None:
-        """`make_gatherer` is called at the first fetch, since the gateway may never need its imports."""
+        """`make_gatherer` is called at the first fetch, since its imports are slow."""
         self.deployment, self.repository = deployment, ServedRepository(deployment)
         self._make_gatherer, self._read_gpus = make_gatherer, read_gpus
         self._parts: dict[SourceSpec, dict[str, Entry]] = {}
@@ -242,7 +242,7 @@ class ModelSet:
                 self.fetch(source, update)
 
     def prepared(self, name: str, offers: dict[str, Offer], is_announced: bool = False) -> Offer:
-        """Return a model as it is to be served: fitted to the GPUs, and with its table's options."""
+        """Return a model as it is to be served: fitted to the GPUs, and with its options."""
         from triton_runtime.server.model_set import llms, options
 
         deployment, (source, entry) = self.deployment, offers[name]

@@ -29,7 +29,7 @@ class Entry:
         return origin.identity if origin and origin.is_on_hub else None
 
     def tree(self) -> Tree:
-        """Return its content as real directories with links in them, which the caller may change."""
+        """Return its content as a new tree of real directories with links in them."""
         if isinstance(self.content, Path):
             return mirror_model(self.content)
         return dict(self.content)

@@ -35,7 +35,7 @@ def cards_at_start(state: Path, read_gpus: ReadGpus) -> list[Card]:
 
 
 def _weights_of(entry: Entry) -> Path | None:
-    """Return the weights of a model whose arguments are our recipe's. A user's own stay as they are."""
+    """Return the weights of a vLLM model, unless the user has written its arguments."""
     content = entry.content
     if not isinstance(content, Path):
         if content.get(ENGINE_FILE) != File(ARGUMENTS):

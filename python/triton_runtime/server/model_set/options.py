@@ -107,7 +107,7 @@ def _require_suitable(config: Any, options: ModelOptions) -> None:
 
 
 def with_options(entry: Entry, options: ModelOptions, target: Target) -> Entry:
-    """Return the model as its table describes it. One with a faulty config is left for the check."""
+    """Return the model as its table describes it. A faulty config is left for the check."""
     parameters = _text_parameters(options)
     if not (parameters or options.count or options.arguments):
         return entry

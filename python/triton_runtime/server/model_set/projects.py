@@ -104,7 +104,7 @@ def _with_own_files(name: str, entry: Entry, pin: Pin) -> Entry:
 
 
 def with_own_files(entries: Mapping[str, Entry], pin: Pin) -> dict[str, Entry]:
-    """Return a pin's models with the project's configs and other files, in place of the recipe's."""
+    """Return a pin's models with the project's own files in place of the recipe's."""
     return {
         name: _with_own_files(name, entry, pin) if (pin.models / name).is_dir() else entry
         for name, entry in entries.items()

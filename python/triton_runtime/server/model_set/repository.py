@@ -111,7 +111,8 @@ class ServedRepository:
 
     def publish(self, changes: Mapping[str, Published | None]) -> None:
         """Make these the last good generations, and have Triton find them."""
-        self.point({name: one and self.path_of(name, one) for name, one in changes.items()})
+        paths = {name: self.path_of(name, one) if one else None for name, one in changes.items()}
+        self.point(paths)
         self.record(changes)
 
     def revert(self, name: str) -> None:

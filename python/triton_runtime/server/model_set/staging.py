@@ -1,4 +1,4 @@
-"""The newest content of some models, checked and ready to be tried, with the repository unchanged."""
+"""Checking the newest content of some models, before the served repository gets it."""
 
 import os
 from collections.abc import Collection, Iterable, Sequence
@@ -63,7 +63,7 @@ class Staging(ExitStack):
         (self.directory / name).symlink_to(target)
 
     def _take(self, names: Collection[str], update: bool) -> None:
-        """Note which of these have changed, and link to those, so that no copy precedes the check."""
+        """Note which of these have changed, and link to those. They are copied after the check."""
         models = self._models
         self.problems |= models.refresh(names, update)
         offers = models.offered()
@@ -97,9 +97,10 @@ class Staging(ExitStack):
     def stage(
         self, names: Collection[str], loaded: Collection[str], update: bool, refreshes: bool
     ) -> None:
-        """Get and check these models and their steps. `loaded` are the ensembles that must still work.
+        """Get and check these models and their steps.
 
-        Without `refreshes`, it takes their last good content and asks no source.
+        `loaded` are the ensembles that must still work afterwards. Without `refreshes`, it takes
+        the last good content and asks no source.
         """
         seen: set[str] = set()
         self.members = list(names)
@@ -140,7 +141,7 @@ class Staging(ExitStack):
         return self._built[name]
 
     def as_it_would_be(self) -> Path:
-        """Return a whole repository, with the sound candidates in place of the last good content."""
+        """Return a whole repository, with the sound candidates in their models' places."""
         repository = self._models.repository
         for name, path in directories_in(repository.directory).items():
             self._link(name, path.resolve())

@@ -42,7 +42,7 @@ class Changes:
     def __init__(
         self, events: Events, shown: Callable[[str], str], closing: Callable[[], Awaitable[Json]]
     ) -> None:
-        """`shown` rewrites a message for the user, and `closing` gives fields for the last event."""
+        """`shown` rewrites a message for the user. `closing` gives fields for the last event."""
         self._events, self._shown, self._closing = events, shown, closing
         self._numbers = itertools.count(1)
         self._running: set[asyncio.Task[Json]] = set()

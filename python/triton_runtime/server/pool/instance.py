@@ -200,7 +200,7 @@ class Instance:
 
     @asynccontextmanager
     async def pausing(self, models: Iterable[str], seconds: float) -> AsyncIterator[None]:
-        """Hold back new requests for these models, and wait up to `seconds` for those in progress."""
+        """Hold back new requests for these models, and give those in progress `seconds`."""
         own = Counter(set(models))
         self.paused += own
         try:

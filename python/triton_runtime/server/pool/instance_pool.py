@@ -1,4 +1,4 @@
-"""Loading, reloading and unloading, for one Triton or many. It keeps no state that a restart loses."""
+"""Loading, reloading and unloading, for one Triton or many. Its state is all on disk."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence

@@ -27,7 +27,7 @@ from triton_runtime.server.start.tuning import AUTO_COMPLETE_OFF
 COMEBACK_SECONDS = 30
 
 TryEdit = Callable[[Path, Collection[str], InstanceSpec], Mapping[str, str]]
-"""Tries some models of a repository in a private Triton, and gives the problem of each that fails."""
+"""Tries some models of a repository in a private Triton, and returns their problems."""
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class Loader:
                 await in_thread(self._prune)
 
     async def _try_first(self, staging: Staging, plan: Plan) -> None:
-        """Reject the candidates that fail in a private Triton. One with no room there is not tried."""
+        """Reject the candidates that fail in a private Triton, if there is room to try them."""
         tried: set[str] = set()
         for instance, needs in plan.items():
             changed = {name: needs[name] for name in (needs.keys() & staging.candidates) - tried}
@@ -260,7 +260,7 @@ class Loader:
     async def release(
         self, holders: Sequence[Holder], placement: Placement, report: Report
     ) -> None:
-        """Take the holders off these instances: in the ledger first, so that nothing restores them."""
+        """Take the holders off these instances. The ledger goes first, or they would come back."""
         held = {who: self._ledger.holdings.get(who, {}) for who in holders}
         self._ledger.record(
             {who: {n: m for n, m in own.items() if n not in placement} for who, own in held.items()}

@@ -36,7 +36,7 @@ class Progress:
         return self.models[key]
 
     def of(self, instance: str, model: str) -> Json:
-        """Return a model's entry with its time so far, or nothing if the change has not come to it."""
+        """Return a model's entry with its time so far. It is empty until the change reaches it."""
         entry = self.models.get(key := (instance, model), {})
         if entry.get("state") in UNDER_WAY and not entry["problem"]:
             return entry | {"seconds": round(time.monotonic() - self._since[key], 2)}

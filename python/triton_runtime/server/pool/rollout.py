@@ -135,7 +135,7 @@ class Rollout:
         return await instance.until(is_new, NEWS_SECONDS)
 
     async def _replace(self, instance: Instance, model: str) -> None:
-        """Unload the model first. Its requests, and those of its ensembles, go elsewhere or wait."""
+        """Unload the model, and then load it. Its requests go elsewhere or wait meanwhile."""
         users = instance.users_of(model)
 
         async def reload() -> None:
@@ -209,7 +209,7 @@ class Rollout:
         await self._candidates.end(model, has_loaded=model not in self.failures)
 
     def _changing_with_steps(self, instance: Instance, changed: Iterable[str]) -> Sequence[str]:
-        """Return the loaded ensembles that change along with a step, and may not suit it meanwhile."""
+        """Return the ensembles that change along with a step, and may not suit it meanwhile."""
         own = self._plan[instance].keys() & changed
         return [name for name in own if len(own.intersection(instance.with_steps([name]))) > 1]
 

@@ -27,7 +27,7 @@ class SourceFetcher:
         self._stale_search: asyncio.Future[None] | None = None
 
     def _repository_listing(self) -> dict[str, str]:
-        """Return what changes when a model is added to the file's repository, replaced or removed."""
+        """Return what changes when the file's repository gains, replaces or loses a model."""
         sources = self._models.deployment.sources
         with suppress(OSError):
             return {
@@ -103,7 +103,7 @@ class SourceFetcher:
         await asyncio.gather(*self._begin(self._models.deployment.sources, update))
 
     async def follow(self) -> None:
-        """Begin on the sources that are new in the file, and on its repository if that has changed."""
+        """Begin to fetch the file's new sources, and its repository if that has changed."""
         models = self._models
         due = {source for source in models.unfetched if source not in self._jobs}
         if await in_thread(self._listing.has_changed):

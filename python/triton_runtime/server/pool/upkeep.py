@@ -3,10 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine
 from contextlib import suppress
 from functools import partial
-from typing import Any
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import in_thread
@@ -135,9 +133,9 @@ async def _catch_up(pool: InstancePool) -> None:
         await _watch(pool)
 
 
-def duties(pool: InstancePool) -> list[Coroutine[Any, Any, None]]:
-    """Return the work to run beside the gateway."""
+async def keep_up(pool: InstancePool) -> None:
+    """Do all of this beside the gateway, until cancelled."""
     work = [_catch_up(pool), _unload_idle(pool), _report_memory(pool)]
     if pool.deployment.mode is Mode.DIRECTOR:
         work.append(_follow_file(pool))
-    return [*work, *(_poll(pool, instance) for instance in pool)]
+    await asyncio.gather(*work, *(_poll(pool, instance) for instance in pool))

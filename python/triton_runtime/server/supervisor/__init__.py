@@ -67,7 +67,7 @@ class Supervisor:
         wanted: Callable[[], set[str]] | None = None,
         hooks: Hooks | None = None,
     ) -> None:
-        """`command` starts Triton, and `gateway` is the gateway's command line if it is ours to run.
+        """`command` starts Triton, and `gateway` is the gateway's command line, if we run one.
 
         `wanted` names the models to load and repair, in place of those that Triton has loaded.
         """

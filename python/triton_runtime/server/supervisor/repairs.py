@@ -80,7 +80,7 @@ class Repairs:
                 return
 
     def _begin(self, name: str, prepare: Callable[[], object]) -> threading.Event:
-        """Load a model in a thread, after `prepare`. Return what tells of its first attempt's end."""
+        """Load a model in a thread, after `prepare`. The event is set after its first attempt."""
         attempted = threading.Event()
 
         def work() -> None:

@@ -64,7 +64,7 @@ class ServerProcess:
         client.for_loading(self.invocation).load(model, seconds)
 
     def load_at_start(self, model: str, seconds: float, tick: Callable[[], None]) -> None:
-        """Load a model that the start needs, calling `tick` meanwhile. Raises an Error of one line."""
+        """Load a model that the start needs, and call `tick` meanwhile. Raises Error."""
         loading = in_background(partial(self.load, model, seconds))
         has_dead_stub = stubs.death_watch(self.process)
 
