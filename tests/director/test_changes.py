@@ -79,7 +79,7 @@ def test_profiles_share_models_and_an_unload_leaves_no_process(director):
     assert director.running.child.wait(20) == 0  # With the event stream still open.
 
 
-def test_a_failed_load_undoes_only_itself_and_names_the_cause(director):
+def test_a_failed_load_leaves_no_process_and_names_the_cause(director):
     faults = {
         "raises": ("raise ValueError('no such weights')", "ValueError: no such weights"),
         "exits": ("import os; os._exit(1)", "exits did not load on b"),
@@ -95,6 +95,8 @@ def test_a_failed_load_undoes_only_itself_and_names_the_cause(director):
     for name, (_, cause) in {**faults, "empty": ("", "model.py")}.items():
         assert cause in director.command("load", name, status=1).stderr
         wait_for(director.client.is_ready)
+        assert director.loaded() == {"a": ["new", "old"], "b": ["new"]}
+        director.command("unload", name)
         assert (director.loaded(), director.stubs()) == ({"a": ["old"], "b": []}, [stub])
     assert director.client.call("/director/status")["loaded_profiles"] == ["base"]
 

@@ -9,35 +9,42 @@ from hypothesis import strategies as st
 from support import SAMPLES, python_model, run, snapshot, write_tree
 from support.gpus import driver
 from triton_runtime.base.errors import Error
-from triton_runtime.deployment.file import Instance, read_config
-from triton_runtime.deployment.last_good import DirectorFile
-from triton_runtime.director import socket_directory
+from triton_runtime.deployment import InstanceSpec, on_loopback, on_sockets
+from triton_runtime.deployment.file import read_file
+from triton_runtime.deployment.last_good import DeploymentFile
+from triton_runtime.host import socket_directory
 from triton_runtime.server.ledger import Holder, Ledger
 
 SAMPLE = (SAMPLES / "director-1.toml").read_text()
 
 
 def read(root, content):
-    return read_config(write_tree(root, {"models": None, "director.toml": content}))
+    return read_file(write_tree(root, {"models": None, "director.toml": content}) / "director.toml")
+
+
+def with_sockets(root, name, gpus):
+    directory = root / "state/sockets" / name
+    return InstanceSpec(name, on_sockets(socket_directory.address_of(directory)), gpus, directory)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_format_1_opens_however_it_was_saved(tmp_path, encoding):
     config = read(tmp_path, SAMPLE.replace("\n", "\r\n").encode(encoding))
     assert list(config.instances.values()) == [
-        Instance("gpu0", (0,), 8000, tmp_path / "state/sockets/gpu0"),
-        Instance("gpu1", (1,), 8100),
-        Instance("wide-01", (0, 1), 8000, tmp_path / "state/sockets/wide-01"),
+        with_sockets(tmp_path, "gpu0", (0,)),
+        InstanceSpec("gpu1", on_loopback(8100), (1,)),
+        with_sockets(tmp_path, "wide-01", (0, 1)),
     ]
     assert config.profiles == {"vision": {"gpu0": ["detector", "captioner"], "gpu1": ["detector"]}}
-    assert (config.repository, config.listen.port) == (tmp_path / "models", 7990)
+    assert (config.sources[0].path, config.listen.port) == (tmp_path / "models", 7990)
     assert (config.load_on_demand, config.idle_seconds) == (True, 90)
 
 
 def test_a_last_good_copy_of_format_1_stands_in(tmp_path):
     write_tree(tmp_path, {"models": None, "state": None, "director.toml": "?"})
     shutil.copy(SAMPLES / "director-last-good-1.json", tmp_path / "state/last-good.json")
-    config, fault = DirectorFile(tmp_path / "director.toml", lambda _: None).current()
+    file = DeploymentFile(tmp_path / "director.toml", tmp_path / "state", lambda read: read)
+    config, fault = file.current()
     assert (list(config.instances), config.variables) == (["cpu"], {"TRITON_LOG_VERBOSE": "1"})
     assert "director.toml:1: " in str(fault)
 
@@ -171,7 +178,7 @@ def test_init_and_units_follow_the_gpus(director):
         "models",
         "systemd",
     }
-    found = {one.name: one.gpus for one in read_config(root).instances.values()}
+    found = {one.name: one.gpus for one in read_file(root / "director.toml").instances.values()}
     assert found == {"gpu0": (0,), "gpu1": (1,), "gpu2": (2,), "wide-01": (0, 1)}
     assert "exists" in director.command("init", root, status=1).stderr
 
@@ -202,8 +209,8 @@ def test_init_and_units_follow_the_gpus(director):
 
 def test_init_without_a_gpu_writes_a_cpu_instance(director):
     director.command("init", director.root / "new")
-    assert read_config(director.root / "new").instances == {
-        "cpu": Instance("cpu", (), 8000, director.root / "new/state/sockets/cpu")
+    assert read_file(director.root / "new/director.toml").instances == {
+        "cpu": with_sockets(director.root / "new", "cpu", ())
     }
 
 
@@ -221,7 +228,7 @@ def test_instances_open_no_port_wherever_the_file_is(director, name):
     sockets = (one for part in director.running.tree() for one in part.net_connections("inet"))
     assert [one.laddr.port for one in sockets if one.status == "LISTEN"] == [director.port]
     assert (root / "state/sockets/cpu").stat().st_mode & 0o777 == 0o700
-    if (link := read_config(root).instances["cpu"].socket_address).is_symlink():
+    if (link := socket_directory.address_of(root / "state/sockets/cpu")).is_symlink():
         link.unlink()
         link.symlink_to(root)
         with pytest.raises(Error, match="should be this user's link"):

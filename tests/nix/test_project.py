@@ -58,12 +58,33 @@ def test_it_passes_the_check_and_serves_its_edits(user):
     wait_for(lambda: user.client.infer("stem", STEM)["stems"]["data"] == ["run+jump"])
 
 
+def edit_pinned_config(project):
+    """Give the pinned embedder a limit of 16 tokens, and a second instance."""
+    config = project / "pkgs/triton-model-embedder/models/embedder/config.pbtxt"
+    limit = 'parameters { key: "max_input_tokens" value { string_value: "16" } }\n'
+    config.write_text(config.read_text().replace("count: 1", "count: 2") + limit)
+
+
+def assert_edit_is_served(client):
+    reply = client.call("/v1/embeddings", {"model": "embedder", "input": "word " * 100})
+    (group,) = client.config("embedder", "1")["instance_group"]
+    assert (reply["usage"]["prompt_tokens"], group["count"]) == (16, 2)
+
+
+def test_run_serves_an_edit_to_a_pinned_models_config(user):
+    user.up(user.project)
+    edit_pinned_config(user.project)
+    user.run("triton-runtime", "reload")
+    assert_edit_is_served(user.client)
+
+
 def test_it_builds_with_a_model_that_one_command_adds_and_flox_serves_that(user):
     adding = ("pin", "model", "second", "hf://Xenova/all-MiniLM-L6-v2", "--task=auto")
     said = run(
         user.prefix / "bin/triton-runtime", *adding, cwd=user.project, env=user.environment()
     )
     assert "Then build it: nix build" in said.stderr
+    edit_pinned_config(user.project)
     result = build_offline(commit_all(user.project))
     assert {path.name for path in (result / "share/models").iterdir()} == {
         "embedder",
@@ -77,6 +98,7 @@ def test_it_builds_with_a_model_that_one_command_adds_and_flox_serves_that(user)
     script = f"{manifest['hook']['on-activate']}\n{manifest['services']['triton']['command']}"
     with running_server(["bash", "-c", script], user_environment(user.root, **flox)) as client:
         assert_both_answer(client, "second")
+        assert_edit_is_served(client)
 
 
 def test_it_bundles(user):

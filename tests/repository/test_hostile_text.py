@@ -9,7 +9,7 @@ import pytest
 from support import SAMPLES, python_model, write_tree
 from support.samples import ensemble_config
 from triton_runtime.base.errors import Error
-from triton_runtime.deployment.file import read_config
+from triton_runtime.deployment.file import read_file
 from triton_runtime.models.store import envfile
 from triton_runtime.repository.model import MAX_FINDINGS
 from triton_runtime.repository.reader import read_repository
@@ -79,7 +79,7 @@ def test_a_long_value_takes_little_memory_and_makes_a_short_message(tmp_path, co
 
 DIRECTOR_FILES = {
     "deep key": ("listen" + ".a" * 2000 + " = 1", "too deep"),
-    "long list": ("sources = [\n" + '"]",\n' * 25000 + "]", "instances"),
+    "long list": ("sources = [\n" + '"]",\n' * 25000 + "]\nlisten = 1", "listen"),
     "spaces": ("a =" + " " * 130000 + '"', "not valid TOML"),
     "no UTF-8": (b'listen = "\xa3:80"\n[instances.a]\ngpus = ["\xa3"]', "listen"),
 }
@@ -89,7 +89,7 @@ DIRECTOR_FILES = {
 def test_a_directors_file(tmp_path, case):
     text, expected = DIRECTOR_FILES[case]
     write_tree(tmp_path, {"director.toml": text, "models": None})
-    assert expected in soon(lambda: refusal(read_config, tmp_path))
+    assert expected in soon(lambda: refusal(read_file, tmp_path / "director.toml"))
 
 
 def mutations(seed, count):
@@ -112,7 +112,7 @@ def test_mutated_configs_get_findings_and_no_exception(fast):
 
 
 @pytest.mark.parametrize(
-    ("read", "sample"), [(envfile.read, "env-file-1.env"), (read_config, "director-1.toml")]
+    ("read", "sample"), [(envfile.read, "env-file-1.env"), (read_file, "director-1.toml")]
 )
 def test_mutated_files_are_read_or_refused(fast, read, sample):
     refused = 0

@@ -50,6 +50,20 @@ def test_a_users_unit_keeps_a_path_as_text(service, tmp_path):
     assert "not written by this" in service("--user", "--name=mine", status=1).stderr
 
 
+def test_a_unit_serves_and_reloads_a_deployment_file(service, tmp_path):
+    write_tree(tmp_path, python_model("m", "x") | {"d.toml": '[models.a]\nsource = "m"'})
+    text = verified(service("d.toml", "--user")).read_text()
+    assert f'"run" "--" "{tmp_path}/d.toml"\n' in text
+    assert re.search(rf'(?m)^ExecReload=.* "reload" "{tmp_path}/d.toml"$', text)
+    for content, fault in (
+        ('listen = "0.0.0.0:8000"', "Give --api-key-file"),
+        ('[models.a]\nsource = "./absent"', "does not exist"),
+        ("[models.a]\ncuont = 1", "d.toml:2: "),
+    ):
+        write_tree(tmp_path, {"d.toml": content})
+        assert fault in service("d.toml", "--user", status=1).stderr
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -284,6 +284,47 @@ def test_a_killed_install_is_cleared_up_in_any_place_with_any_name(host):
     assert [*host.home.glob(".triton*"), *host.home.glob("*/nix/store/.*")] == []
 
 
+DEPLOYMENT = """
+listen = "127.0.0.1:8200"
+
+[models.short]
+source = "hf://%s"
+max_input_tokens = 16
+
+[models.lazy]
+source = "models/scale"
+count = 2
+load_on_demand = true
+"""
+ASK_DEPLOYMENT = """
+import json, urllib.request
+def ask(route, body=None):
+    url = "http://127.0.0.1:8200" + route
+    return json.load(urllib.request.urlopen(url, body and json.dumps(body).encode()))
+tensor = {"name": "INPUT0", "datatype": "FP32", "shape": [1, 1], "data": [3]}
+print(json.dumps([
+    [one["name"] for one in ask("/v2/repository/index", {"ready": True})],
+    ask("/v1/embeddings", {"model": "short", "input": "word " * 100})["usage"]["prompt_tokens"],
+    ask("/v2/models/lazy/infer", {"inputs": [tensor]})["outputs"][0]["data"],
+    ask("/v2/models/lazy/config")["instance_group"][0]["count"],
+]))
+"""
+
+
+def test_an_installer_and_an_image_serve_the_deployment_that_they_were_made_from(maker, scratch):
+    write_tree(maker.root, {"d.toml": DEPLOYMENT % MODELS["xenova"]})
+    assert "2 of 2 answered" in maker.create("d.run", "d.toml", "--installer").stderr
+    host = BareHost(scratch / "host")
+    host.carry(maker.root / "d.run")
+    host.run("sh d.run --prefix ~/triton")
+    found = inside(host, ASK_DEPLOYMENT, before=SERVE, after=f"\ntriton-runtime reload >&2{STOP}")
+    assert json.loads(found.stdout) == [["short"], 16, [6], 2]
+
+    maker.run("image", "d.run", scratch / "d.oci", "--trust", "release.public", "--tag", "1")
+    seen = run("skopeo", "inspect", "--config", f"oci-archive:{scratch}/d.oci:1").stdout
+    assert json.loads(seen)["config"]["Cmd"] == ["triton-runtime", "run"]
+
+
 def test_an_image_is_made_of_a_bundle(maker, scratch):
     arguments = ("image", "app.run", scratch / "a.oci")
     assert "--trust" in maker.run(*arguments, status=1).stderr

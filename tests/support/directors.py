@@ -1,16 +1,13 @@
 """A director of real Tritons, on ports of its own."""
 
 import json
-import threading
 import urllib.error
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import replace
 
 import psutil
 
-from support import echo, python_model, vector_config, wait_for, write_tree
+from support import python_model, vector_config, wait_for, write_tree
 from support.hosts import alive
 from support.llms import LlmHost
 from triton_dev.ports import free_block
@@ -99,27 +96,6 @@ class Director(LlmHost):
         text = self.file.read_text()
         assert old in text
         self.file.write_text(text.replace(old, new))
-
-    @contextmanager
-    def under_load(self, *models):
-        """Any failed request fails the test. Gives the set of the answers to [1]."""
-        is_over, answers = threading.Event(), set()
-
-        def ask(model):
-            answers.update(echo(self.client, model, [1]))
-            while not is_over.wait(0.01):
-                answers.update(echo(self.client, model, [1]))
-            answers.update(echo(self.client, model, [1]))
-
-        with ThreadPoolExecutor(3 * len(models)) as pool:
-            askers = [pool.submit(ask, model) for model in models * 3]
-            try:
-                wait_for(lambda: answers or any(asker.done() for asker in askers))
-                yield answers
-            finally:
-                is_over.set()
-        for asker in askers:
-            asker.result()
 
     def direct(self, instance):
         return Client("127.0.0.1", self.instance_ports[instance])

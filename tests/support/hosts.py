@@ -2,7 +2,9 @@
 
 import json
 import subprocess
-from contextlib import ExitStack
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import psutil
@@ -129,6 +131,27 @@ class Host(ExitStack):
             return echo(self.client, model)
         except Error:
             return None
+
+    @contextmanager
+    def under_load(self, *models):
+        """Any failed request fails the test. Gives the set of the answers to [1]."""
+        is_over, answers = threading.Event(), set()
+
+        def ask(model):
+            answers.update(echo(self.client, model, [1]))
+            while not is_over.wait(0.01):
+                answers.update(echo(self.client, model, [1]))
+            answers.update(echo(self.client, model, [1]))
+
+        with ThreadPoolExecutor(3 * len(models)) as pool:
+            askers = [pool.submit(ask, model) for model in models * 3]
+            try:
+                wait_for(lambda: answers or any(asker.done() for asker in askers))
+                yield answers
+            finally:
+                is_over.set()
+        for asker in askers:
+            asker.result()
 
 
 def alive(found):

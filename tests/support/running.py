@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import textwrap
 
 import cohere
 import openai
@@ -73,6 +74,19 @@ class Runner(Host):
         )
         started.said("Ctrl-C stops it", seconds=900)
         return started
+
+    def describe(self, text):
+        """Write the deployment file, with this runner's port in it."""
+        file = self.root / "deployment.toml"
+        self.variables.pop("TRITON_HTTP_PORT", None)
+        # As an editor saves, so that no reader finds half of it.
+        new = file.with_suffix(".new")
+        new.write_text(f'listen = "127.0.0.1:{self.ports[0]}"\n{textwrap.dedent(text)}')
+        return new.rename(file)
+
+    def loaded(self):
+        index = self.client.call("/v2/repository/index", {"ready": True})
+        return sorted(entry["name"] for entry in index)
 
     def refused(self, *arguments, status=1, **variables):
         return self.run("triton-runtime", "run", *arguments, status=status, **variables).stderr

@@ -11,6 +11,7 @@ import re
 import runpy
 import subprocess
 import sys
+import time
 from array import array
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,6 +70,10 @@ class AsyncLLM:
     @classmethod
     def from_engine_args(cls, arguments):
         note(arguments=arguments, pid=os.getpid(), sampler=os.environ.get(SAMPLER, "1"))
+        if seconds := float(os.environ.get("SCRIPTED_START_SECONDS", 0)):
+            began = time.time()
+            time.sleep(seconds)
+            note(start=[began, time.time()])
         subprocess.Popen(["sleep", "999"])  # A worker.
         engine = cls()
         engine.task = "embed" if arguments.runner == "pooling" else "generate"
