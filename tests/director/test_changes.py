@@ -42,7 +42,7 @@ def test_profiles_share_models_and_an_unload_leaves_no_process(director):
     seen = []
     for event in events:
         seen.append((event["event"], event.get("model"), event.get("state")))
-        if event["event"] == "done":
+        if (event["event"], event.get("action")) == ("done", "load"):
             break
     assert seen.index(("model", "own", "loading")) < seen.index(("model", "own", "ready"))
     assert ("memory", None, None) in seen

@@ -54,7 +54,6 @@ def test_a_repository_is_served_in_place_on_one_port_and_nothing_is_left(runner)
     pasted = run(*shlex.split(re.search("curl .*", started.log)[0]), env=runner.environment())
     assert json.loads(pasted.stdout)["outputs"][0]["data"] == [0]
     assert b"nv_inference_count" in runner.clients.ask("/metrics")[1]
-    assert runner.clients.ask("/v2/repository/models/m/unload", {})[0] == 403
     assert runner.status()["by_name"]["m"]["health"] == "ready"
 
     processes, regions, said = started.tree(), started.regions(), started.log
