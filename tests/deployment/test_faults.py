@@ -70,6 +70,15 @@ def test_the_last_good_content_always_comes_back(director, how):
     wait_for(lambda: director.answers("m") == [2, 4])
 
 
+def test_a_model_that_is_served_in_place_outlasts_its_directory(runner):
+    started = runner.up(write_tree(runner.repository, python_model("m", "x * 2")))
+    (runner.repository / "m").rename(runner.root / "gone")
+    assert (runner.client.is_ready(), runner.loaded()) == (True, ["m"])
+    started.stub("m").kill()
+    started.said("m is loaded again")
+    assert runner.answers("m") == [2, 4]
+
+
 def test_a_stop_is_prompt_after_a_failed_update(director):
     director.describe({"a": []}, {"p": {"a": ["m"]}}, *plain("m")).up().command("load", "p")
     (director.repository / "m/1/model.py").write_text(python_code("x", BROKEN))

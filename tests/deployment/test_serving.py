@@ -36,14 +36,16 @@ def stubs_of(started, model):
 
 
 def test_each_model_gets_its_own_options(runner, triton_env, user, hub):
-    hub.push(minilm_repository(triton_env))
+    files = minilm_repository(triton_env)
+    hub.push(files)
+    hub.push({name: files[name] for name in files if name != "modules.json"}, "bare")
     runner.variables["HF_ENDPOINT"] = hub.server.url
     before = snapshot(write_tree(runner.root, SCALED) / "scaled")
     file = runner.describe(f"""
         [models.plain]
         source = "hf://org/repo"
         [models.first]
-        source = "hf://org/repo"
+        source = "hf://org/repo@bare"
         pooling = "cls"
         [models.short]
         source = "hf://org/repo"
@@ -67,6 +69,9 @@ def test_each_model_gets_its_own_options(runner, triton_env, user, hub):
     assert snapshot(runner.root / "scaled") == before
     assert len(hub.file_server.downloads("onnx/model.onnx")) <= 1
     assert not (runner.root / "state").exists()
+
+    runner.describe('[models.plain]\nsource = "hf://org/repo"\npooling = "cls"')
+    assert "Remove the key pooling" in runner.run("triton-runtime", "reload", file, status=1).stderr
 
 
 def test_a_language_model_gets_its_engines_arguments(triton_env, scratch):

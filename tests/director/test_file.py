@@ -226,7 +226,7 @@ def test_instances_open_no_port_wherever_the_file_is(director, name):
     director.up().client.load("m", 60)
     assert director.answers("m") == [1, 2]
     sockets = (one for part in director.running.tree() for one in part.net_connections("inet"))
-    assert [one.laddr.port for one in sockets if one.status == "LISTEN"] == [director.port]
+    assert {one.laddr.port for one in sockets if one.status == "LISTEN"} == {director.port}
     assert (root / "state/sockets/cpu").stat().st_mode & 0o777 == 0o700
     if (link := socket_directory.address_of(root / "state/sockets/cpu")).is_symlink():
         link.unlink()

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -40,6 +40,8 @@ class Wanted:
     choices: Choices = Choices()  # noqa: RUF009
     is_pinned: bool = False
     """Whether the choices are those of a pin, which have made the model what it is already."""
+    own_choices: Collection[str] = ()
+    """The names of the choices that must have an effect."""
 
 
 class _Lines(logging.Handler):
@@ -93,7 +95,8 @@ class Installer:
             for leftover in list(self._scratch.iterdir()):
                 store.blobs.remove_tree(leftover)
             lister = Lister(self._network, request.listing_seconds)
-            tools = Tools(lister, self._downloader.path, self._choices(), judge.target)
+            path_of, own = self._downloader.path, request.own_choices
+            tools = Tools(lister, path_of, self._choices(), judge.target, own)
             layouts = plan(request.name, request.origin, tools, self._wants_step)
             for name in layouts.keys() - self._stored.keys():
                 require_room(store, name, None, store.settings.strategy)

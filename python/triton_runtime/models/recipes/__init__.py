@@ -62,7 +62,8 @@ def _first_model(name: str, listing: Listing, tools: Tools) -> Layout:
     is_met = {("task", "auto"), ("task", GENERATION if layout.backend == "vllm" else TENSORS)}
     unmet = [] if layout.preparation else [pair for pair in given.items() if pair not in is_met]
     for option, value in unmet:
-        log.warning("%s is no transformers model, so the %s %s has no effect.", url, option, value)
+        message = f"{url} is no transformers model, so the {option} {value} has no effect."
+        tools.report_unused(option, message)
     return layout
 
 

@@ -1,6 +1,7 @@
 """What a recipe is, and what it gives: which files make the model, and where each goes."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -14,6 +15,8 @@ from triton_runtime.repository.backends.transformers import Engines
 from triton_runtime.repository.fitting import Llm
 from triton_runtime.repository.target import Target
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Tools:
@@ -22,6 +25,14 @@ class Tools:
     choices: Choices = Choices()  # noqa: RUF009
     target: Target = Target()  # noqa: RUF009
     """The host that is to store or serve the model."""
+    own_choices: Collection[str] = ()
+    """The names of the choices that were made for this model alone, and not for every source."""
+
+    def report_unused(self, choice: str, message: str) -> None:
+        """Warn of a choice that has no effect, or refuse it if it was made for this model alone."""
+        if choice in self.own_choices:
+            raise Error(f"{message} Remove the key {choice}.")
+        log.warning("%s", message)
 
     @cached_property
     def engines(self) -> Engines:

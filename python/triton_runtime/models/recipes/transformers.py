@@ -1,7 +1,6 @@
 """A model in Hugging Face's layout, as a model of our transformers backend."""
 
 import json
-import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -28,8 +27,6 @@ from triton_runtime.models.sources.listing import Listing, SourceFile
 from triton_runtime.models.store.records import RecipeId
 from triton_runtime.repository.backends.transformers import CONFIG, GRAPH, NAME, tensors_of
 from triton_runtime.repository.sentence_settings import MODEL_SETTINGS, Module, SentenceSettings
-
-log = logging.getLogger(__name__)
 
 ID = RecipeId(NAME, 3)
 # With vocab.txt alone, the backend can make these models' tokenizers without transformers.
@@ -192,7 +189,7 @@ def _lay_out(_name: str, source: Listing, tools: Tools) -> Layout | None:
     settings = _settings(task, listing, modules or added.modules, added.files, tools)
     plan = _preparation(url, settings, tools, bool(graph), has_weights)
     if tools.choices.pooling and not added.files:
-        log.warning("%s needs no --pooling, so that has no effect on it.", url)
+        tools.report_unused("pooling", f"{url} needs no --pooling, so that has no effect on it.")
     chosen = [*small_files(listing), *others, *(weights if plan.has_weights else ())]
     own: dict[str, SourceFile | bytes] = {path: listing.files[path] for path in chosen}
     own |= {**added.files, **(graph if plan.has_graph else {})}

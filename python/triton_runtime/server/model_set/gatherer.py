@@ -76,7 +76,12 @@ class Gatherer:
             if name in held and not self.updates:  # It has been rolled back.
                 continue
             wanted = Wanted(
-                name, source.origin, is_add=True, choices=choices, is_pinned=bool(source.pin)
+                name,
+                source.origin,
+                is_add=True,
+                choices=choices,
+                is_pinned=bool(source.pin),
+                own_choices=source.own_choices,
             )
             with store.working_on(name) as scratch:
                 Installer(wanted, store, scratch, self.network).install(self.judge)
@@ -134,7 +139,8 @@ class Gatherer:
                 """Return a local file's own path, or fetch one of a base model's settings."""
                 return file.path if isinstance(file, LocalFile) else downloader.path(file)
 
-            tools = Tools(Lister(self.network), path_of, self._choices_for(source), target)
+            choices = self._choices_for(source)
+            tools = Tools(Lister(self.network), path_of, choices, target, source.own_choices)
             layout = plan(source.name, source.origin, tools)[source.name]
         if layout.preparation and layout.preparation.changes_files:
             return self._stored(source, [source.name])

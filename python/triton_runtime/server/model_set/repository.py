@@ -119,6 +119,13 @@ class ServedRepository:
         """Have Triton find a model's last good generation again."""
         self.publish({name: self._records.get(name)})
 
+    def mend_links(self) -> None:
+        """Revert each model whose directory has gone, as a dangling link fails Triton's index."""
+        if gone := [name for name in self.records if not (self.directory / name).exists()]:
+            with suppress(OSError), self.lock():
+                for name in gone:
+                    self.revert(name)
+
     def leads_to_last_good(self, name: str) -> bool:
         record = self.records.get(name)
         return record is None or self._links.target(name) == self.path_of(name, record)

@@ -51,6 +51,11 @@ class Source:
         return Path(self.origin.url) if self.origin.source == "local" else None
 
     @property
+    def own_choices(self) -> tuple[str, ...]:
+        """The names of the choices in its table. A pin's have had their effect already."""
+        return () if self.pin else tuple(self.choices.given)
+
+    @property
     def name(self) -> str:
         whole = f"{self.origin.root}/{self.origin.path}".strip("/")
         for usual in reversed(USUAL_GRAPHS):

@@ -57,6 +57,7 @@ class Instance:
         self.busy = Counter[str]()
         self.used_at: dict[str, float] = {}
         self.changing = asyncio.Lock()
+        self.before_poll: Callable[[], None] = lambda: None
         self._configs: dict[object, Json] = {}
         self._looking, self._looked_at = asyncio.Lock(), 0.0
 
@@ -90,6 +91,7 @@ class Instance:
         return self.supervisor
 
     def _survey(self) -> list[Health]:
+        self.before_poll()
         return health.survey(self.client, self._own_server(), self._configs, self._ask_supervisor)
 
     async def refresh(self) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from triton_runtime.base.process import in_thread
 from triton_runtime.base.text import Json
-from triton_runtime.deployment import Deployment, Mode, Placement
+from triton_runtime.deployment import ONLY_INSTANCE, Deployment, Mode, Placement
 from triton_runtime.host.gpus import Gpu
 from triton_runtime.server.ledger import DEPLOYMENT, MODEL, ON_DEMAND, Holder, Ledger
 from triton_runtime.server.model_set import ModelSet
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-WHOLE = Holder(DEPLOYMENT, "whole")
+WHOLE = Holder(DEPLOYMENT, "")
 
 
 class InstancePool(InstanceGroup):
@@ -52,6 +52,8 @@ class InstancePool(InstanceGroup):
             self, self.ledger, models, self.loader, self.sources, self.file, self._load_model
         )
         self.placer = Placer()
+        if self.deployment.serves_in_place:
+            self.instances[ONLY_INSTANCE].before_poll = models.repository.mend_links
 
     @property
     def deployment(self) -> Deployment:

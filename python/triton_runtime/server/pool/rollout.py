@@ -24,7 +24,7 @@ from triton_runtime.server.status.content import Contents
 
 # As many as Triton has threads for. More would only wait there, and use up their time.
 LOADS_AT_ONCE = 4
-# The supervisor says within a second what Triton has loaded.
+# The supervisor learns of a load from Triton's log, and reads a log file only once a second.
 NEWS_SECONDS = 2.5
 # A process's start is known to a tick of the kernel's clock.
 TICK_SECONDS = 0.02

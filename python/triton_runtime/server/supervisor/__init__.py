@@ -88,8 +88,14 @@ class Supervisor:
         self._strangers = processes.children(Process())
 
     def _state(self) -> Json:
-        wanted = sorted(self._wanted()) if self._wanted else None
-        return asdict(replace(self._state_keeper.now, wanted=wanted))
+        state = self._state_keeper.now
+        if self._wanted:
+            state = replace(state, wanted=sorted(self._wanted()))
+        if server := self._server:
+            # These are newer than what the watch posted at its last tick.
+            transcript = server.transcript
+            state = replace(state, failures=dict(transcript.failures), loads=dict(transcript.loads))
+        return asdict(state)
 
     def _children(self) -> list[Child]:
         return [part.child for part in (self._gateway, self._server) if part]

@@ -128,12 +128,13 @@ class ServerProcess:
 
     def hasten_stop(self) -> None:
         """Call it often while Triton stops. It would wait out its time for what never ends."""
-        children = processes.children(self.process)
-        has_only_stuck_models = children and not any(map(processes.is_alive, children))
-        self.transcript.read_log_file()
-        if any(clients.dismiss() for clients in self._idle_clients) or (
-            self.transcript.is_unloading_all and has_only_stuck_models
-        ):
+        children, transcript = processes.children(self.process), self.transcript
+        has_living_stubs = any(map(processes.is_alive, children))
+        transcript.read_log_file()
+        # It can free neither a model whose stub has died, nor one whose update failed.
+        has_leftovers = bool(children) or transcript.waits_for_nothing
+        is_stuck = transcript.is_unloading_all and has_leftovers and not has_living_stubs
+        if any(clients.dismiss() for clients in self._idle_clients) or is_stuck:
             self._was_hastened = True
             self.child.kill()
 

@@ -25,6 +25,9 @@ MODEL_FAULT = re.compile(
 OTHER_FAULT = re.compile(
     r"(?:error: )?(creating server.*|failed to start.*|.*unrecognized option.*)"
 )
+# Each copy that has begun to load ends with one of these.
+COPY_GONE = re.compile(r"(?:failed to load|successfully unloaded) '.+?' version \d+")
+STILL_WAITING = re.compile(r"Timeout \d+: Found [1-9]\d* live models and 0 in-flight")
 TOLD_TO_STOP = re.compile(r"Signal \((2|15)\) received\.")
 UNLOADING_ALL = "All models are stopped, unloading models"
 ESCAPES = {"n": "\n", "t": " "}
@@ -69,6 +72,9 @@ class Transcript:
         """When each model's last good load began."""
         self.failures: dict[str, str] = {}
         self.is_stopping = self.is_unloading_all = False
+        self.waits_for_nothing = False
+        """Whether its stop waits for a failed update, which it counts as a live model for ever."""
+        self._copies = 0
         self.model_fault = self._other_fault = self._last = ""
         self._relays: list[threading.Thread] = []
 
@@ -78,12 +84,15 @@ class Transcript:
 
     def _read(self, line: Line) -> None:
         message = line.message
+        if COPY_GONE.match(message):
+            self._copies -= 1
         if found := MODEL_FAULT.match(message):
             self.failures[found[1]] = cause = first_line(found[2])
             self.model_fault = self.model_fault or f"{found[1]} failed to load: {cause}"
             self.loading.pop(found[1], None)
         elif found := LOADING.fullmatch(message):
             self.loading[found[1]] = time.time()
+            self._copies += 1
         elif found := LOADED.fullmatch(message):
             if began_at := self.loading.pop(found[1], None):
                 self.loads[found[1]] = began_at
@@ -92,6 +101,8 @@ class Transcript:
             self.is_stopping = True
         elif message == UNLOADING_ALL:
             self.is_unloading_all = True
+        elif STILL_WAITING.match(message):
+            self.waits_for_nothing = self._copies == 0
         elif found := OTHER_FAULT.match(message):
             self._other_fault = self._other_fault or first_line(found[1])
         elif message.strip() and message == line.text:
