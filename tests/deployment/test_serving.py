@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import echo, python_code, python_model, snapshot, wait_for, write_tree
+from support import CHECKOUT, echo, python_code, python_model, snapshot, wait_for, write_tree
 from support.directors import ensemble
 from support.hosts import alive
 from support.hub import TEXTS, minilm_repository
@@ -23,6 +23,16 @@ SCALED["scaled/1/model.py"] += """
     def initialize(self, given):
         parameters = json.loads(given["model_config"]).get("parameters", {})
         self.factor = float(parameters.get("factor", {"string_value": 1})["string_value"])
+"""
+
+COMPLETING = """
+class TritonPythonModel:
+    @staticmethod
+    def auto_complete_config(config):
+        raise ValueError("no config today")
+
+    def execute(self, requests):
+        pass
 """
 
 
@@ -138,6 +148,23 @@ def test_a_model_on_demand_waits_for_a_request_and_leaves_when_idle(runner, trit
 
     (runner.root / "scaled/1/model.py").write_text(python_code("x", "import absent"))
     assert runner.answers("lazy") == [2, 4], "its last good content answers"
+
+
+def test_an_added_model_may_leave_its_config_to_triton(runner):
+    """The first needs no auto-complete, so Triton was started without it."""
+    graph = CHECKOUT / "models/onnx_identity/1/model.onnx"
+    bare = {"bare/config.pbtxt": 'backend: "onnxruntime"', "bare/1/model.onnx": graph.read_bytes()}
+    junk = {"junk/config.pbtxt": 'backend: "python"', "junk/1/model.py": COMPLETING}
+    write_tree(runner.root, SCALED | bare | junk)
+    started = runner.up(file := runner.describe(table("first", 2)))
+    assert "--disable-auto-complete-config" in started.server.cmdline()
+    runner.describe('sources = ["bare", "junk"]\n' + table("first", 2))
+    assert "no config today" in runner.run("triton-runtime", "reload", file, status=1).stderr
+    assert (runner.loaded(), runner.answers("bare")) == (["bare", "first"], [1, 2])
+    started.server.kill()
+    started.said("Restarting Triton")
+    wait_for(lambda: runner.answers("bare") == [1, 2])
+    assert not runner.status(TRITON_HTTP_PORT=runner.ports[0])["by_name"]["bare"]["stale"]
 
 
 def test_run_loads_updates_and_unloads_only_with_the_admin_key(runner):

@@ -66,7 +66,9 @@ def results(prefix: Path, scratch: Path) -> Iterator[Result]:
 
         pairs = []
         with ExitStack() as beside:
-            explicit = stock.stock("--model-control-mode=explicit")
+            # Its quickest load. By default it would spend over a second more on each config.
+            flags = "--model-control-mode=explicit", "--disable-auto-complete-config"
+            explicit = stock.stock(*flags)
             _start(explicit, triton, scratch / "stock.log", beside)
             for name in names[:TIMED]:
                 pairs.append((first_request_seconds(name), load_seconds(name)))

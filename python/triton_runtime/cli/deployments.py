@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -15,7 +15,7 @@ from triton_runtime.cli.edge import find_installation, follow, load, log
 from triton_runtime.host.installation import Installation
 
 if TYPE_CHECKING:
-    from triton_runtime.deployment import Deployment, InstanceSpec, Mode
+    from triton_runtime.deployment import Deployment, Mode
     from triton_runtime.deployment.arguments import RunOptions
     from triton_runtime.deployment.last_good import DeploymentFile
     from triton_runtime.gateway.serving import Setup
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from triton_runtime.server.model_set import ModelSet
     from triton_runtime.server.model_set.gatherer import Gatherer
     from triton_runtime.server.pool.instance_pool import InstancePool
+    from triton_runtime.server.pool.loader import PrivateServer
     from triton_runtime.server.start.pooled import ServerSetup
 
 GROUPS = (
@@ -215,28 +216,23 @@ class Assembly:
         models = self.model_set()
 
         @cache
-        def with_backends() -> Installation:
-            """Return the install with its backends assembled once, and not for each trial."""
+        def private_server() -> "PrivateServer":
             from triton_runtime.models.assemble.backends import backends_for_server
-
-            general = replace(
-                self.installation.settings, backend_directory=backends_for_server(self.installation)
-            )
-            return replace(self.installation, settings=general)
-
-        def try_edit(
-            edited: Path, names: Collection[str], instance: "InstanceSpec"
-        ) -> Mapping[str, str]:
             from triton_runtime.server.supervisor import START_SECONDS
             from triton_runtime.tryout.edits import EditTrial
 
-            target, seconds = models.gatherer.judge.target, setup.starting.timeout or START_SECONDS
-            trial = EditTrial(
-                with_backends(), target, self.environment, models.repository.directory, seconds
+            # The backends are assembled once, and not for each trial.
+            backends = backends_for_server(self.installation)
+            general = replace(self.installation.settings, backend_directory=backends)
+            return EditTrial(
+                replace(self.installation, settings=general),
+                models.gatherer.judge.target,
+                self.environment,
+                models.repository.directory,
+                setup.starting.timeout or START_SECONDS,
             )
-            return trial.problems(edited, names, instance)
 
-        return InstancePool(models, file, setup.hashes, self.read_gpus(), try_edit)
+        return InstancePool(models, file, setup.hashes, self.read_gpus(), private_server)
 
 
 def find_gatherer(

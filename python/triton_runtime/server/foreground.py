@@ -148,12 +148,13 @@ def serve(
     deployment = models.deployment
     found = list(_publish(models, setup).models.values())
     wanted = partial(wanted_on, deployment, ONLY_INSTANCE)
-    access.warn_of_vulnerabilities(
-        [one for one in deployment.ports if one.protocol == "grpc"],
-        models.gatherer.judge.target.version,
-    )
-    # An edit to the file, or one that is watched, may bring any kind of model.
-    known = found if deployment.serves_in_place and setup.starting.check else None
+    target = models.gatherer.judge.target
+    grpc_ports = [one for one in deployment.ports if one.protocol == "grpc"]
+    access.warn_of_vulnerabilities(grpc_ports, target.version)
+    # An edit may bring a language model, whose config needs auto-complete. To have that done by
+    # a second Triton would need room for a second copy.
+    may_gain_llm = not deployment.serves_in_place and target.cards and "vllm" in target.homes
+    known = found if setup.starting.check and not may_gain_llm else None
     command = instance_command(deployment, deployment.only_instance, setup, known)
 
     def on_ready(server: ServerProcess, secret: str) -> bool:

@@ -1,17 +1,19 @@
-"""Trying an edit in a Triton of its own, before `--watch` serves it."""
+"""Loading an edited model in a Triton of its own, before the real one gets it."""
 
 from collections.abc import Collection, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
+from triton_runtime.base.text import Json
 from triton_runtime.deployment import InstanceSpec
 from triton_runtime.host.installation import Installation
 from triton_runtime.repository.check.trial import ANSWERED, FAILED, Trial
+from triton_runtime.repository.model import Model
 from triton_runtime.repository.reader import read_repository
 from triton_runtime.repository.target import Target
 from triton_runtime.server.start.pooled import instance_variables
-from triton_runtime.tryout.loading import LOADING, load_each
+from triton_runtime.tryout.loading import LOADING, completed_config, load_each
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,13 @@ class EditTrial:
     served: Path
     """The repository that has the last good content."""
     seconds: float
+
+    def _environment_of(self, instance: InstanceSpec) -> dict[str, str]:
+        return {**self.environment, **instance_variables(instance)}
+
+    def completed_config(self, model: Model, instance: InstanceSpec) -> Json:
+        environment = self._environment_of(instance)
+        return completed_config(model, self.installation, environment, self.seconds, instance.flags)
 
     def _trials(
         self, directory: Path, names: Collection[str], instance: InstanceSpec
@@ -34,7 +43,7 @@ class EditTrial:
             is_sound = not any(member.blockers for member in members)
             if is_sound and any(member.name in names for member in members):
                 touched.add(name)
-        environment = {**self.environment, **instance_variables(instance)}
+        environment = self._environment_of(instance)
         trying = load_each(
             whole, self.installation, environment, self.seconds, touched, flags=instance.flags
         )

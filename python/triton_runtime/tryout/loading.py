@@ -14,7 +14,7 @@ import psutil
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import names_in
 from triton_runtime.base.process import in_background
-from triton_runtime.base.text import MAX_TEXT_BYTES
+from triton_runtime.base.text import MAX_TEXT_BYTES, Json
 from triton_runtime.base.waiting import wait_until
 from triton_runtime.client.http import Refused, TimedOut
 from triton_runtime.client.models import ModelClient, made_up_request
@@ -141,6 +141,14 @@ class _Server:
                 return _failure(model, stage, error)
             return Trial(model.name, CRASHED, f"{stage}: {cause or 'its process ended'}", frames)
 
+    def config_of(self, model: Model) -> Json:
+        """Load a model, and return its config as Triton has completed it."""
+        try:
+            self._load(model.name)
+        except Error as error:
+            raise Error("\n".join(_failure(model, LOADING, error).lines())) from None
+        return self.client.config(model.name, str(model.served[-1]))
+
     def unload_all(self) -> bool:
         with suppress(Error):
             loaded = {one["name"] for one in self.client.index() if one.get("state") == "READY"}
@@ -166,7 +174,7 @@ class _Loader(ExitStack):
         self._environment = {**environment, "PYTHONFAULTHANDLER": "1"}
         self._server: _Server | None = None
 
-    def _start(self) -> _Server:
+    def start(self) -> _Server:
         region = f"triton_check_{os.getpid()}_"
         flags = [
             "--model-control-mode=explicit",
@@ -204,7 +212,7 @@ class _Loader(ExitStack):
         if (flags := [f"--model-config-name={name}"] if name else []) != self._flags:
             self._flags = flags
             self._stop()
-        self._server = self._server or self._start()
+        self._server = self._server or self.start()
         trial = self._server.try_model(model, callees)
         if trial.state in (CRASHED, HUNG) or not self._server.unload_all():
             self._stop()
@@ -219,6 +227,21 @@ def _callees(members: Sequence[Model], error: str, names: Sequence[str]) -> list
     text = "\n".join([error, *(file.read_text(errors="replace") for file in small)])
     quoted = set(re.findall(r"""(?<=["'])[^"'\s]+(?=["'])""", text))
     return [name for name in names if name in quoted and name not in (m.name for m in members)]
+
+
+def completed_config(
+    model: Model,
+    installed: Installation,
+    environment: Mapping[str, str],
+    seconds: float,
+    flags: Sequence[str],
+) -> Json:
+    """Return the config that Triton's auto-complete gives to a model. That takes a load."""
+    with (
+        workshop(installed, "config") as shop,
+        _Loader(shop, model.path.parent, environment, seconds, flags) as loader,
+    ):
+        return loader.start().config_of(model)
 
 
 def load_each(

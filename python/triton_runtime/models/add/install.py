@@ -95,8 +95,8 @@ class Installer:
             for leftover in list(self._scratch.iterdir()):
                 store.blobs.remove_tree(leftover)
             lister = Lister(self._network, request.listing_seconds)
-            path_of, own = self._downloader.path, request.own_choices
-            tools = Tools(lister, path_of, self._choices(), judge.target, own)
+            path_of, binding = self._downloader.path, request.own_choices
+            tools = Tools(lister, path_of, self._choices(), judge.target, binding)
             layouts = plan(request.name, request.origin, tools, self._wants_step)
             for name in layouts.keys() - self._stored.keys():
                 require_room(store, name, None, store.settings.strategy)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from google.protobuf import text_format
+from google.protobuf import json_format, text_format
 
 from triton_runtime.base.errors import Error
 from triton_runtime.base.text import Json, read_object
@@ -15,6 +15,7 @@ from triton_runtime.deployment import ModelOptions
 from triton_runtime.models.store.shelf import Copy, File, Link, Tree
 from triton_runtime.repository.backends import transformers, vllm
 from triton_runtime.repository.config import parse_config
+from triton_runtime.repository.schema import schema
 from triton_runtime.repository.target import Target
 from triton_runtime.server.model_set.entries import Entry
 
@@ -80,6 +81,12 @@ def anchored(entry: Entry) -> Entry:
                 arguments[key], is_changed = path, True
                 tree[name] = File(json.dumps(arguments).encode())
     return replace(entry, content=tree) if is_changed else entry
+
+
+def with_config(tree: Tree, config: Json) -> Tree:
+    """Return a model with this config, which is in the form that Triton's HTTP API gives."""
+    message = json_format.ParseDict(config, schema().ModelConfig(), ignore_unknown_fields=True)
+    return tree | {CONFIG: File(text_format.MessageToString(message).encode())}
 
 
 def _text_parameters(options: ModelOptions) -> dict[str, object]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error, describe
 from triton_runtime.base.files import directories_in, require_plain_name
+from triton_runtime.base.text import Json
 from triton_runtime.base.walk import with_steps
 from triton_runtime.deployment import Mode
 from triton_runtime.host import private
@@ -18,6 +19,7 @@ from triton_runtime.repository.needs import Needs
 from triton_runtime.repository.reader import read_repository
 from triton_runtime.repository.target import Target
 from triton_runtime.server.model_set import Candidate, ModelSet
+from triton_runtime.server.model_set.options import with_config
 from triton_runtime.server.model_set.repository import STAGING, Published
 
 
@@ -25,12 +27,17 @@ def needs_of(model: Model) -> Needs:
     return replace(backend_of(model).needs(model), steps=tuple(model.step_names))
 
 
+def _faults(model: Model) -> list[str]:
+    findings = [*model.blockers, *filter(None, [model.stub_hang])]
+    return [str(finding) for finding in dict.fromkeys(findings)]
+
+
 class Staging(ExitStack):
     """Closing it removes its directory. Its methods block."""
 
-    def __init__(self, models: ModelSet, has_auto_complete: bool) -> None:
+    def __init__(self, models: ModelSet) -> None:
         super().__init__()
-        self._models, self._has_auto_complete = models, has_auto_complete
+        self._models = models
         self._root: Path | None = None
         self._read: dict[str, Model] = {}
         self._built: dict[str, Published] = {}
@@ -87,13 +94,6 @@ class Staging(ExitStack):
     def _steps_of(self, name: str) -> Sequence[str]:
         return self._read[name].step_names if name in self._read else ()
 
-    def _faults(self, model: Model) -> list[str]:
-        faults = list(map(str, dict.fromkeys([*model.blockers, *filter(None, [model.stub_hang])])))
-        if not (faults or self._has_auto_complete) and model.needs_auto_complete:
-            cause = "it now leaves a part of its config to Triton, which was started without that."
-            faults.append(f"{model.path}: {cause} Start run again.")
-        return faults
-
     def stage(
         self, names: Collection[str], loaded: Collection[str], update: bool, refreshes: bool
     ) -> None:
@@ -113,10 +113,10 @@ class Staging(ExitStack):
         for name in (name for name in self.members if name not in self.problems):
             if name not in self._read:
                 self.problems[name] = f"there is no model {name!r}. Add it, or correct the name."
-            elif faults := self._faults(self._read[name]):
+            elif faults := _faults(self._read[name]):
                 self.problems[name] = "\n".join(faults)
         for name in self._read.keys() & loaded:
-            if faults := self._faults(self._read[name]):
+            if faults := _faults(self._read[name]):
                 self.reject(name, "\n".join(faults))
 
     def reject(self, name: str, problem: str) -> None:
@@ -133,6 +133,16 @@ class Staging(ExitStack):
         """Return the needs of those that can be loaded, each after those of its steps."""
         sound = (name for name in names if not self.problem_of(name))
         return {name: needs_of(self._read[name]) for name in with_steps(sound, self._steps_of)}
+
+    def incomplete(self, names: Iterable[str]) -> list[Model]:
+        """Return the candidates among these that leave a part of their config to Triton."""
+        models = (self._read[name] for name in names if name in self.candidates)
+        return [model for model in models if model.needs_auto_complete and not model.steps]
+
+    def replace_config(self, name: str, config: Json) -> None:
+        """Give a candidate this config. Its fingerprint stays that of its source."""
+        candidate = self.candidates[name]
+        self.candidates[name] = candidate._replace(tree=with_config(candidate.tree, config))
 
     def built(self, name: str) -> Published:
         """Return a candidate's generation, which the first call makes."""

@@ -18,7 +18,7 @@ from triton_runtime.server.pool.events import Events
 from triton_runtime.server.pool.followed import FollowedFile
 from triton_runtime.server.pool.group import InstanceGroup, InstanceSnapshot
 from triton_runtime.server.pool.instance import Instance
-from triton_runtime.server.pool.loader import Loader, LoadOptions, TryEdit
+from triton_runtime.server.pool.loader import Loader, LoadOptions, PrivateServer
 from triton_runtime.server.pool.placer import PlacementRequest, Placer
 from triton_runtime.server.pool.progress import Report
 from triton_runtime.server.pool.reloading import Reloader
@@ -40,13 +40,13 @@ class InstancePool(InstanceGroup):
         file: "DeploymentFile | None",
         hashes: ContentHashes,
         read_gpus: Callable[[], Sequence[Gpu]],
-        try_edit: TryEdit,
+        private_server: Callable[[], PrivateServer],
     ) -> None:
         super().__init__(models.deployment, hashes, read_gpus)
         self.models, self.ledger = models, Ledger.read(models.deployment)
         self.file, self.events = FollowedFile(file, models), Events()
         self.changes = Changes(self.events, models.repository.shown, self._closing_fields)
-        self.loader = Loader(self, self.ledger, models, try_edit)
+        self.loader = Loader(self, self.ledger, models, private_server)
         self.sources = SourceFetcher(models, self.loader.in_use)
         self.reloader = Reloader(
             self, self.ledger, models, self.loader, self.sources, self.file, self._load_model

@@ -6,12 +6,16 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
+from triton_runtime.base.errors import Error
 from triton_runtime.base.process import in_thread
+from triton_runtime.base.text import Json
 from triton_runtime.base.walk import with_steps
 from triton_runtime.deployment import InstanceSpec, Placement
 from triton_runtime.host import processes
 from triton_runtime.host.invocation import Invocation
+from triton_runtime.repository.model import Model
 from triton_runtime.repository.needs import Needs
 from triton_runtime.server.ledger import DEPLOYMENT, MODEL, ON_DEMAND, PROFILE, Holder, Ledger
 from triton_runtime.server.model_set import ModelSet
@@ -26,8 +30,17 @@ from triton_runtime.server.start.tuning import AUTO_COMPLETE_OFF
 
 COMEBACK_SECONDS = 30
 
-TryEdit = Callable[[Path, Collection[str], InstanceSpec], Mapping[str, str]]
-"""Tries some models of a repository in a private Triton, and returns their problems."""
+
+class PrivateServer(Protocol):
+    """Loads new content in a Triton of its own, which has the settings of the given instance."""
+
+    def problems(
+        self, edited: Path, names: Collection[str], instance: InstanceSpec
+    ) -> Mapping[str, str]:
+        """Try some models of a repository, and return the problem of each that fails."""
+
+    def completed_config(self, model: Model, instance: InstanceSpec) -> Json:
+        """Return a model's config after Triton's auto-complete."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +56,14 @@ class LoadOptions:
 
 class Loader:
     def __init__(
-        self, group: InstanceGroup, ledger: Ledger, models: ModelSet, try_edit: TryEdit
+        self,
+        group: InstanceGroup,
+        ledger: Ledger,
+        models: ModelSet,
+        private_server: Callable[[], PrivateServer],
     ) -> None:
-        self._group, self._ledger, self._models, self._try_edit = group, ledger, models, try_edit
+        self._group, self._ledger, self._models = group, ledger, models
+        self._private_server = private_server
         self.claimed: set[str] = set()
         """The models whose content a change is working on."""
         self._released = asyncio.Event()
@@ -108,10 +126,21 @@ class Loader:
             self._released.set()
             self._released = asyncio.Event()
 
-    def _has_auto_complete(self) -> bool:
-        servers = filter(None, (instance.server for instance in self._group))
-        lines = (Invocation(processes.seen(server.cmdline, [])) for server in servers)
-        return not any(line.values(AUTO_COMPLETE_OFF) for line in lines)
+    def _complete_configs(self, staging: Staging, plan: Plan) -> None:
+        """Write out the configs that need auto-complete, if their Triton was started without it.
+
+        That flag holds for a whole server, and adds over a second to each of its loads.
+        """
+        for instance, needs in plan.items():
+            arguments = processes.seen(instance.server.cmdline, []) if instance.server else []
+            if not Invocation(arguments).values(AUTO_COMPLETE_OFF):
+                continue
+            for model in staging.incomplete(needs):
+                try:
+                    config = self._private_server().completed_config(model, instance.spec)
+                    staging.replace_config(model.name, config)
+                except Error as error:
+                    staging.reject(model.name, str(error))
 
     def _prune(self) -> None:
         running = (stub for one in self._group for model in one.models for stub in model.stubs)
@@ -128,7 +157,7 @@ class Loader:
             while True:
                 async with self._claiming(claim):
                     ensembles = {m.name for one in self._group for m in one.models if m.steps}
-                    with Staging(self._models, self._has_auto_complete()) as staging:
+                    with Staging(self._models) as staging:
                         arguments = names, ensembles, options.update, options.refreshes
                         await in_thread(partial(staging.stage, *arguments))
                         has_candidates = bool(staging.candidates)
@@ -149,7 +178,8 @@ class Loader:
             if changed and not await self._objections({instance: changed}, checks_memory=True):
                 tried |= changed.keys()
                 directory = await in_thread(staging.as_it_would_be)
-                trying = partial(self._try_edit, directory, changed, instance.spec)
+                server = await in_thread(self._private_server)
+                trying = partial(server.problems, directory, changed, instance.spec)
                 for name, problem in (await in_thread(trying)).items():
                     staging.reject(name, problem)
 
@@ -194,8 +224,10 @@ class Loader:
                     )
             if lines := await self.objections(plan, options.checks_memory):
                 raise NoRoom(lines)
+            await in_thread(partial(self._complete_configs, staging, plan))
             if options.is_tried_first:
                 await self._try_first(staging, plan)
+            if staging.problems:
                 plan = await in_thread(planned)
             problems = []
             for name, models in placement.items():

@@ -52,7 +52,7 @@ def instance_command(
 ) -> Command:
     """Return the command of an empty Triton in explicit mode, which only this host can reach.
 
-    With `known_models`, it is tuned for loading those and no others.
+    With `known_models`, it is tuned for loading those.
     """
     if setup.backends and not setup.backends.is_dir():
         cause = f"TRITON_BACKEND_DIR is {setup.backends}, which is not a directory."
@@ -72,7 +72,9 @@ def instance_command(
         setup.backends,
     )
     given = Invocation([*arguments, *instance.flags])
-    arguments += tuning_flags(known_models, given, is_supervised=True)
+    arguments += tuning_flags(
+        known_models, given, is_supervised=True, expects_more=not deployment.serves_in_place
+    )
     arguments += [*instance.flags, *stubs.ticket_flags(given)]
     if isinstance(http, UnixEndpoint):
         arguments += socket_flags(Path(http.path).parent, PROTOCOLS)

@@ -21,15 +21,22 @@ def _has_only_our_stubs(models: Sequence[Model]) -> bool:
 
 
 def tuning_flags(
-    models: Sequence[Model] | None, flags: Invocation, is_supervised: bool
+    models: Sequence[Model] | None,
+    flags: Invocation,
+    is_supervised: bool,
+    expects_more: bool = False,
 ) -> Iterator[str]:
-    """Yield the flags that save time and threads. `models` is None if others may come later."""
+    """Yield the flags that save time and threads, for these models. None stands for any.
+
+    With `expects_more`, the instance pool may add others. It can complete their configs itself.
+    """
     # Auto-complete starts and stops one more stub for each model, which is most of a start.
     is_chosen = flags.values("--strict-model-config") or flags.values(AUTO_COMPLETE_OFF)
     if models and not is_chosen and not any(model.needs_auto_complete for model in models):
         yield AUTO_COMPLETE_OFF
     # Triton keeps 32 threads for each stub, for the calls that a model's code makes to others.
-    if models and _has_only_our_stubs(models) and not flags.backend_option(POOL_OPTION):
+    is_pool_idle = models and not expects_more and _has_only_our_stubs(models)
+    if is_pool_idle and not flags.backend_option(POOL_OPTION):
         yield f"--backend-config=python,{POOL_OPTION}={SMALL_POOL}"
     if is_supervised and not flags.backend_option(stubs.REGION_OPTION):
         yield f"--backend-config=python,{stubs.REGION_OPTION}={stubs.REGION_PREFIX}"
