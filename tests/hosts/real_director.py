@@ -69,9 +69,9 @@ def test_a_director_is_updated_restarted_and_stopped_as_one(machine):
     """).stdout
     for news in ("director restart moves to it", "The director is restarted"):
         assert news in said
-    # Only the router's own restart shows, as connections that are refused.
-    assert machine.run("cat /run/answers").stdout.startswith("answered\ncurl 7\n")
-    assert set(machine.run("cat /run/answers").stdout.splitlines()) == {"answered", "curl 7"}
+    assert machine.run("cat /run/answers").stdout == "answered\n"
+    for ending in ("restart triton-director", "kill --signal=KILL triton-director"):
+        machine.run(f"systemctl --no-block {ending}; sleep 0.2; {ASK}")
     (second,) = releases()
     assert (answer(), second != first) == ([102], True)
 

@@ -139,6 +139,30 @@ def test_the_image_in_rootless_podman(machine):
     machine.run("podman healthcheck run triton", USER)
 
 
+def test_a_deployment_file_as_a_service_and_as_an_image(machine):
+    machine.run(f"sh file.run; {SYSTEM_WIDE}triton-runtime service; systemctl start triton")
+    assert answer(machine) == [2]
+    machine.run("systemctl reload triton; systemctl stop triton")
+
+    machine.run(f"""
+        {SYSTEM_WIDE}echo 'sources = ["other=scale"]' >/srv/app.toml
+        triton-runtime service /srv/app.toml; systemctl daemon-reload; systemctl start triton
+        echo 'sources = ["scale"]' >/srv/app.toml; systemctl reload triton
+        {ASK.format("")}
+        echo 'sources = [' >/srv/app.toml; ! systemctl reload triton
+        {ASK.format("")}; systemctl stop triton
+    """)
+
+    machine.run("mkdir /run/whole; mount -t proc none /run/whole")
+    machine.run("podman load --input file.oci", USER)
+    start = "podman run --read-only --shm-size 1g --cgroups=disabled --network=host"
+    assert "with no key" in machine.run(f"{start} {IMAGE}", USER, status=1).stderr
+    key = "a-key-for-the-test"
+    machine.run(f"{start} --detach --name=triton --env TRITON_OPENAI_API_KEY={key} {IMAGE}", USER)
+    assert answer(machine, f"--header 'Authorization: Bearer {key}'") == [2]
+    machine.wait_until("podman exec triton triton-runtime status", USER)
+
+
 def test_the_first_release_installs_a_new_bundle(media, triton_env, scratch):
     """It is here since it needs the project's history."""
     run("sh", "-ec", 'git archive 8f417e6 python | tar -xC "$0"', scratch, cwd=CHECKOUT)
