@@ -9,6 +9,7 @@ import pytest
 
 from support import write_tree
 from support.commands import User
+from support.hosts import Host
 from support.hub import CONFIGURED_PROMPTS, CONFIGURED_TOKENS, DOCUMENTS, WITH_EMPTY
 from support.makers import parameters
 from support.running import Runner
@@ -20,6 +21,7 @@ CONFIGURED = {
     "default_prompt_name": "topic",
 }
 ENGINES = ["onnx", "torch"]
+PAIRS = {"query": "a b", "texts": DOCUMENTS}
 
 
 def config(task, **given):
@@ -92,10 +94,47 @@ def test_embeddings_use_the_merged_prompts(runner, right, engine):
 def test_reranking_uses_the_merged_prompts(runner, right, engine):
     expected = right["configured_ranker"]
     assert expected["default"] != pytest.approx(expected["document"], abs=1e-4)
-    for name, given in (("default", {}), ("document", {"prompt_name": "document"})):
-        asked = {"inputs": {"query": "a b", "texts": DOCUMENTS}, "parameters": given}
-        found = runner.clients.ask(f"/models/rank_{engine}", asked)
-        assert found == (200, pytest.approx(expected[name], abs=1e-4))
+    for name, given in (
+        ("default", {}),
+        ("document", {"prompt_name": "document"}),
+        ("document", {"prompt": CONFIGURED_PROMPTS["document"]}),
+    ):
+        for inputs in ({"inputs": PAIRS}, PAIRS):
+            for placed in (
+                given,
+                {"parameters": given},
+                given | {"parameters": dict.fromkeys(given)},
+            ):
+                found = runner.clients.ask(f"/models/rank_{engine}", inputs | placed)
+                assert found == (200, pytest.approx(expected[name], abs=1e-4)), inputs | placed
+
+
+@pytest.mark.slow
+def test_fields_that_change_no_score_are_accepted(runner, right):
+    of_tei = {"return_text": True, "raw_scores": False, "truncation_direction": "Right"}
+    asked = PAIRS | of_tei | {"truncate": True, "model": "any", "user": "ada", "top_n": None}
+    expected = pytest.approx(right["configured_ranker"]["default"], abs=1e-4)
+    assert runner.clients.ask("/models/rank_onnx", asked) == (200, expected)
+
+
+@pytest.mark.slow
+def test_a_field_that_nothing_would_read_is_refused(runner):
+    named = {"prompt_name": "document"}
+    for model, body, cause in (
+        ("rank_onnx", PAIRS | {"top_n": 1}, "no parameter 'top_n'"),
+        ("rank_onnx", PAIRS | {"parameters": {"colour": 1}}, "no parameter 'colour'"),
+        ("rank_onnx", PAIRS | {"parameters": ["a"]}, "parameters: it is not an object"),
+        ("rank_onnx", PAIRS | {"generate_kwargs": 1}, "generate_kwargs: it is not an object"),
+        ("rank_onnx", PAIRS | named | {"parameters": {"prompt_name": "topic"}}, "given twice"),
+        ("rank_onnx", {"query": "a", "documents": ["b"]}, "texts: it is missing"),
+        ("rank_onnx", {"inputs": PAIRS | named}, "'prompt_name' is not query or texts"),
+        ("rank_onnx", {"inputs": [{"text": "a", "text_pair": "b"} | named]}, "is not text or"),
+        ("plain", {"inputs": {"source_sentence": "a", "sentences": ["b"]} | named}, "is not"),
+    ):
+        assert cause in runner.clients.refusal(f"/models/{model}", body)
+    for route in ("/v1/rerank", "/v2/rerank"):
+        asked = {"model": "rank_onnx", "query": "a", "documents": ["b"]} | named
+        assert "prompt_name: this server does not" in runner.clients.refusal(route, asked)
 
 
 @pytest.mark.slow
@@ -107,10 +146,36 @@ def test_the_parameter_wins_over_the_variable_and_the_warning_names_the_cause(ru
 
 
 @pytest.mark.slow
-def test_a_limit_that_a_model_cannot_obey_is_refused(torch_env, folders, tmp_path):
-    model = lay_out(tmp_path / "static", folders / "static", "embedding", max_input_tokens=8)
+@pytest.mark.parametrize("name", ["static", "left_padded"], ids=["no transformer", "own length"])
+def test_a_limit_that_a_model_cannot_obey_is_refused(torch_env, folders, tmp_path, name):
+    model = lay_out(tmp_path / name, folders / name, "embedding", max_input_tokens=8)
     with Runner(torch_env, tmp_path / "host") as own:
         assert "max_input_tokens has no effect on this model" in own.refused(model)
+
+
+def test_the_backend_itself_refuses_a_limit_that_cannot_apply(triton_env, scratch):
+    """A Triton that is started by hand has had no check before it."""
+    cases = {
+        "low": ("embedding", 7, "is 7. Use a whole number from 8"),
+        "high": ("embedding", 2**31, f"is {2**31}. Use a whole number from 8"),
+        "word": ("embedding", "many", "is 'many'"),
+        "tagger": ("token-classification", 64, "has no effect on token-classification"),
+    }
+    with Host(triton_env, scratch) as host:
+        for name, (task, tokens, _) in cases.items():
+            files = {"config.pbtxt": config(task, max_input_tokens=tokens), "1/config.json": "{}"}
+            write_tree(host.repository / name, files)
+        places = (
+            f"--model-repository={host.repository}",
+            f"--backend-directory={triton_env}/backends",
+        )
+        only_http = (f"--http-port={host.ports[0]}", "--http-address=127.0.0.1")
+        only_http += ("--allow-grpc=false", "--allow-metrics=false")
+        said = host.run("tritonserver", *places, *only_http, status=1).stderr
+    for name, (_, _, cause) in cases.items():
+        assert re.search(f"failed to load '{name}'.*max_input_tokens {re.escape(cause)}", said), (
+            said
+        )
 
 
 @pytest.mark.parametrize(

@@ -92,6 +92,14 @@ def test_a_pipeline_reads_only_part_of_a_text_if_it_is_told_to(
     assert on_torch.ask(route, asked | {"parameters": parameters | permission})[0] == 200
 
 
+def test_a_table_question_may_be_the_whole_body(on_torch, tiny):
+    name = "table-question-answering"
+    case = json.loads((tiny / name / "case.json").read_text())
+    asked = case["inputs"][0] | case["parameters"]
+    assert on_torch.ask(f"/models/{name}", asked) == (200, nearly(case["answer"][0]))
+    assert "no parameter 'colour'" in on_torch.refusal(f"/models/{name}", asked | {"colour": 1})
+
+
 def test_a_classifier_hears_only_part_of_a_sound_if_it_is_told_to(on_torch):
     route = "/models/zero-shot-audio-classification"
     sound = base64.b64encode((SAMPLES / "speech.ogg").read_bytes()).decode()

@@ -25,6 +25,10 @@ CALL = '{"name": "weather", "arguments": {"city": "Oslo"}}'
 KNOWS_TOOLS = "{{ tools | tojson }} {{ messages | tojson }} {{ messages[-1].content }}"
 GEMMA = "{# image, tools and <|tool_call> #}{{ messages | tojson }} {{ messages[-1].content }}"
 GEMMAS_CALL = '<|tool_call>call:weather{city:<|"|>Oslo<|"|>}<tool_call|>'
+BY_WORDS = {
+    "pre_tokenizer": {"type": "WhitespaceSplit"},
+    "model": {"type": "WordLevel", "vocab": {"?": 0}, "unk_token": "?"},
+}
 
 
 @pytest.fixture(scope="module")
@@ -39,6 +43,7 @@ def shared(triton_env, tmp_path_factory):
             llm("bare", template=None),
             llm("pooling", runner="pooling"),
             llm("seeing", template=GEMMA),
+            {"tooled/1/weights/tokenizer.json": json.dumps(BY_WORDS)},
         )
         host.front()
         yield host
@@ -115,6 +120,37 @@ def test_completions_take_a_list(api):
     assert reply.choices[0].logprobs.text_offset == [8, 9]
     chunks = api.completions.create(model="m", prompt="say( a b)", echo=True, stream=True)
     assert [chunk.choices[0].text for chunk in chunks] == ["say( a b) a", " b"]
+
+
+def in_hugging_faces_form(host, model, inputs, **parameters):
+    body = json.dumps({"inputs": inputs, "parameters": parameters})
+    reply = raw(host, "POST", f"/models/{model}", body).getresponse()
+    return reply.status, json.load(reply)
+
+
+def test_hugging_faces_text_generation_drops_no_parameter(shared):
+    harmless = {"n": 1, "best_of": 1, "details": True, "response_format": {"type": "json_object"}}
+    for truncate in (True, 3):
+        status, found = in_hugging_faces_form(
+            shared, "tooled", "say(a b c)", truncate=truncate, **harmless
+        )
+        assert (status, found[0]["generated_text"]) == (200, "a b c")
+        assert shared.notes("sampling")[-1]["structured_outputs"] == {"json": {"type": "object"}}
+    for model, name, value in (
+        *(("m", name, 2) for name in ("n", "best_of", "logprobs", "colour")),
+        ("m", "prompt", "another"),
+        ("tooled", "truncate", 2),
+        ("m", "truncate", 100),  # It has no tokenizer.json to count with.
+    ):
+        status, found = in_hugging_faces_form(shared, model, "say(a b c)", **{name: value})
+        assert (status, found["error"].partition(":")[0]) == (400, name)
+
+
+def test_an_engines_shortened_vector_is_left_as_it_is_on_request(shared):
+    _, unit = in_hugging_faces_form(shared, "pooling", "a", dimensions=2)
+    _, own = in_hugging_faces_form(shared, "pooling", "a", dimensions=2, normalize=False)
+    assert math.hypot(*own) != pytest.approx(1)
+    assert unit == pytest.approx([value / math.hypot(*own) for value in own])
 
 
 @pytest.mark.parametrize("ask", [chat, streamed])

@@ -133,7 +133,9 @@ async def _by_other_backend(
         raise ApiError(500, f"the model {model.name} gave NaN or infinity for this input.")
     if size not in (None, len(vectors[0])):
         raise refuse("dimensions", f"{model.name} gives only {len(vectors[0])}.")
-    return (list(map(_unit, vectors)) if size else vectors), tokens
+    if size and options.get("normalize") is not False:
+        vectors = list(map(_unit, vectors))
+    return vectors, tokens
 
 
 def _unit(vector: Vector) -> Vector:

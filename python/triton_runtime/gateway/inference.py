@@ -17,17 +17,50 @@ from triton_runtime.gateway.continuation import continue_text
 from triton_runtime.gateway.embeddings import vectors_of
 from triton_runtime.gateway.failures import refuse
 from triton_runtime.gateway.hub_models import ask_counting, json_response, results
-from triton_runtime.gateway.requests import TRUNCATION_FIELDS, items_of, json_object
+from triton_runtime.gateway.requests import Unheeded, items_of, json_object
 from triton_runtime.gateway.reranking import scores_of
 
 FILES = ("image", "audio", "video")
-# For Hugging Face's own servers, or only about what we always do.
-UNHEEDED = ("options", "model", "encoding_format")
+# These change no answer. `options` is for Hugging Face's own servers, the route names the model,
+# and its client reads a vector only as numbers, whatever `encoding_format` it has sent.
+IGNORED = ("options", "model", "encoding_format", *Unheeded.model_fields)
 GENERATING = ("generate_kwargs", "generation_parameters")
-# Text Embeddings Inference takes these beside a reranker's query and texts.
-BESIDE_QUERY = ("raw_scores", *TRUNCATION_FIELDS)
+# Clients of Text Embeddings Inference send this with the texts. Our scores keep the texts' order.
+RETURN_TEXT = "return_text"
+# What is an input in a body that has `query` in the place of `inputs`. The rest are parameters.
+FLAT_INPUTS = ("query", "texts", RETURN_TEXT, "table")
 # The names that clients give to one text and the others that it is compared with.
 COMPARED = (("source_sentence", "sentences"), ("query", "texts"))
+PAIR = ("text", "text_pair")
+
+
+def _pop_object(fields: Json, name: str) -> Json:
+    """Remove a field that holds more parameters, and return those."""
+    found = fields.pop(name, None) or {}
+    if not isinstance(found, dict):
+        raise refuse(name, "it is not an object. Send the parameters by name.")
+    return found
+
+
+def _merged(*groups: Json) -> Json:
+    """Return the parameters of all groups, but for nulls. Two values for one name are refused."""
+    merged: Json = {}
+    for group in groups:
+        for name, value in group.items():
+            if value is None or name in IGNORED:
+                continue
+            if name in merged and merged[name] != value:
+                raise refuse(name[:100], "it is given twice, with different values. Send one.")
+            merged[name] = value
+    return merged
+
+
+def _require_only(item: Json, *known: str) -> None:
+    """Refuse an object in `inputs` that has a field which nothing would read."""
+    for name, value in item.items():
+        if value is not None and name not in known:
+            cause = f"{name[:100]!r} is not {known[0]} or {known[1]}."
+            raise refuse("inputs", f'{cause} Remove it, or move it to "parameters".')
 
 
 @dataclass(frozen=True)
@@ -37,38 +70,41 @@ class Payload:
 
     @classmethod
     def of(cls, body: bytes, takes: str) -> "Payload":
-        """A file may be the whole body, and no file that we read starts with a brace."""
+        """Split a body into inputs and parameters. The model refuses a parameter that it lacks."""
+        # A file may be the whole body, and no file that we read starts with a brace.
         if takes in FILES and not body.lstrip().startswith(b"{"):
             return cls(body, {})
         fields = json_object(body)
-        if "inputs" not in fields and "query" in fields:
-            own = {name: fields.pop(name) for name in BESIDE_QUERY if name in fields}
-            return cls(fields, {name: value for name, value in own.items() if value is not None})
-        inputs, nested = fields.pop("inputs", None), fields.pop("parameters", None) or {}
-        if inputs is None or not isinstance(nested, dict):
+        inputs = fields.pop("inputs", None)
+        if inputs is None and "query" in fields:
+            inputs = {name: fields.pop(name) for name in FLAT_INPUTS if name in fields}
+        if inputs is None:
             raise refuse("inputs", 'send {"inputs": ...}, with any parameters in an object.')
-        given = fields | nested
-        for more in [given.pop(name, None) for name in GENERATING]:
-            given |= more if isinstance(more, dict) else {}
-        return cls(inputs, {k: v for k, v in given.items() if v is not None and k not in UNHEEDED})
+        nested = _pop_object(fields, "parameters")
+        generating = [_pop_object(one, name) for one in (fields, nested) for name in GENERATING]
+        return cls(inputs, _merged(fields, nested, *generating))
 
     def compared(self) -> tuple[str, list[str]] | None:
+        """Return one text and those that it is compared with, if the inputs have that form."""
         for one, others in COMPARED if isinstance(self.inputs, dict) else ():
-            if {one, others} <= self.inputs.keys():
+            if one in self.inputs:
+                if others not in self.inputs:
+                    raise refuse(others, f"it is missing. Send the texts to compare with {one}.")
+                _require_only(self.inputs, one, others, RETURN_TEXT)
                 (text,) = items_of(one, [self.inputs[one]], str)
                 return text, items_of(others, self.inputs[others], str)
         return None
 
     def pairs(self) -> dict[str, list[str]]:
-        """Texts, or objects with text and text_pair, as columns."""
+        """Return texts, or objects with text and text_pair, as columns."""
         items = items_of("inputs", self.inputs, str, dict)
         if all(isinstance(item, str) for item in items):
             return {"text": items}
-        columns = {
-            name: [item.get(name) if isinstance(item, dict) else None for item in items]
-            for name in ("text", "text_pair")
-        }
-        return {name: items_of(name, column, str) for name, column in columns.items()}
+        objects = [item if isinstance(item, dict) else {} for item in items]
+        columns = {name: items_of(name, [one.get(name) for one in objects], str) for name in PAIR}
+        for one in objects:
+            _require_only(one, *PAIR)
+        return columns
 
     def shaped(self, answers: Sequence[Any]) -> Any:
         """A list for a list, and one for one."""
@@ -122,7 +158,6 @@ async def infer(catalog: Catalog, default_max_tokens: int, request: Request) -> 
     if model.is_llm and task != EMBEDDING:
         payload = Payload.of(body, "text")
         given = {"max_new_tokens": default_max_tokens, **payload.parameters}
-        given.pop("truncate", None)  # The engine refuses a prompt that is too long.
         return await continue_text(catalog, model, payload.inputs, given)
     assert task
     payload = Payload.of(body, TASKS[task].takes)
