@@ -103,5 +103,7 @@ packages
 // lib
 // {
   inherit lib packages;
+  # For the NixOS module's own scripts.
+  inherit (base) python;
   checks = call ./checks.nix;
 }

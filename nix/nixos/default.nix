@@ -41,10 +41,44 @@ let
     TRITON_TLS_CERT_FILE = cfg.tls.certificateFile;
     TRITON_TLS_KEY_FILE = cfg.tls.keyFile;
   };
-  secrets = lib.filter (name: builtins.match ".*_(KEY|TOKEN)" name != null) (
-    lib.attrNames cfg.settings
-  );
+  secretsIn =
+    variables:
+    lib.filter (name: builtins.match ".*_(KEY|TOKEN)" name != null) (lib.attrNames variables);
+  secrets = secretsIn cfg.settings;
   isGuarded = cfg.apiKeyFile != null || cfg.environmentFile != null || cfg.settings ? TRITON_RUN_OPEN;
+
+  deployment = import ./deployment.nix {
+    inherit
+      config
+      lib
+      pkgs
+      secretsIn
+      ;
+    inherit (triton) python;
+  };
+  program = "${installed}/bin/triton-runtime";
+  run = [
+    program
+    "run"
+  ]
+  ++ (if deployment.isGiven then deployment.runArguments else [ "--" ] ++ models.right);
+
+  # systemd hides credentials from ExecReload, so that gets copies which last until the stop.
+  copies = "triton-credentials";
+  withCredentials = lib.optionals (credentials != { }) [
+    triton.python
+    "-I"
+    "${./reload_credentials.py}"
+    "/run/${copies}"
+  ];
+  reload = [
+    program
+    "reload"
+  ]
+  ++ lib.optionals deployment.isGiven deployment.reloadArguments;
+  checks = lib.optional deployment.isGiven deployment.check;
+  execLines = map utils.escapeSystemdExecArgs;
+  mayFetch = deployment.isGiven || models.right != [ ];
 
   # systemd reads a % as a specifier.
   literally =
@@ -52,13 +86,16 @@ let
     lib.replaceStrings [ "%" ] [ "%%" ] (if lib.isString value then value else builtins.toJSON value);
 in
 {
-  options.services.triton = import ./options.nix { inherit config lib triton; };
+  options.services.triton = import ./options.nix {
+    inherit config lib triton;
+    toml = pkgs.formats.toml { };
+  };
 
   config = lib.mkIf cfg.enable {
     assertions = [
       {
-        assertion = cfg.models != [ ] || lib.getName cfg.package != "triton-server";
-        message = "services.triton has nothing to serve. Set services.triton.models.";
+        assertion = cfg.models != [ ] || deployment.isGiven || lib.getName cfg.package != "triton-server";
+        message = "services.triton has nothing to serve. Set services.triton.models, deployment or deploymentFile.";
       }
       {
         assertion = isGuarded || builtins.match "localhost|::1|127[.].*" cfg.host != null;
@@ -72,25 +109,29 @@ in
         assertion = secrets == [ ];
         message = "services.triton.settings would put ${lib.concatStringsSep " and " secrets} in the store, where anyone can read it. Use apiKeyFile, adminKeyFile or environmentFile.";
       }
-    ];
+    ]
+    ++ deployment.assertions;
 
     services.triton.settings = {
       TRITON_HOST = cfg.host;
       TRITON_HTTP_PORT = cfg.port;
-      TRITON_RUN_INSTALLED = true;
+      TRITON_RUN_INSTALLED = lib.mkDefault deployment.addsInstalled;
       CUDA_VISIBLE_DEVICES = lib.mkIf (!hasGpus) (lib.mkDefault "-1");
     };
 
     systemd.services.triton = {
       description = "Triton";
       wantedBy = [ "multi-user.target" ];
-      wants = lib.optional (models.right != [ ]) "network-online.target" ++ forGpus "Wants";
+      wants = lib.optional mayFetch "network-online.target" ++ forGpus "Wants";
       after = [
         "network.target"
         "network-online.target"
       ]
       ++ forGpus "After";
       startLimitIntervalSec = 0;
+      unitConfig.RequiresMountsFor = lib.mkIf deployment.isOutsideStore [
+        (builtins.toJSON (literally deployment.file))
+      ];
       environment =
         lib.mapAttrs (_: literally) cfg.settings
         // lib.mapAttrs (name: _: "%d/${name}") credentials
@@ -100,15 +141,15 @@ in
         lib.mapAttrs (_: lib.mkDefault) (shared.supervised // shared.hardening // shared.system_hardening)
         // lib.optionalAttrs hasGpus shared.gpus
         // shared.own_directories
+        // lib.optionalAttrs (credentials != { }) {
+          RuntimeDirectory = [ copies ];
+          ExecStartPost = execLines [ withCredentials ];
+        }
         // {
-          ExecStart = utils.escapeSystemdExecArgs (
-            [
-              "${installed}/bin/triton-runtime"
-              "run"
-              "--"
-            ]
-            ++ models.right
-          );
+          ExecStartPre = execLines checks;
+          ExecStart = utils.escapeSystemdExecArgs run;
+          # A host that defines its own keeps it.
+          ExecReload = lib.mkDefault (execLines (checks ++ [ (withCredentials ++ reload) ]));
           DynamicUser = true;
           LoadCredential = lib.mapAttrsToList (name: file: "${name}:${literally file}") credentials;
           EnvironmentFile = lib.mkIf (cfg.environmentFile != null) (literally cfg.environmentFile);

@@ -2,6 +2,7 @@
 {
   config,
   lib,
+  toml,
   triton,
 }:
 let
@@ -44,7 +45,26 @@ in
     );
     default = [ ];
     example = literalExpression ''[ pkgs.triton-model-minilm ./models "e5=hf://Xenova/e5-small-v2" ]'';
-    description = "What to serve. A package is installed, and a path goes through `mkModel`. A string is a source of `triton-runtime run`, which the service fetches when it first starts.";
+    description = "What to serve. A package is installed, and a path goes through `mkModel`. A string is a source of `triton-runtime run`, which the service fetches when it first starts. Beside a deployment, only packages and paths are allowed, and the deployment may use their models by name.";
+  };
+
+  deployment = mkOption {
+    type = types.nullOr toml.type;
+    default = null;
+    example = literalExpression ''{ models.e5 = { source = "hf://Xenova/e5-small-v2"; max_input_tokens = 256; }; }'';
+    description = "The content of a deployment file, whose keys are in docs/deployment.md. It goes to the store, and a rebuild that changes it restarts the service.";
+  };
+
+  deploymentFile = mkOption {
+    type = types.nullOr (
+      types.addCheck types.path (path: lib.hasSuffix ".toml" (toString path))
+      // {
+        description = "absolute path that ends in .toml";
+      }
+    );
+    default = null;
+    example = "/srv/triton/triton.toml";
+    description = "A deployment file, in the place of `deployment`. A Nix path goes to the store. A string may name a file outside it, which every user must be able to read, and whose edits `systemctl reload triton` takes up.";
   };
 
   backends = mkOption {
@@ -69,7 +89,7 @@ in
     type = types.nonEmptyStr;
     default = "127.0.0.1";
     example = "0.0.0.0";
-    description = "The address to listen on. Any but loopback needs `apiKeyFile`, or else `settings.TRITON_RUN_OPEN`.";
+    description = "The address to listen on. A deployment's `listen`, if it has one, must agree with this and `port`. Any address but loopback needs `apiKeyFile`, or else `settings.TRITON_RUN_OPEN`.";
   };
 
   port = mkOption {

@@ -17,6 +17,10 @@ let
     options.services.triton = import ./options.nix {
       inherit lib;
       config = { };
+      # That of `pkgs.formats.toml`, which this page has no `pkgs` for.
+      toml.type = lib.types.anything // {
+        description = "TOML value";
+      };
       triton = { };
     };
   };
@@ -27,11 +31,15 @@ let
       value.text
     else
       "`${lib.concatStringsSep " " (map lib.trim (lib.splitString "\n" value.text))}`";
+  linked =
+    lib.replaceStrings
+      [ "docs/deployment.md" "docs/settings.md" ]
+      [ "[its reference](deployment.md)" "[Settings](settings.md)" ];
   section = option: ''
 
     ## `${option.name}`
 
-    ${lib.replaceStrings [ "docs/settings.md" ] [ "[Settings](settings.md)" ] option.description}
+    ${linked option.description}
 
     - Type: ${option.type}
     - Default: ${shown option.default}

@@ -18,6 +18,7 @@ ASK = """curl --silent --fail localhost:8000/v2/models/scale/infer {} --data '{{
     {{"name": "INPUT0", "datatype": "FP32", "shape": [1, 1], "data": [1]}}]}}'"""
 SYSTEM_WIDE = "export PATH=/nix/var/nix/profiles/triton/bin:$PATH\n"
 IN_PREFIX = "export PATH=~/triton/bin:$PATH\n"
+NIX_STORE = "--bind-ro=/nix/store"
 GET_NIX = f"apt-get install --yes --no-install-recommends {NIX} >/dev/null 2>&1"
 
 
@@ -190,7 +191,7 @@ def test_the_nixos_modules_unit_serves_with_a_key_and_tls(scratch):
     text, derivation = unit_of(options)
     installed = build.build(Store(), derivation, scratch / "result")
     media = write_tree(scratch / "media", python_model("models/scale", "x * 2"))
-    with Machine(scratch, media, "--bind-ro=/nix/store") as machine:
+    with Machine(scratch, media, NIX_STORE) as machine:
         write_tree(machine.tree, {"etc/systemd/system/triton.service": text})
         write_tree(secrets := machine.tree / "root", {"keys": "a-key-for-the-test\n"})
         issuing = "openssl req -x509 -newkey rsa -nodes -subj /CN=localhost -keyout key.pem"
@@ -210,6 +211,7 @@ def test_the_nixos_modules_unit_serves_with_a_key_and_tls(scratch):
             "data"
         ]
         assert len(one["embedding"]) == 384
+        machine.run("systemctl reload triton")
         machine.run(f"{curl}/v2/models/scale/ready {key} --fail")
         assert json.loads(machine.run(f"{installed}/bin/triton-runtime status --json").stdout)[
             "healthy"
@@ -218,3 +220,52 @@ def test_the_nixos_modules_unit_serves_with_a_key_and_tls(scratch):
             machine.run("stat --format=%U /proc/$(systemctl show -P MainPID triton)").stdout
             != "root\n"
         )
+
+
+@pytest.mark.parametrize(
+    ("instances", "admin_key"),
+    [
+        ("", 'adminKeyFile = "/root/admin";'),
+        ("[instances.cpu]\ngpus = []\n", ""),
+    ],
+    ids=["one server with a given admin key", "a director that makes its own"],
+)
+def test_the_nixos_modules_unit_reloads_a_deployment_file(scratch, instances, admin_key):
+    text, derivation = unit_of(f"""
+        deploymentFile = "/srv/triton/triton.toml"; models = [ (us + "/template/models") ];
+        host = "0.0.0.0"; port = 9000; apiKeyFile = "/root/keys"; {admin_key}
+    """)
+    build.build(Store(), derivation, scratch / "result")
+    tables = f'{instances}[models.packaged]\nsource = "stem"\n[models.scale]\nsource = "%s"\n'
+    files = {"triton.toml": tables % "./old/scale"}
+    files |= python_model("old/scale", "x * 2") | python_model("new/scale", "x * 3")
+    ask = ASK.replace(":8000", ":9000").format("--header 'Authorization: Bearer a-key-for-users'")
+    with Machine(scratch, write_tree(scratch / "media", {"none": ""}), NIX_STORE) as machine:
+
+        def scaled():
+            return json.loads(machine.run(ask).stdout)["outputs"][0]["data"]
+
+        def reload_with(edited, status):
+            write_tree(machine.tree, {"srv/triton/triton.toml": edited})
+            machine.run("systemctl reload triton", status=status)
+
+        write_tree(machine.tree, {"etc/systemd/system/triton.service": text})
+        write_tree(machine.tree / "srv/triton", files)
+        write_tree(machine.tree / "root", {"keys": "a-key-for-users", "admin": "a-key-for-admins"})
+        assert not machine.run("systemd-analyze verify triton.service").stderr
+        machine.run("systemctl daemon-reload; systemctl start triton")
+        started = machine.run("systemctl show -P MainPID triton").stdout
+        machine.wait_until(ask)
+        assert scaled() == [2]
+        machine.wait_until(ask.replace("scale/infer", "packaged/ready").partition(" --data")[0])
+
+        reload_with(tables % "./new/scale", 0)
+        assert scaled() == [3]
+        for fault, cause in (
+            ('listen = "0.0.0.0:8000"', "host and port give 0.0.0.0:9000"),
+            ("listen = [", "is not valid TOML"),
+        ):
+            reload_with(f"{fault}\n{tables % './old/scale'}", 1)
+            machine.wait_until(f"journalctl --unit=triton | grep '{cause}'")
+            assert scaled() == [3]
+        assert machine.run("systemctl show -P MainPID triton").stdout == started

@@ -160,13 +160,18 @@ def test_the_units_text_is_sound_hardened_and_holds_no_secret(tmp_path):
         r'Environment="TRITON_BACKEND_CONFIG=a \"b\" 5%%"',
     } <= {*lines}
     assert '"run" "--" "e5=hf://org/50%%$$x"' in text
+    copying = "python3.12 -I reload_credentials.py /run/triton-credentials"
+    assert exec_lines(text)[1:] == [
+        f"ExecStartPost={copying}",
+        f"ExecReload={copying} triton-runtime reload",
+    ]
     assert "CUDA_VISIBLE_DEVICES" not in text
     assert text.count("modprobe@nvidia_uvm.service") == 2
     held = nix("nix-store", "--query", "--references", derivation).stdout
     assert all(name in held for name in ("backend-cuda", "python-backend", "triton-model-models"))
 
     # The program has not been built, and nothing else may be amiss.
-    started = re.sub(r'ExecStart="[^"]+"', 'ExecStart="/bin/true"', text)
+    started = re.sub(r'(Exec\w+)="[^"]+"', r'\1="/bin/true"', text)
     unit = write_tree(tmp_path, {"triton.service": started}) / "triton.service"
     assert "triton" not in run("systemd-analyze", "verify", unit).stderr
 
@@ -193,6 +198,74 @@ def test_mistakes_in_the_module_are_explained():
     assert "services.triton" not in "\n".join(nixos('models = [ "m" ];', FAULTS))
     in_store = nixos('apiKeyFile = us + "/LICENSE";', "c: c.services.triton.apiKeyFile", status=1)
     assert "outside the Nix store" in in_store
+
+
+def exec_lines(text):
+    """Return each Exec line of a unit, with no quotes and with only the names of store files."""
+    plain = re.sub(r'"|/nix/store/\w+-(\S+/)?', "", text)
+    starts = ("ExecStartPre=", "ExecStart=", "ExecStartPost=", "ExecReload=")
+    return [line for start in starts for line in plain.splitlines() if line.startswith(start)]
+
+
+def test_a_file_outside_the_store_is_checked_served_and_reloaded_at_the_modules_address():
+    options = 'deploymentFile = "/srv/a 5%.toml"; host = "::1"; port = 9000; openFirewall = true;'
+    wanted = 'c: [ c.systemd.units."triton.service".text c.networking.firewall.allowedTCPPorts ]'
+    text, ports = nixos(options, wanted)
+    check = "python3.12 -I check_deployment.py /srv/a 5%%.toml [::1]:9000 --adds-installed"
+    assert exec_lines(text) == [
+        f"ExecStartPre={check}",
+        "ExecStart=triton-runtime run --host=::1 --port=9000 -- /srv/a 5%%.toml",
+        f"ExecReload={check}",
+        "ExecReload=triton-runtime reload --port=9000 -- /srv/a 5%%.toml",
+    ]
+    assert {'RequiresMountsFor="/srv/a 5%%.toml"', "Wants=network-online.target"} <= {
+        *text.splitlines()
+    }
+    assert ports == [9000]
+
+
+def test_a_deployment_in_nix_becomes_a_file_in_the_store():
+    options = 'deployment = { installed = false; models.e5.source = "hf://org/e5"; };'
+    unit = 'c.systemd.units."triton.service".text'
+    text, inputs = nixos(
+        options, f"c: [ {unit} (builtins.attrNames (builtins.getContext {unit})) ]"
+    )
+    (derivation,) = (path for path in inputs if path.endswith("-triton.toml.drv"))
+    (shown,) = json.loads(recent_nix("derivation", "show", derivation).stdout).values()
+    content = json.loads(shown["env"]["__json"])["value"]
+    assert content == {"installed": False, "models": {"e5": {"source": "hf://org/e5"}}}
+    assert f'"--port=8000" "--" "{shown["outputs"]["out"]["path"]}"' in text
+    assert "TRITON_RUN_INSTALLED=false" in text
+    assert "--adds-installed" not in text
+    assert "RequiresMountsFor" not in text
+
+
+def test_mistakes_with_a_deployment_are_explained(tmp_path):
+    def said(options):
+        return "\n".join(one for one in nixos(options, FAULTS) if "services.triton" in one)
+
+    found = said("""
+        models = [ "m" ]; settings.TRITON_RUN_GRPC_PORT = 8001; deploymentFile = "/tmp/a.toml";
+        deployment.listen = "0.0.0.0:8000";
+        deployment.instances.a = { gpus = [ 0 ]; env.HF_TOKEN = "x"; };
+    """)
+    causes = ("Keep one", "has a string", "give 127.0.0.1:8000", "no gRPC port", "instance GPUs")
+    for cause in (*causes, "put HF_TOKEN in the store", "a /tmp of its own"):
+        assert cause in found
+    text = 'listen = "localhost:9000"\n[instances.cpu]\ngpus = []\n'
+    by_path = f"deploymentFile = {write_tree(tmp_path, {'a.toml': text}) / 'a.toml'};"
+    assert 'has listen = "localhost:9000"' in said(by_path)
+    assert (
+        said(f"{by_path} port = 9000; models = [ pkgs.triton-runtime.triton-model-minilm ];") == ""
+    )
+    assert "ends in .toml" in nixos('deploymentFile = "/srv/models";', FAULTS, status=1)
+
+
+@pytest.mark.parametrize(("mode", "is_refused"), [("symlink", True), ("0444", False)])
+def test_a_link_from_etc_into_the_store_is_refused(mode, is_refused):
+    entry = f'environment.etc."triton/a.toml" = {{ text = ""; mode = "{mode}"; }};'
+    said = nixos('deploymentFile = "/etc/triton/a.toml";', FAULTS, rest=entry)
+    assert any("would miss its changes" in one for one in said) == is_refused
 
 
 def test_the_reference_of_its_options_is_current():

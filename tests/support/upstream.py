@@ -70,14 +70,15 @@ def evaluate(expression, status=0):
     return result.stderr if status else json.loads(result.stdout)
 
 
-def nixos(options, wanted, base="offline", status=0):
-    """`wanted` takes the configuration of a NixOS whose services.triton has `options`."""
+def nixos(options, wanted, base="offline", status=0, rest=""):
+    """Return what `wanted` takes from a NixOS with `options` in services.triton, and `rest`."""
     overlays = {"offline": "[ (_: _: { triton-runtime = import us { }; }) ]", "nixpkgs": "[ ]"}
     module = f"""{{ pkgs, ... }}: {{
         imports = [ (us + "/nix/nixos") ];
         nixpkgs = {{ hostPlatform = "x86_64-linux"; config.allowUnfree = true; }};
         nixpkgs.overlays = {overlays[base]};
         services.triton = {{ enable = true; {options} }};
+        {rest}
     }}"""
     system = f"{{ inherit nixpkgs; modules = [ ({module}) ]; }}"
     return evaluate(f"({wanted}) (import {NIXOS} {system}).config", status)

@@ -9,6 +9,7 @@ let
     "services/networking/firewall"
     "system/boot/systemd"
     "system/build"
+    "system/etc/etc"
   ];
   theRest =
     { lib, ... }:
