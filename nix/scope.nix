@@ -103,7 +103,7 @@ packages
 // lib
 // {
   inherit lib packages;
-  # For the NixOS module's own scripts.
+  # For the NixOS module's own script.
   inherit (base) python;
   checks = call ./checks.nix;
 }

@@ -63,14 +63,6 @@ let
   ]
   ++ (if deployment.isGiven then deployment.runArguments else [ "--" ] ++ models.right);
 
-  # systemd hides credentials from ExecReload, so that gets copies which last until the stop.
-  copies = "triton-credentials";
-  withCredentials = lib.optionals (credentials != { }) [
-    triton.python
-    "-I"
-    "${./reload_credentials.py}"
-    "/run/${copies}"
-  ];
   reload = [
     program
     "reload"
@@ -141,15 +133,11 @@ in
         lib.mapAttrs (_: lib.mkDefault) (shared.supervised // shared.hardening // shared.system_hardening)
         // lib.optionalAttrs hasGpus shared.gpus
         // shared.own_directories
-        // lib.optionalAttrs (credentials != { }) {
-          RuntimeDirectory = [ copies ];
-          ExecStartPost = execLines [ withCredentials ];
-        }
         // {
           ExecStartPre = execLines checks;
           ExecStart = utils.escapeSystemdExecArgs run;
           # A host that defines its own keeps it.
-          ExecReload = lib.mkDefault (execLines (checks ++ [ (withCredentials ++ reload) ]));
+          ExecReload = lib.mkDefault (execLines (checks ++ [ reload ]));
           DynamicUser = true;
           LoadCredential = lib.mapAttrsToList (name: file: "${name}:${literally file}") credentials;
           EnvironmentFile = lib.mkIf (cfg.environmentFile != null) (literally cfg.environmentFile);

@@ -193,8 +193,8 @@ def test_a_file_with_instances_is_run_by_the_same_command(runner):
     instances = '[instances.a]\ngpus = []\n[profiles.p]\na = ["later"]\n'
     file = runner.describe(table("first", 2) + table("later", 3) + instances)
     runner.start(runner.prefix / "bin/triton-runtime", "run", file).said("The director is ready")
-    wait_for(lambda: runner.answers("first") == [2, 4])
-    assert runner.loaded() == ["first"]
+    wait_for(runner.client.is_ready)
+    assert (runner.answers("first"), runner.loaded()) == ([2, 4], ["first"])
     runner.run("triton-runtime", "director", "load", "p", TRITON_DIRECTOR_URL=runner.clients.url)
     with runner.under_load("later") as answers:
         runner.describe(table("later", 4) + instances)

@@ -147,7 +147,9 @@ def test_a_deployment_file_as_a_service_and_as_an_image(machine):
 
     machine.run(f"""
         {SYSTEM_WIDE}echo 'sources = ["other=scale"]' >/srv/app.toml
-        triton-runtime service /srv/app.toml; systemctl daemon-reload; systemctl start triton
+        (umask 077; echo an-admin-key-for-the-test >/etc/admin.key)
+        TRITON_ADMIN_KEY_FILE=/etc/admin.key triton-runtime service /srv/app.toml
+        systemctl daemon-reload; systemctl start triton
         echo 'sources = ["scale"]' >/srv/app.toml; systemctl reload triton
         {ASK.format("")}
         echo 'sources = [' >/srv/app.toml; ! systemctl reload triton

@@ -160,11 +160,7 @@ def test_the_units_text_is_sound_hardened_and_holds_no_secret(tmp_path):
         r'Environment="TRITON_BACKEND_CONFIG=a \"b\" 5%%"',
     } <= {*lines}
     assert '"run" "--" "e5=hf://org/50%%$$x"' in text
-    copying = "python3.12 -I reload_credentials.py /run/triton-credentials"
-    assert exec_lines(text)[1:] == [
-        f"ExecStartPost={copying}",
-        f"ExecReload={copying} triton-runtime reload",
-    ]
+    assert exec_lines(text)[1:] == ["ExecReload=triton-runtime reload"]
     assert "CUDA_VISIBLE_DEVICES" not in text
     assert text.count("modprobe@nvidia_uvm.service") == 2
     held = nix("nix-store", "--query", "--references", derivation).stdout

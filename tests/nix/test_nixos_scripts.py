@@ -1,4 +1,4 @@
-"""The scripts that the NixOS unit runs. real_nixpkgs.py has the module itself."""
+"""The script that the NixOS unit runs. real_nixpkgs.py has the module itself."""
 
 import sys
 
@@ -7,7 +7,6 @@ import pytest
 from support import CHECKOUT, run, write_tree
 
 CHECK = (sys.executable, "-I", CHECKOUT / "nix/nixos/check_deployment.py")
-CREDENTIALS = (sys.executable, "-I", CHECKOUT / "nix/nixos/reload_credentials.py")
 
 
 @pytest.mark.parametrize(
@@ -29,16 +28,3 @@ def test_only_a_file_that_disagrees_with_the_unit_is_refused(tmp_path, text, arg
     file = write_tree(tmp_path, {"triton.toml": text}) / "triton.toml"
     said = run(*CHECK, file, *arguments, status=1 if cause else 0).stderr
     assert cause in said if cause else said == ""
-
-
-def test_a_reload_gets_private_copies_of_all_credentials_but_the_tls_key(tmp_path):
-    secrets = {"TRITON_ADMIN_KEY_FILE": "admin", "TRITON_TLS_KEY_FILE": "private"}
-    given, copies = write_tree(tmp_path / "given", secrets), tmp_path / "copies"
-    copies.mkdir()
-    run(*CREDENTIALS, copies, env={"CREDENTIALS_DIRECTORY": str(given)})
-    (copy,) = copies.iterdir()
-    assert (copy.read_text(), copy.stat().st_mode & 0o777) == ("admin", 0o600)
-    variables = {"TRITON_ADMIN_KEY_FILE": "/hidden", "TRITON_OPENAI_API_KEY_FILE": "/users/own"}
-    script = 'echo "$TRITON_ADMIN_KEY_FILE $TRITON_OPENAI_API_KEY_FILE"'
-    said = run(*CREDENTIALS, copies, "/bin/sh", "-c", script, env=variables).stdout
-    assert said == f"{copy} /users/own\n"

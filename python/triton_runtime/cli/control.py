@@ -83,13 +83,23 @@ def _client(
     return client.to_gateway(url, listening, SILENT_SECONDS, admin_key.headers(access, home))
 
 
-def _change(file: Path | None, route: str, as_json: bool, done: str, **parameters: object) -> None:
+def _change(
+    file: Path | None,
+    route: str,
+    as_json: bool,
+    done: str,
+    main_pid: int | None = None,
+    **parameters: object,
+) -> None:
     from triton_runtime.client.changes import change
+    from triton_runtime.host.units import with_credentials_of
 
     if load(settings.Director).url and not (file or given_options()):
         client = director_client(SILENT_SECONDS)
     else:
         deployment, environment = _in_file(file) or (None, with_options(os.environ))
+        if main_pid:
+            environment = with_credentials_of(main_pid, environment)
         client = _client(deployment, environment, makes_key=True)
     ending = change(client, route, parameters)
     if ending["needs_restart"]:
@@ -109,13 +119,18 @@ def _model_route(model: str, action: str) -> str:
 @update_flag
 @memory_flag
 @json_flag
-def reload(file: Path | None, update: bool, skip_memory_check: bool, as_json: bool) -> None:
+@click.option("--main-pid", type=int, envvar="MAINPID", hidden=True)  # systemd sets it.
+def reload(
+    file: Path | None, update: bool, skip_memory_check: bool, as_json: bool, main_pid: int | None
+) -> None:
     """Have a running server take up the edits to its file and its models, with no failed request.
 
     It returns when that is done. FILE is only for finding the server, by its address.
     """
     parameters = {"update": update, "check_memory": not skip_memory_check}
-    _change(file, "/deployment/reload", as_json, "The deployment is reloaded", **parameters)
+    _change(
+        file, "/deployment/reload", as_json, "The deployment is reloaded", main_pid, **parameters
+    )
 
 
 @click.command("load", cls=CliCommand)
@@ -130,7 +145,7 @@ def load_model(
 ) -> None:
     """Load one of a running server's models as its source has it now, or update it."""
     parameters = {"update": update, "check_memory": not skip_memory_check}
-    _change(file, _model_route(model, "load"), as_json, f"{model} is loaded", **parameters)
+    _change(file, _model_route(model, "load"), as_json, f"{model} is loaded", None, **parameters)
 
 
 @click.command("unload", cls=CliCommand)

@@ -186,6 +186,8 @@ class PoolRouter(Router):
         if instances := self._having(model, version):
             return self._least_busy(model, instances)
         if not self._is_single:
+            if model in self.pool.awaited():
+                raise ApiError(503, f"{model} has not loaded yet. Try again soon, or see the log.")
             self.require_known(model)
         if self._is_known(model):
             await self._await_model(model, version, may_load)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -118,3 +118,14 @@ class ServiceUnit:
 
 def install_section(is_system: bool) -> str:
     return f"\n[Install]\nWantedBy={'multi-user' if is_system else 'default'}.target\n"
+
+
+def with_credentials_of(main_pid: int, environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables with each credential's path as the unit's main process sees it.
+
+    systemd hides credentials from ExecReload, though that runs as the same user.
+    """
+    return {
+        name: f"/proc/{main_pid}/root{value}" if value.startswith("/run/credentials/") else value
+        for name, value in environment.items()
+    }

@@ -52,6 +52,8 @@ class InstancePool(InstanceGroup):
             self, self.ledger, models, self.loader, self.sources, self.file, self._load_model
         )
         self.placer = Placer()
+        # A director starts empty, and then loads these. Under `run` they are in the ledger already.
+        self._first_models = set(filter(self.deployment.always_loads, self.deployment.models))
         if self.deployment.serves_in_place:
             self.instances[ONLY_INSTANCE].before_poll = models.repository.mend_links
 
@@ -76,6 +78,18 @@ class InstancePool(InstanceGroup):
         for name in sorted(self.ledger.models(instance.name) - instance.ready.keys()):
             if name not in instance.paused:  # Its requests wait, and do not fail.
                 yield f"{name}{place} is {instance.state_of(name)}"
+
+    def awaited(self) -> list[str]:
+        """Return the models that the deployment was to start with, and that have yet to load."""
+        held = (name for instance in self for name in self.ledger.models(instance.name))
+        self._first_models -= {*held, *self.reloader.unloaded_by_operator}
+        return sorted(
+            filter(self.deployment.always_loads, self._first_models & self.deployment.models.keys())
+        )
+
+    def known_faults(self) -> Iterator[str]:
+        yield from super().known_faults()
+        yield from (f"{name} has not loaded yet" for name in self.awaited())
 
     def _snapshot(self, instance: Instance, hash_seconds: float) -> InstanceSnapshot:
         """Describe an instance. Triton reads snapshots, so only the model set knows of an edit."""
