@@ -121,6 +121,21 @@ def test_the_task_comes_from_its_own_files(user, hub, files, task):
     assert "no errors and no warnings" in user.run("check", user.repository).stdout
 
 
+@pytest.mark.parametrize(
+    "files",
+    [
+        repository("LlamaForCausalLM", TEXT),
+        repository("LlamaForCausalLM", TEXT, card("text-generation")),
+        repository("LlamaForCausalLM", TEXT, **ONE_LABEL),
+    ],
+    ids=["no card", "card", "one label"],
+)
+def test_a_language_model_with_a_tokenizer_is_not_taken_for_a_reranker(user, hub, files):
+    hub.push(files)
+    add(user)
+    assert 'backend: "vllm"' in user.read("m/config.pbtxt")
+
+
 def test_only_one_format_of_the_weights_and_no_code_is_fetched(user, hub):
     unwanted = dict.fromkeys(
         ("pytorch_model.bin", "tf_model.h5", "modeling.py", "onnx/O4.onnx"), "x"

@@ -93,13 +93,17 @@ class Traits:
             return EMBEDDING
         if self.card_task in self.tasks:
             return self.card_task
-        if self.can_do(RERANKING) and self.labels == 1:
+        # Any language model can rerank, which does not make that its purpose.
+        is_language_model = self.architecture.endswith("ForCausalLM")
+        if self.can_do(RERANKING) and not is_language_model:
             return RERANKING
         # Any model has features, but they are the purpose only of one with no head.
         is_bare = self.architecture.endswith("Model") and "LMHead" not in self.architecture
         usual = (name for name in self.tasks if TASKS[name].endings != ("",) or is_bare)
         is_captioner = self.architecture == "VisionEncoderDecoderModel"
-        unwanted = (*ONLY_IF_NAMED, *(["document-question-answering"] if is_captioner else ()))
+        unwanted = [*ONLY_IF_NAMED, RERANKING]
+        if is_captioner:
+            unwanted.append("document-question-answering")
         return next((name for name in usual if name not in unwanted), None)
 
 
