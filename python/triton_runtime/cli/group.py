@@ -16,6 +16,7 @@ from triton_runtime.cli.gateway import gateway
 from triton_runtime.cli.init import init
 from triton_runtime.cli.manual import manual
 from triton_runtime.cli.models import models
+from triton_runtime.cli.packages_for_run import packages_for_run
 from triton_runtime.cli.pin import pin
 from triton_runtime.cli.preflight import preflight
 from triton_runtime.cli.resolve import resolve_model
@@ -35,7 +36,7 @@ def main() -> None:
 for command in (
     *(bundle, chat, check, director, gateway, infer, models, pin, preflight, resolve_model),
     *(demo, doctor, init, manual, run, serve, service, status, supervise, test, with_driver),
-    *(load_model, reload, unload_model),
+    *(load_model, packages_for_run, reload, unload_model),
     *map(setup_command, (activation.backends, activation.models)),
 ):
     main.add_command(command)

@@ -10,8 +10,10 @@ from pathlib import Path
 from triton_runtime.host.driver import CUDA
 from triton_runtime.host.gpus import Gpu
 from triton_runtime.repository.backends import backend_named
-from triton_runtime.repository.engines import GpuBuild, gpu_builds, is_packaged
+from triton_runtime.repository.engines import GpuBuild, GpuEngine, gpu_builds, is_packaged
 
+PACKAGED_CUDA = 13
+"""The major version that our own packages are built for."""
 # By CUDA's major version.
 LEAST_DRIVERS = {12: 525, 13: 580}
 LEAST_CAPABILITIES = {12: (5, 0), 13: (7, 5)}
@@ -71,6 +73,17 @@ def _misfits(build: GpuBuild, driver: Driver, cards: Sequence[Gpu]) -> Iterator[
                 f"{title} has no code for GPU {card.index}, of compute capability "
                 f"{'.'.join(map(str, card.capability))}. Use another GPU, or KIND_CPU."
             )
+
+
+def why_package_has_no_gpu(
+    engine: GpuEngine, driver: Driver | None, cards: Sequence[Gpu]
+) -> str | None:
+    """Return why our CUDA build of this engine could not use these GPUs, or None if it could."""
+    if driver is None:
+        return "this host has no NVIDIA driver."
+    if not cards:
+        return "the driver shows no GPU."
+    return next(_misfits(GpuBuild(engine, PACKAGED_CUDA), driver, cards), None)
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,16 @@ class HubModel(NamedTuple):
     revision: str | None = None
 
 
+class Variant(NamedTuple):
+    """The builds of a backend that have the same libraries, and what installs each."""
+
+    package: str
+    cuda_package: str
+    gpu_engine: GpuEngine | None
+    """The library with which `cuda_package` uses a GPU."""
+    extra: str
+
+
 class Uninspectable(Error):
     """The file may be sound, and we cannot tell."""
 
@@ -111,6 +121,10 @@ class Backend:
     def least_home(self, preferred: Path, models: Sequence[Model]) -> Path:
         """The smallest installed variant that would serve them as the preferred one does."""
         return preferred
+
+    def least_variant(self, models: Sequence[Model]) -> Variant:
+        """Return the smallest of our builds that serves these models, installed or not."""
+        return Variant(self.package, self.cuda_package, next(iter(self.engines), None), self.extra)
 
     def how_to_install(self, target: Target) -> str:
         if self.extra and target.is_from_pip:

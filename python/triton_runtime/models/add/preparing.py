@@ -34,6 +34,13 @@ def _gains(precision: str, engines: Engines, cpu_info: Path = Path("/proc/cpuinf
     return bool(flags and re.search(rf"\b({flags})\b", cpu_info.read_text()))
 
 
+def require_gain(precision: str, engines: Engines) -> None:
+    """Refuse a precision that would be no faster than fp32 here."""
+    if not _gains(precision, engines):
+        usable = ", ".join(one for one in ("fp32", *CPU_FLAGS) if _gains(one, engines))
+        raise Error(f"{precision} is no faster on this host's hardware. Use one of: {usable}.")
+
+
 def require_backend(layout: Layout, target: Target) -> None:
     """Before any weights are fetched. A host that only stores or ships a graph needs none."""
     url, plan, engines = layout.listing.origin.url, layout.preparation, Engines.of(target)
@@ -53,9 +60,8 @@ def require_backend(layout: Layout, target: Target) -> None:
         raise Error(f"{url} needs the {layout.backend} backend, which is not installed. {fix}.")
     if layout.llm and target.cards:
         fit(layout.llm, target.cards)
-    if plan and not _gains(plan.precision, engines):
-        usable = ", ".join(one for one in ("fp32", *CPU_FLAGS) if _gains(one, engines))
-        raise Error(f"{plan.precision} is no faster on this host's hardware. Use one of: {usable}.")
+    if plan:
+        require_gain(plan.precision, engines)
 
 
 def _key(layout: Layout) -> str:

@@ -36,6 +36,10 @@ ENGINE_OF = {"int8": "onnx", "bf16": "torch", "fp16": "torch"}
 DENSE_MODELS = (None, "SentenceTransformer", "CrossEncoder")
 
 
+class UnknownArchitecture(Error):
+    """The model names code of its own, for which no installed transformers has a copy."""
+
+
 def _graph_files(listing: Listing, config: Json, others: Sequence[str]) -> dict[str, SourceFile]:
     """Its own ONNX file and that one's data, if the rest of it needs no PyTorch either."""
     files = listing.files
@@ -178,7 +182,7 @@ def _lay_out(_name: str, source: Listing, tools: Tools) -> Layout | None:
     own_code = _own_code(listing, routed, tools)
     wants_torch = _chosen_engine(task, tools)[0] == "torch"
     if own_code and (wants_torch or not graph):
-        raise needs_own_code(url, f"the architecture {own_code[:100]}")
+        raise UnknownArchitecture(needs_own_code(url, f"the architecture {own_code[:100]}"))
     added = AddedFiles({})
     if task == EMBEDDING and not modules and (graph or has_weights):
         has_template = _settings(task, listing, modules, {}, tools).has_template

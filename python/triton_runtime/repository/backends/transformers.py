@@ -9,7 +9,7 @@ from pathlib import Path
 from triton_runtime.base.errors import did_you_mean
 from triton_runtime.base.tasks import CLASSIFICATION, EMBEDDING, ENCODER_TASKS, RERANKING, TASKS
 from triton_runtime.base.text import BadFile, Json, read_object, read_small
-from triton_runtime.repository.backend import THREADS, Allowed, Backend
+from triton_runtime.repository.backend import THREADS, Allowed, Backend, Variant
 from triton_runtime.repository.engines import ONNX_RUNTIME, TORCH, search_path
 from triton_runtime.repository.model import Model
 from triton_runtime.repository.onnx import Damaged
@@ -122,6 +122,12 @@ class Engines:
 
 def _is_graph(version: Path, task: str) -> bool:
     return task in ENCODER_TASKS and (version / GRAPH).exists()
+
+
+def _are_graphs(models: Sequence[Model]) -> bool:
+    """Return whether ONNX Runtime alone serves every version of these models."""
+    versions = ((one, one.path / str(number)) for one in models for number in one.served)
+    return all(_is_graph(home, model.parameter("task") or "") for model, home in versions)
 
 
 def _settings_in(version: Path, task: str) -> SentenceSettings:
@@ -263,10 +269,13 @@ class Transformers(Backend):
 
     def least_home(self, preferred: Path, models: Sequence[Model]) -> Path:
         plain = preferred.with_name(NAME)
-        versions = ((one, one.path / str(number)) for one in models for number in one.served)
-        are_graphs = all(_is_graph(home, model.parameter("task") or "") for model, home in versions)
         is_for_cpu = preferred.name == f"{NAME}+torch"
-        return plain if are_graphs and is_for_cpu and plain.is_dir() else preferred
+        return plain if _are_graphs(models) and is_for_cpu and plain.is_dir() else preferred
+
+    def least_variant(self, models: Sequence[Model]) -> Variant:
+        if _are_graphs(models):
+            return Variant(self.package, f"{self.package}-cuda", ONNX_RUNTIME, self.extra)
+        return Variant(f"{self.package}-torch", self.cuda_package, TORCH, "transformers")
 
     def check(self, model: Model) -> None:
         model.doubt = "only its engine can read its weights"

@@ -12,7 +12,7 @@ from triton_runtime.models.add.install import Installer, Wanted
 from triton_runtime.models.add.preparing import require_backend
 from triton_runtime.models.download.downloader import Downloader
 from triton_runtime.models.recipes import plan, triton
-from triton_runtime.models.recipes.layout import Tools
+from triton_runtime.models.recipes.layout import Layout, Tools
 from triton_runtime.models.sources import Lister
 from triton_runtime.models.sources.directory import LocalFile
 from triton_runtime.models.sources.listing import SourceFile
@@ -63,7 +63,8 @@ class Gatherer:
             return source.choices
         return replace(self.choices, **source.choices.given).for_new_model
 
-    def _fetch(self, source: Source, names: Sequence[str], store: ModelStore) -> None:
+    def _wanted(self, source: Source, names: Sequence[str], store: ModelStore) -> list[Wanted]:
+        """Return the models to fetch from a source."""
         choices = self._choices_for(source)
         if source.pin and not choices.pooling:
             choices = replace(choices, pooling=source.pin.pooling)
@@ -72,10 +73,8 @@ class Gatherer:
         models = set(names or triton.models_in(Lister(self.network)(source.origin)))
         is_one = source.given_name or not models or "" in models
         held = {name for name, record in store.stored().items() if record.is_held}
-        for name in [source.name] if is_one else sorted(models):
-            if name in held and not self.updates:  # It has been rolled back.
-                continue
-            wanted = Wanted(
+        return [
+            Wanted(
                 name,
                 source.origin,
                 is_add=True,
@@ -83,16 +82,27 @@ class Gatherer:
                 is_pinned=bool(source.pin),
                 own_choices=source.own_choices,
             )
-            with store.working_on(name) as scratch:
+            for name in ([source.name] if is_one else sorted(models))
+            if self.updates or name not in held  # One that has been rolled back stays so.
+        ]
+
+    def _fetch(self, source: Source, names: Sequence[str], store: ModelStore) -> None:
+        for wanted in self._wanted(source, names, store):
+            with store.working_on(wanted.name) as scratch:
                 Installer(wanted, store, scratch, self.network).install(self.judge)
         (store.repository / COMPLETE).touch()
 
-    def _stored(self, source: Source, names: Sequence[str] = ()) -> Entries:
-        """Return a source's models from a repository of its own in the store."""
+    def _store_of(self, source: Source, names: Sequence[str]) -> ModelStore:
+        """Return the store with the repository in which this source's models are kept."""
         given = self._choices_for(source).given
         key = hash_json([source.origin.url, source.given_name, list(names), given])[:12]
         repository = self.store.root / RUN_REPOSITORIES / f"{source.name[:100]}-{key}"
-        store = self.store.for_repository(repository)
+        return self.store.for_repository(repository)
+
+    def _stored(self, source: Source, names: Sequence[str] = ()) -> Entries:
+        """Return a source's models from a repository of its own in the store."""
+        store = self._store_of(source, names)
+        repository = store.repository
         is_whole = all(store.is_whole(name, record) for name, record in store.stored().items())
         if self.updates or source.path or not (is_whole and (repository / COMPLETE).exists()):
             if not self.may_fetch:
@@ -131,7 +141,8 @@ class Gatherer:
             entries[served_as] = self._entry(model, served_as)
         return entries
 
-    def _by_recipe(self, source: Source, path: Path) -> Entries:
+    def _local_layout(self, source: Source) -> Layout:
+        """Return what a recipe makes of a source that is a path."""
         target = self.judge.target
         with Downloader.temporary(source.name, self.network) as downloader:
 
@@ -141,10 +152,13 @@ class Gatherer:
 
             choices = self._choices_for(source)
             tools = Tools(Lister(self.network), path_of, choices, target, source.own_choices)
-            layout = plan(source.name, source.origin, tools)[source.name]
+            return plan(source.name, source.origin, tools)[source.name]
+
+    def _by_recipe(self, source: Source, path: Path) -> Entries:
+        layout = self._local_layout(source)
         if layout.preparation and layout.preparation.changes_files:
             return self._stored(source, [source.name])
-        require_backend(layout, target)
+        require_backend(layout, self.judge.target)
         return {source.name: Entry(content_of_layout(layout), str(path), can_link=False)}
 
     def _local(self, source: Source, path: Path, only: Collection[str] | None) -> Entries:
