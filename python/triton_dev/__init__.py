@@ -8,4 +8,6 @@ import os
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "triton-runtime-dev"
+USER_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+# Environments record their own path, which must not be through a link that may go.
+CACHE = (USER_CACHE / "triton-runtime-dev").resolve()

@@ -3,15 +3,22 @@
 As a program, it sets up what scripts/test needs and prints the directories to put on PATH.
 """
 
+import hashlib
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from triton_dev import CHECKOUT, bootstrap, pins
-from triton_runtime.base.files import locked
+from triton_runtime.base.files import locked, stamp
 from triton_runtime.base.process import Command
-from triton_wheel import WITHOUT_SERVER
+from triton_wheel import MANUAL, WITHOUT_SERVER
 
 TEST_GROUPS = ("bootstrap", "test")
+# What our wheel is built from, beside the manual.
+WHEEL_SOURCES = (
+    *("pyproject.toml", "python/triton_wheel.py", "python/triton_backend/**/*"),
+    *("python/triton_runtime/**/*", "backends/**/*", "models/**/*", "stub/**/*", "template/**/*"),
+)
 
 
 def conda_prefix(name: str, packages: Sequence[pins.Pin] = ()) -> Path:
@@ -39,13 +46,30 @@ def venv(name: str, wheels: list[pins.Pin], base: Path | None = None) -> Path:
     return bootstrap.cached(name, (CHECKOUT, python, wheels), create)
 
 
+def _source_stamp() -> str:
+    """Return a hash that changes whenever a file of our wheel does."""
+    digest = hashlib.sha256()
+    for pattern in (*WHEEL_SOURCES, *MANUAL):
+        for file in sorted(CHECKOUT.glob(pattern)):
+            if file.is_file() and file.parent.name != "__pycache__":
+                digest.update(os.fsencode(f"{file}\0{stamp(file.stat())}\0"))
+    return digest.hexdigest()
+
+
 def _install_project(directory: Path) -> Path:
-    """The checkout as it is now. NVIDIA's wheel is there already, so ours need not carry it."""
+    """Install the checkout as it is now. NVIDIA's wheel is there already, so ours has no server.
+
+    An unchanged checkout is not installed again, since a server may be running from those files.
+    """
     options = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--force-reinstall"]
     target = f"--python={directory}/bin/python"
     pip = bootstrap.pip(bootstrap.activate(), target, "install", *options, CHECKOUT)
     with locked(directory / ".installing"):
-        Command(pip.arguments, {**(pip.environment or {}), WITHOUT_SERVER: "1"}).output()
+        record, current = directory / ".installed", _source_stamp()
+        if not (record.exists() and record.read_text() == current):
+            record.unlink(missing_ok=True)
+            Command(pip.arguments, {**(pip.environment or {}), WITHOUT_SERVER: "1"}).output()
+            record.write_text(current)
     return directory
 
 
@@ -58,12 +82,20 @@ def cpu_torch() -> Path:
     return conda_prefix("torch", pins.read(pins.CPU_TORCH)["packages"])
 
 
+def _server_wheels_with(file: Path) -> list[pins.Pin]:
+    """Return the server's wheels and those of a pin file, whose versions win."""
+    ours, theirs = pins.wheels(["server", "build"]), pins.read(file)["wheels"].values()
+    return list({pin["file"].split("-")[0]: pin for pin in (*ours, *theirs)}.values())
+
+
+def with_forests() -> Path:
+    """Return a venv with the project and Treelite, and no PyTorch."""
+    return _install_project(venv("forests", _server_wheels_with(pins.FOREST)))
+
+
 def with_frameworks() -> Path:
     """The same with numpy 2, PyTorch for the CPU, transformers, and the makers of forests."""
-    ours = {pin["file"].split("-")[0]: pin for pin in pins.wheels(["server", "build"])}
-    theirs = pins.read(pins.FRAMEWORKS)["wheels"].values()
-    wheels = ours | {pin["file"].split("-")[0]: pin for pin in theirs}
-    return _install_project(venv("frameworks", list(wheels.values()), cpu_torch()))
+    return _install_project(venv("frameworks", _server_wheels_with(pins.FRAMEWORKS), cpu_torch()))
 
 
 def main() -> None:

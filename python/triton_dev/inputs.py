@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from triton_dev import CACHE, bootstrap, pins
+from triton_dev import CACHE, USER_CACHE, bootstrap, pins
 from triton_dev.nix import Store
 from triton_dev.script import say
 from triton_runtime.base.errors import Error, Problems
@@ -20,7 +20,7 @@ from triton_runtime.base.files import replacing
 from triton_runtime.shipping.images import layers
 from triton_runtime.shipping.images.source import ImageSource, file_cache
 
-IMAGE_FILES = file_cache(CACHE.parent)
+IMAGE_FILES = file_cache(USER_CACHE)
 
 
 @dataclass(frozen=True)
