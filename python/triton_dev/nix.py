@@ -77,9 +77,14 @@ class Store:
     def _run(self, program: str, *arguments: str | Path) -> str:
         return self.command(program, *arguments).output()
 
-    def instantiate(self, attribute: str, file: Path | None = None) -> str:
-        """The derivation of an attribute of `file`, or else of a `FLAKE#ATTRIBUTE`."""
+    def instantiate(self, attribute: str, file: Path | None = None, **arguments: str) -> str:
+        """Return the derivation of an attribute of `file`, or else of a `FLAKE#ATTRIBUTE`.
+
+        A file that is a function is called with `arguments`.
+        """
         source = ["--file", str(file)] if file else []
+        for name, value in arguments.items():
+            source += ["--argstr", name, value]
         return self._run("nix", "eval", "--raw", *source, f"{attribute}.drvPath")
 
     def packages(self) -> dict[str, bool]:

@@ -15,7 +15,7 @@ from triton_dev import CACHE
 
 pytestmark = pytest.mark.slow
 
-SERVES = re.compile(r"(?m)^\S*triton-runtime run\b.*\n\Z")
+SERVES = re.compile(r"(?m)^(\S*triton-runtime |scripts/)run\b.*\n\Z")
 OFFLINE = """ >&2 &
 until ~/triton/bin/triton-runtime status >/dev/null; do kill -0 $!; sleep 0.2; done
 ~/triton/bin/triton-infer -m {} hello; kill $!; wait $!"""

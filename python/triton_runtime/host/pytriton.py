@@ -28,7 +28,7 @@ def require_supported_python(root: Path) -> None:
     if not (root / "python_backend_stubs" / PYTHON).is_dir():
         raise Error(
             f"Triton has no stub for Python {PYTHON}. Install '.[server]' with Python 3.11 to "
-            "3.13, or run scripts/demo, which fetches one."
+            "3.13, or use scripts/run, which fetches one."
         )
 
 
