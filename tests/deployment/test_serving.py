@@ -224,6 +224,13 @@ def test_check_finds_faults_in_the_file_and_its_models_and_fetches_nothing(runne
     assert str(config) in json.dumps(finding)
 
 
+def test_check_warns_of_uninstalled_requirements_only_outside_a_file(runner):
+    write_tree(runner.root / "models", SCALED | {"scaled/requirements.txt": "six"})
+    for subject, warns in ((runner.root / "models", True), (runner.describe(""), False)):
+        said = runner.run("triton-runtime", "check", subject).stdout
+        assert ("nothing has installed these" in said) == warns
+
+
 def test_a_file_goes_with_no_other_source(runner):
     assert "Move the other sources into it" in runner.refused(runner.describe(""), "minilm")
     assert "does not exist" in runner.refused(runner.root / "absent.toml")

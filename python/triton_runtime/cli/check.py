@@ -97,6 +97,7 @@ class _Subject(NamedTuple):
     shown: Callable[[str], str] = str
     """Gives a text with the user's own paths in it."""
     unfetched: Sequence[str] = ()
+    is_deployment: bool = False
 
 
 def _of_file(file: Path, may_fetch: bool, held: ExitStack) -> _Subject:
@@ -117,9 +118,8 @@ def _of_file(file: Path, may_fetch: bool, held: ExitStack) -> _Subject:
     unfetched = models.fetch_all()
     publish_links(models)
     labels = [source.label for source in unfetched]
-    return _Subject(
-        deployment.served_repository, assembly.environment, models.repository.shown, labels
-    )
+    repository, shown = deployment.served_repository, models.repository.shown
+    return _Subject(repository, assembly.environment, shown, labels, is_deployment=True)
 
 
 def _with_user_paths(value: object, shown: Callable[[str], str]) -> object:
@@ -197,6 +197,7 @@ def check(
         version=triton_version or target.version,
         must_serve=triton_version is None,  # Another server has backends of its own.
         config_name=model_config_name,
+        installs_requirements=subject.is_deployment,
     )
     repository = report.check(subject.path, target, model, may_be_empty=bool(subject.unfetched))
     if fix and repair(repository, installation.data / "originals"):

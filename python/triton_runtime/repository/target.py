@@ -38,6 +38,8 @@ class Target:
     must_serve: bool = False
     """Whether this host is to load it. One that only stores or ships a model needs no backend."""
     is_from_pip: bool = False
+    installs_requirements: bool = False
+    """Whether whatever serves a model will first install its requirements.txt."""
     quotes_paths: bool = False
     """Whether a model's path reaches its stub whole, as with our Python backend and commands."""
     has_utf8_stub: bool = False

@@ -41,7 +41,7 @@ def check(model: Model) -> None:
         if file.is_file() and lock.is_file() and not Lock.read(lock).is_for(model.path):
             fix = "Run triton-runtime pin requirements again."
             model.error(lock, f"{REQUIREMENTS} has changed since it was locked.", fix)
-    elif file.is_file():
+    elif file.is_file() and not model.target.installs_requirements:
         fix = "Use triton-runtime run or models add, or lock them for mkModel with "
         cause = "nothing has installed these here, and triton-serve installs nothing."
         model.warn(file, cause, f"{fix}triton-runtime pin requirements.")
