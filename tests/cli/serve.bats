@@ -181,7 +181,7 @@ caches() {
   export TRITON_BACKEND_DIR=$FLOX_ENV/backends # A dry run makes no snapshot of the assembled ones.
   triton-resolve-model
   TRITON_SERVE_PREFLIGHT_BIN='echo' run -0 --separate-stderr triton-serve
-  [[ $output == "-- "*"triton-runtime supervise -- $(triton-serve --dry-run)" ]]
+  [[ $output == "-- "*"triton-runtime supervise --state="*" -- $(triton-serve --dry-run)" ]]
   export TRITON_SERVE_SUPERVISE=false
   TRITON_SERVE_PREFLIGHT_BIN='echo' run -0 --separate-stderr triton-serve
   [ "$output" = "-- $(triton-serve --dry-run)" ]
