@@ -53,6 +53,8 @@ DIRECTOR_ROUTES = {
 MODELS = (python_model("m", "x"), llm("llm"), llm("pooling", runner="pooling"))
 # The changelog gives the upgrade step for each.
 WITHDRAWN = {"TRITON_OPENAI_EXPOSE_KSERVE=false", "TRITON_SERVE_SUPERVISE=false"}
+# No manual showed these: only a supervisor of the same version runs the hidden command.
+PRIVATE = {"triton-runtime gateway argument 1 and more"}
 
 
 def assert_kept(subject, offered):
@@ -62,7 +64,8 @@ def assert_kept(subject, offered):
     records = list(SAMPLES.glob(f"*/{subject}.txt"))
     assert records
     for record in records:
-        assert sorted(set(record.read_text().splitlines()) - offered - WITHDRAWN) == [], record
+        promised = set(record.read_text().splitlines()) - WITHDRAWN - PRIVATE
+        assert sorted(promised - offered) == [], record
 
 
 def fields(title, value):
