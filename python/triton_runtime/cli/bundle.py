@@ -22,7 +22,7 @@ from triton_runtime.cli.options import given_options, hub_options, option_for, t
 from triton_runtime.cli.resolve import prepare_search
 
 if TYPE_CHECKING:
-    from triton_runtime.server.model_set import ModelSet
+    from triton_runtime.shipping.bundle.packing import Packing
     from triton_runtime.shipping.bundle.release import Release
 
 MIN_PART_BYTES = 2**16
@@ -74,14 +74,14 @@ def keygen(stem: Path, name: str | None) -> None:
         say(path)
 
 
-def _model_set(
+def _packing(
     texts: Sequence[str], roots: Sequence[Path], has_models: bool, state: Path
-) -> "ModelSet":
+) -> "Packing":
     """Fetch what `run` would serve of these arguments, for a host that has these packages too."""
     from triton_runtime.deployment import Mode
     from triton_runtime.deployment.locations import file_among
     from triton_runtime.server.model_set import ModelSet
-    from triton_runtime.shipping.bundle.packing import for_another_host
+    from triton_runtime.shipping.bundle.packing import Packing, for_another_host
 
     file = file_among(texts)
     described = Described(file, () if file else texts, given_options(), is_for_run=False)
@@ -95,12 +95,14 @@ def _model_set(
     )
     judge = replace(gatherer.judge, target=for_another_host(gatherer.judge.target, roots))
     models = ModelSet(deployment, lambda: replace(gatherer, judge=judge), read_gpus=tuple)
+    packing = Packing(find_installation(), sites.find_site().store, roots, models)
+    packing.find_server()  # An install that has none is refused before any download.
     models.fetch_all(load(settings.Running, environment).update)
     if deployment.sources and not models.offered():
         raise Error(
             f"{file or gatherer.store.repository} has no models. Name one, as in hf://ORG/REPO."
         )
-    return models
+    return packing
 
 
 def _release(
@@ -110,7 +112,6 @@ def _release(
     from triton_runtime.deployment.export import bundled_files
     from triton_runtime.server.model_set.repository import showing_user_paths
     from triton_runtime.shipping.bundle import release
-    from triton_runtime.shipping.bundle.packing import Packing
     from triton_runtime.shipping.nix.paths import as_package
 
     store, files = sites.find_site().store, {}
@@ -118,9 +119,10 @@ def _release(
     models = release.resolved(names, lambda name: prepare_search(environment_for(name)))
     if not is_as_given:
         others = [text for text in texts if not as_package(text)]
-        model_set = _model_set(others, roots, bool(names), state)
+        packing = _packing(others, roots, bool(names), state)
+        model_set = packing.models
         with showing_user_paths(model_set.repository):
-            roots, models = Packing(find_installation(), store, roots, model_set).gather(models)
+            roots, models = packing.gather(models)
         if model_set.deployment.file:
             files = bundled_files(model_set.deployment, [*model_set.offered(), *names])
     return release.assemble(store, roots, models, date, files)

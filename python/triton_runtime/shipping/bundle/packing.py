@@ -41,7 +41,7 @@ class Packing:
     given: Sequence[Path]
     """The packages that the user named."""
     models: ModelSet
-    """With its sources fetched. Its state directory must last until the models are packed."""
+    """`gather` needs its sources fetched, and its state directory must outlast the packing."""
 
     @cached_property
     def _installed(self) -> dict[str, tuple[str, ...]]:
@@ -59,7 +59,8 @@ class Packing:
         own = (path for path in having if not having.intersection(self._installed[path]) - {path})
         return next(map(Path, own), None)
 
-    def _server(self) -> list[Path]:
+    def find_server(self) -> list[Path]:
+        """Return the server's package, or nothing if one of the given packages has a server."""
         if any((root / SERVER).exists() for root in self.given):
             return []
         homes = (root / SERVER for root in self.installation.homes)
@@ -129,7 +130,7 @@ class Packing:
 
     def gather(self, resolved: Sequence[BundledModel]) -> tuple[list[Path], list[BundledModel]]:
         """Return the packages of the release, and the models that are in none of them."""
-        target, server = self.models.gatherer.judge.target, self._server()
+        target, server = self.models.gatherer.judge.target, self.find_server()
         entries, deployment = self._publish(), self.models.deployment
         if twice := next((model.name for model in resolved if model.name in entries), None):
             raise Error(f"{twice} is both a source and a --model. Leave one of them out.")
