@@ -231,6 +231,15 @@ def test_check_warns_of_uninstalled_requirements_only_outside_a_file(runner):
         assert ("nothing has installed these" in said) == warns
 
 
+def test_a_misspelt_source_is_refused_before_another_is_fetched(runner):
+    # With no network, a fetch of the first would fail with another message.
+    sources = ["hf://org/repo", "./absent"]
+    assert "absent does not exist" in runner.refused(*sources)
+    said = runner.refused(runner.describe(f"sources = {json.dumps(sources)}"))
+    assert "absent does not exist" in said
+    assert "sources" in said
+
+
 def test_a_file_goes_with_no_other_source(runner):
     assert "Move the other sources into it" in runner.refused(runner.describe(""), "minilm")
     assert "does not exist" in runner.refused(runner.root / "absent.toml")

@@ -96,7 +96,9 @@ def _packing(
     judge = replace(gatherer.judge, target=for_another_host(gatherer.judge.target, roots))
     models = ModelSet(deployment, lambda: replace(gatherer, judge=judge), read_gpus=tuple)
     packing = Packing(find_installation(), sites.find_site().store, roots, models)
-    packing.find_server()  # An install that has none is refused before any download.
+    # Both refusals come before any download, and a misspelt package before the lack of a server.
+    models.check_sources()
+    packing.find_server()
     models.fetch_all(load(settings.Running, environment).update)
     if deployment.sources and not models.offered():
         raise Error(

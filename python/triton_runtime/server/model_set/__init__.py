@@ -7,7 +7,7 @@ import logging
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from triton_runtime.base.errors import Error, describe, did_you_mean, raise_any
 from triton_runtime.base.files import require_plain_name
-from triton_runtime.deployment import Deployment, Mode, ModelOptions, SourceSpec
+from triton_runtime.deployment import INSTALLED, Deployment, Mode, ModelOptions, SourceSpec
 from triton_runtime.host.gpus import Gpu
 from triton_runtime.host.owners import NIX_STORE
 from triton_runtime.models.store.shelf import Tree, fingerprint
@@ -174,24 +174,41 @@ class ModelSet:
                 fix = did_you_mean(name, offered) or " Give this table a source."
                 yield file.line_about(("models", name), f"there is no such model.{fix}")
 
+    @contextmanager
+    def _naming_its_line(self, source: SourceSpec) -> Iterator[None]:
+        """Put the source's place in the deployment file, if there is one, before an error."""
+        try:
+            yield
+        except Error as error:
+            if self.deployment.file is None:
+                raise
+            key: tuple[str, ...] = ("sources",)
+            if source.is_repository:
+                key = ("repository",)
+            elif source.is_table:
+                key = ("models", source.name or "", "source")
+            raise Error(self.deployment.file.line_about(key, str(error))) from None
+
+    def check_sources(self) -> None:
+        """Raise for a source that is misspelt or absent, as far as that shows with no download."""
+        for source in self.deployment.sources:
+            if source != INSTALLED and not source.is_repository:
+                with self._naming_its_line(source):
+                    self.gatherer.sources(source)
+
     def fetch_all(self, update: bool = False) -> list[SourceSpec]:
         """Fetch every source in turn, and raise at the first problem.
 
         Return those that were left out, because the gatherer may not fetch.
         """
-        file, left_out = self.deployment.file, []
+        self.check_sources()
+        left_out = []
         for source in self.deployment.sources:
-            try:
-                self.fetch(source, update)
-            except NotStored:
-                left_out.append(source)
-            except Error as error:
-                if file is None:
-                    raise
-                key = ("models", source.name or "", "source") if source.is_table else ("sources",)
-                raise Error(
-                    file.line_about(("repository",) if source.is_repository else key, str(error))
-                ) from None
+            with self._naming_its_line(source):
+                try:
+                    self.fetch(source, update)
+                except NotStored:
+                    left_out.append(source)
         raise_any(map(clash_text, self._offers()[1]))
         if not left_out:
             raise_any(self.absent_tables())
