@@ -75,8 +75,8 @@ def test_a_model_that_is_served_in_place_outlasts_its_directory(runner):
     (runner.repository / "m").rename(runner.root / "gone")
     assert (runner.client.is_ready(), runner.loaded()) == (True, ["m"])
     started.stub("m").kill()
-    started.said("m is loaded again")
-    assert runner.answers("m") == [2, 4]
+    started.said("Reloading it")
+    wait_for(lambda: runner.answers("m") == [2, 4])
 
 
 def test_a_stop_is_prompt_after_a_failed_update(director):

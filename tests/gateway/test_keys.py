@@ -141,7 +141,8 @@ def test_behind_the_gateway_tritons_ports_ask_for_a_key_that_triton_never_gets(h
 def test_a_directors_instances_have_no_port_to_go_around_its_keys(host):
     gateway = by_director(host, python_model("m", "x"), TRITON_OPENAI_API_KEY=FIRST)
     listening = (one for p in gateway.started.tree() for one in p.net_connections("inet"))
-    assert [one.laddr.port for one in listening if one.status == psutil.CONN_LISTEN] == [host.port]
+    # The router's parent holds the same socket, to keep it open across a restart.
+    assert {one.laddr.port for one in listening if one.status == psutil.CONN_LISTEN} == {host.port}
     assert (host.root / "state/sockets/cpu").stat().st_mode & 0o777 == 0o700
     assert "go around the keys" not in gateway.started.log
     gateway.started.child.terminate()

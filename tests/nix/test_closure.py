@@ -138,7 +138,7 @@ def test_an_edit_rebuilds_only_what_uses_it(tmp_path):
     # Both are only links, and the second leads to our source.
     always = {"triton-env", "triton-runtime"}
     for file, rebuilt in {
-        "python/triton_runtime/serving/start/command.py": {"triton-server"},
+        "python/triton_runtime/server/start/command.py": {"triton-server"},
         # The model's package is checked again. It is only a link to its contents, which stay.
         "python/triton_runtime/repository/reader.py": {
             "triton-server",
