@@ -54,6 +54,8 @@ class Database:
         if not self._version.exists():
             return {}
         with self._transaction() as database:
+            # sqlite3 begins none for a SELECT, and another install may write between these two.
+            database.execute("BEGIN")
             rows = database.execute("SELECT id, path, hash, narSize FROM ValidPaths").fetchall()
             paths = {number: path for number, path, *_ in rows}
             references: dict[int, list[str]] = {number: [] for number in paths}
