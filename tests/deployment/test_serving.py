@@ -150,6 +150,28 @@ def test_a_model_on_demand_waits_for_a_request_and_leaves_when_idle(runner, trit
     assert runner.answers("lazy") == [2, 4], "its last good content answers"
 
 
+def test_a_first_request_does_not_wait_for_another_models_unload(runner):
+    ending, release = runner.root / "ending", runner.root / "release"
+    slow = python_model("slow", "x * 3", "import os, time")
+    slow["slow/1/model.py"] += f"""
+    def finalize(self):
+        open("{ending}", "w").close()
+        while not os.path.exists("{release}"):
+            time.sleep(0.05)
+"""
+    write_tree(runner.root / "models", slow | python_model("other", "x * 2"))
+    started = runner.up(runner.describe("load_on_demand = true\nidle_seconds = 2\n"))
+    assert runner.answers("slow") == [3, 6]
+    stub = started.stub("slow")
+    wait_for(ending.exists)
+    with ThreadPoolExecutor() as pool:
+        again = pool.submit(runner.answers, "slow")
+        assert runner.answers("other") == [2, 4]
+        assert alive([stub]) == [stub]
+        release.touch()
+        assert again.result() == [3, 6]
+
+
 def test_an_added_model_may_leave_its_config_to_triton(runner):
     """The first needs no auto-complete, so Triton was started without it."""
     graph = CHECKOUT / "models/onnx_identity/1/model.onnx"

@@ -224,8 +224,9 @@ class Instance:
     @contextmanager
     def refusing(self, models: Iterable[str]) -> Iterator[None]:
         """Send no new request to these models, for the length of the block."""
-        self.leaving = set(models)
+        own = set(models) - self.leaving
+        self.leaving |= own
         try:
             yield
         finally:
-            self.leaving = set()
+            self.leaving -= own

@@ -67,6 +67,8 @@ class Loader:
         self.claimed: set[str] = set()
         """The models whose content a change is working on."""
         self._released = asyncio.Event()
+        self._retiring = asyncio.Lock()
+        """Held while an idle model unloads, which it does with its instance unlocked."""
 
     def occupants(self, instance: Instance) -> set[str]:
         """Return the models that an instance has, or will load when it is back."""
@@ -80,7 +82,20 @@ class Loader:
         holders = {name: self._ledger.holders(instance.name, name) for name in names}
         return [f"{name} for {held[0]}" if held else name for name, held in holders.items()]
 
+    async def _await_retirement(self) -> None:
+        async with self._retiring:
+            pass
+
     async def _objections(self, arrivals: Plan, checks_memory: bool) -> list[str]:
+        """Return why there is no room, even once an idle model that is unloading has gone."""
+        may_gain_room = self._retiring.locked()
+        lines = await self._current_objections(arrivals, checks_memory)
+        if lines and may_gain_room:
+            await self._await_retirement()
+            return await self._current_objections(arrivals, checks_memory)
+        return lines
+
+    async def _current_objections(self, arrivals: Plan, checks_memory: bool) -> list[str]:
         gpus = await self._group.gpus()
 
         def with_gpus(instance: Instance) -> InstanceSpec:
@@ -222,6 +237,9 @@ class Loader:
                     raise ChangeError(
                         503, f"{instance.name} is down: {instance.problem}. See its log."
                     )
+            # vLLM fails if another process frees GPU memory while it measures its own.
+            if any(one.share for needs in plan.values() for one in needs.values()):
+                await self._await_retirement()
             if lines := await self.objections(plan, options.checks_memory):
                 raise NoRoom(lines)
             await in_thread(partial(self._complete_configs, staging, plan))
@@ -289,15 +307,34 @@ class Loader:
                     report(instance.name, model, "kept")
         await asyncio.gather(*(self._drop(one, models, report) for one, models in unheld.items()))
 
-    async def release(
-        self, holders: Sequence[Holder], placement: Placement, report: Report
-    ) -> None:
-        """Take the holders off these instances. The ledger goes first, or they would come back."""
+    def _strike_off(self, holders: Sequence[Holder], placement: Placement) -> None:
         held = {who: self._ledger.holdings.get(who, {}) for who in holders}
         self._ledger.record(
             {who: {n: m for n, m in own.items() if n not in placement} for who, own in held.items()}
         )
+
+    async def release(
+        self, holders: Sequence[Holder], placement: Placement, report: Report
+    ) -> None:
+        """Take the holders off these instances. The ledger goes first, or they would come back."""
+        self._strike_off(holders, placement)
         await self._drop_unheld(placement, report)
+
+    async def retire(self, holder: Holder, is_idle: Callable[[], bool], report: Report) -> None:
+        """Release a holder if it is still idle, and let other models load meanwhile.
+
+        Triton takes over a second to end a stub, which is several times a small model's load.
+        """
+        held = self._ledger.holdings.get(holder, {})
+        models = {model for own in held.values() for model in own}
+        async with self._claiming(models), AsyncExitStack() as unloading:
+            async with self.locking(held):
+                # A request or a reload may have come while we waited.
+                if not is_idle() or self._ledger.holdings.get(holder) != held:
+                    return
+                await unloading.enter_async_context(self._retiring)
+                self._strike_off([holder], held)
+            await self._drop_unheld(held, report)
 
     async def unload(self, model: str, instances: Sequence[Instance], report: Report) -> None:
         """Unload a model and the steps that only it needs. Raises if something else needs it."""

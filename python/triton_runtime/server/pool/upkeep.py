@@ -14,7 +14,6 @@ from triton_runtime.server.ledger import ON_DEMAND, Holder
 from triton_runtime.server.pool.instance import Instance
 from triton_runtime.server.pool.instance_pool import WHOLE, InstancePool
 from triton_runtime.server.pool.loader import LoadOptions
-from triton_runtime.server.pool.progress import Report
 from triton_runtime.server.pool.status import instance_status
 
 log = logging.getLogger(__name__)
@@ -67,18 +66,13 @@ def _is_idle(pool: InstancePool, holder: Holder) -> bool:
 
 async def _unload_idle(pool: InstancePool) -> None:
     """Unload what was loaded on demand, and has had no request for a while."""
-
-    async def retire(holder: Holder, report: Report) -> None:
-        async with pool.loader.locking(held := pool.ledger.holdings.get(holder, {})):
-            if _is_idle(pool, holder):  # A request may have come while we waited.
-                await pool.loader.release([holder], held, report)
-
     while True:
         await asyncio.sleep(POLL_SECONDS)
         for holder in [who for who in pool.ledger.holdings if who.kind == ON_DEMAND]:
-            # One at a time, so that a request for another model never waits behind them all.
+            # One at a time, so that a load which needs the room never waits behind them all.
             if _is_idle(pool, holder):
-                await pool.changes.begin("unload", holder, partial(retire, holder)).task
+                retire = partial(pool.loader.retire, holder, partial(_is_idle, pool, holder))
+                await pool.changes.begin("unload", holder, retire).task
 
 
 async def _follow_file(pool: InstancePool) -> None:
