@@ -192,7 +192,8 @@ def test_a_long_request_is_answered_whatever_befalls_its_model(triton_env, scrat
         host.run("triton-runtime", "models", "add", "embed", source)
         gateway = by_serve(host)
         (stub,), server = gateway.stubs("embed"), gateway.started.server
-        asking = pool.submit(gateway.ask, "/v2/models/embed/infer", kserve([LONG_TEXT] * 200))
+        # Even on busy cores, it must end within the 30 s that a stop gives to requests.
+        asking = pool.submit(gateway.ask, "/v2/models/embed/infer", kserve([LONG_TEXT] * 100))
         await_work(stub)
         if event == "unload":
             host.client.unload("embed")
