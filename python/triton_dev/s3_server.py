@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from triton_dev import environments
-from triton_dev.ports import free_block
+from triton_dev.ports import reserve_ports
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command
 from triton_runtime.base.waiting import wait_until
@@ -38,7 +38,7 @@ def running(directory: Path) -> Iterator[dict[str, str]]:
         "actions": ["Admin", "List", "Read", "Write"],
     }
     keys.write_text(json.dumps({"identities": [identity]}))
-    ports = free_block(len(PORT_FLAGS))
+    ports = reserve_ports(len(PORT_FLAGS))
     command = Command(
         [
             *(environments.conda_prefix("s3-server") / "bin/weed", "server", *FLAGS),

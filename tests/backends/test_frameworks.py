@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 import tritonclient.http as http
 
-from support import SAMPLES, serving, user_environment
+from support import SAMPLES, user_environment
 from support.checking import check_load, unanswered
+from support.servers import serving
 
 pytestmark = pytest.mark.slow
 

@@ -6,8 +6,9 @@ import pytest
 import tritonclient.http as http
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from support import serving, user_environment, write_tree
+from support import user_environment, write_tree
 from support.checking import graph
+from support.servers import serving
 from triton_runtime.base.waiting import wait_until
 
 TYPES = {

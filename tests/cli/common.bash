@@ -3,15 +3,16 @@
 bats_require_minimum_version 1.5.0
 
 setup() {
+  # Preflight stops whichever Triton has these, so they must never be the defaults.
+  read -r TRITON_HTTP_PORT TRITON_GRPC_PORT TRITON_METRICS_PORT < <(
+    PYTHONPATH=$BATS_TEST_DIRNAME/../../python \
+      python -c 'from triton_dev.ports import reserve_ports; print(*reserve_ports(3))'
+  )
+  export TRITON_HTTP_PORT TRITON_GRPC_PORT TRITON_METRICS_PORT
   unset "${!TRITON_MODEL@}" TRITON_BACKEND_DIR FLOX_ENV_PROJECT XDG_CACHE_HOME XDG_DATA_HOME
   export FLOX_ENV=${PACKAGES_UNDER_TEST:?run scripts/test} FLOX_ENV_CACHE=$BATS_TEST_TMPDIR/cache
   export PATH=$FLOX_ENV/bin:$PATH HOME=$BATS_TEST_TMPDIR
   export TRITON_MODEL_REPOSITORY=$BATS_TEST_TMPDIR/models TRITON_MODEL=local_model
-  # Preflight stops whichever Triton has these, so they must never be the defaults.
-  read -r TRITON_HTTP_PORT TRITON_GRPC_PORT TRITON_METRICS_PORT < <(
-    python -c 'from triton_runtime.host.ports import free_ports; print(*free_ports(3))'
-  )
-  export TRITON_HTTP_PORT TRITON_GRPC_PORT TRITON_METRICS_PORT
   export TRITON_PREFLIGHT_LOCKDIR=$BATS_TEST_TMPDIR/locks TRITON_SKIP_GPU_CHECK=1
   export TRITON_SERVE_LOG_CONFIG=false
   started=()

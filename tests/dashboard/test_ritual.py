@@ -10,7 +10,7 @@ from support import echo, python_code, python_model, wait_for, write_tree
 from support.directors import ensemble, plain
 from support.gpus import gpu_model, small_cards
 from support.remotes import Reply, listening
-from triton_dev.ports import free_block
+from triton_dev.ports import reserve_ports
 from triton_runtime.host import processes
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold"
@@ -18,7 +18,7 @@ SIZES = {"projector": (1920, 1080), "phone": (360, 740)}
 
 
 def test_the_demo_climbs_and_drains_in_two_tabs_from_the_keyboard(director, visit):
-    (port,) = free_block(1)
+    (port,) = reserve_ports(1)
     program = director.prefix / "bin/triton-runtime"
     demo = director.start(program, "director", "demo", "--port", str(port))
     demo.said(f"The dashboard is at {(url := f'http://127.0.0.1:{port}/')}")

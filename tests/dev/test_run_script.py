@@ -15,10 +15,10 @@ from support.hosts import Started
 from support.hub import minilm_repository
 from support.llms import LlmHost
 from support.nix import closure
-from support.ports import own_ports
 from support.remotes import Reply
 from support.running import Clients, Runner
 from triton_dev import CACHE, environments, pins
+from triton_dev.ports import reserve_ports
 from triton_runtime.host.cuda import PACKAGED_CUDA
 
 SCRIPT = CHECKOUT / "scripts/run"
@@ -164,7 +164,7 @@ def test_a_taken_port_is_refused_before_any_source_is_asked(host, hub):
 
 def test_a_pip_install_is_told_its_extras_and_has_vllm_only_from_the_user(user, hub, tmp_path):
     def asked(*sources, **options):
-        return user.run("packages-for-run", "--", *sources, "--port", *own_ports(1), **options)
+        return user.run("packages-for-run", "--", *sources, "--port", *reserve_ports(1), **options)
 
     hub.push(WITHOUT_GRAPH)
     hub.push(LLM, repo="org/llm")
@@ -190,7 +190,7 @@ class Newcomer:
     """Runs the script in a directory of their own, with an empty model store."""
 
     def __init__(self, root, hub):
-        (self.port,), self.root, self.servers = own_ports(1), root, []
+        (self.port,), self.root, self.servers = reserve_ports(1), root, []
         self.clients = Clients(self.port)
         write_tree(root, {"cache/triton-runtime-dev": CACHE})  # Only to save the downloads.
         self.environment = host_environment(

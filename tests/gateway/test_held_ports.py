@@ -15,7 +15,7 @@ from tritonclient.utils import InferenceServerException
 
 from support import peak_mib, python_model, wait_for
 from support.fronts import EVERY_WAY, Gateway, answer_on, by_run, by_serve, issue, tensors
-from support.ports import own_ports
+from triton_dev.ports import reserve_ports
 from triton_runtime.host import processes
 
 pytestmark = pytest.mark.slow
@@ -172,7 +172,7 @@ def test_behind_the_gateway_one_dead_model_is_replaced_alone_in_the_mode_none(ho
 
 @pytest.mark.parametrize("start", EVERY_WAY)
 def test_with_keys_no_models_name_shows_except_on_a_port_opened_for_metrics(host, start):
-    port = next(one for one in own_ports(6) if one not in (*host.ports, host.openai_port))
+    (port,) = reserve_ports(1)
     gateway = start(host, MODEL, TRITON_OPENAI_API_KEY=KEY, TRITON_OPEN_METRICS_PORT=port)
     assert gateway.ask("/metrics").status == 401
     assert "secret" in gateway.ask("/metrics", None, BEARER).body

@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 
-from support import CHECKOUT, echo, run, serving, user_environment, write_tree
+from support import CHECKOUT, echo, run, user_environment, write_tree
 from support.nix import build, last_path
+from support.servers import serving
 from triton_runtime.host import driver
 
 

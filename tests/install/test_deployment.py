@@ -5,10 +5,11 @@ import shutil
 
 import pytest
 
-from support import CHECKOUT, host_environment, run, serving, user_environment, write_tree
+from support import CHECKOUT, host_environment, run, user_environment, write_tree
 from support.checking import check_load, unanswered
 from support.hosts import ISOLATED
 from support.nix import build, in_empty_root, last_path
+from support.servers import serving
 
 pytestmark = pytest.mark.slow
 MODELS = {"scale", "embed", "negate", "score", "finish", "pipeline"}

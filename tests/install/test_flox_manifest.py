@@ -5,7 +5,8 @@ import socket
 import pytest
 import tomllib
 
-from support import CHECKOUT, echo, run, running_server, user_environment, write_tree
+from support import CHECKOUT, echo, run, user_environment, write_tree
+from support.servers import running_server
 
 MANIFEST = tomllib.loads((CHECKOUT / ".flox/env/manifest.toml").read_text())
 HOOK = f"umask 077\n{MANIFEST['hook']['on-activate']}"

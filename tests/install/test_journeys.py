@@ -10,8 +10,8 @@ from support import CHECKOUT, host_environment, run, wait_for
 from support.bare_host import BareHost
 from support.hosts import Started
 from support.nix import copy_checkout
-from support.ports import own_ports
 from triton_dev import CACHE
+from triton_dev.ports import reserve_ports
 
 pytestmark = pytest.mark.slow
 
@@ -26,7 +26,8 @@ class Reader(ExitStack):
 
     def __init__(self, home):
         super().__init__()
-        self.home, self.directory, (self.port,) = home, copy_checkout(home / "clone"), own_ports(1)
+        self.home, self.directory = home, copy_checkout(home / "clone")
+        (self.port,) = reserve_ports(1)
         (home / ".cache").mkdir()
         (home / ".cache" / CACHE.name).symlink_to(CACHE)  # Only to save the downloads.
         self.environment = host_environment(

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 from packaging.metadata import Metadata
 
-from support import CHECKOUT, echo, host_environment, run, serving, user_environment, write_tree
+from support import CHECKOUT, echo, host_environment, run, user_environment, write_tree
 from support.manual import broken_links
+from support.servers import serving
 from triton_dev import conda, environments, pins
 
 pytestmark = pytest.mark.slow

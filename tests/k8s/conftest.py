@@ -9,14 +9,14 @@ from contextlib import ExitStack
 import pytest
 
 from support import cluster, run, user_environment, wait_for
-from support.ports import own_ports
+from triton_dev.ports import reserve_ports
 from triton_runtime.base.process import Command
 
 
 @pytest.fixture(scope="module")
 def kubectl(tmp_path_factory):
     cluster.write_credentials(root := tmp_path_factory.mktemp("cluster"))
-    commands, base = cluster.control_plane(root, *own_ports(3))
+    commands, base = cluster.control_plane(root, *reserve_ports(3))
     environment = user_environment(root)
 
     def call(*arguments, document=None, status=0):

@@ -13,12 +13,12 @@ from support import (
     python_code,
     python_model,
     run,
-    serving,
     user_environment,
     vector_config,
     wait_for,
     write_tree,
 )
+from support.servers import serving
 from triton_build import merge
 
 pytestmark = pytest.mark.slow

@@ -6,11 +6,12 @@ import zipfile
 
 import pytest
 
-from support import CHECKOUT, SAMPLES, echo, python_model, serving, vector_config, write_tree
+from support import CHECKOUT, SAMPLES, echo, python_model, vector_config, write_tree
 from support.checking import check_load
 from support.commands import contents
 from support.makers import parameters
 from support.nix import build, last_path
+from support.servers import serving
 from support.wheels import wheel
 from triton_runtime.repository.requirements import Lock
 

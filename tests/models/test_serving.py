@@ -6,9 +6,10 @@ from threading import Event
 
 import pytest
 
-from support import echo, host_environment, run, serving, wait_for, write_tree
+from support import echo, host_environment, run, wait_for, write_tree
 from support.commands import contents
 from support.samples import ensemble, model, onnx_files, under
+from support.servers import serving
 from triton_runtime.client.http import model_route
 
 pytestmark = pytest.mark.slow

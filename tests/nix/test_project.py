@@ -5,16 +5,10 @@ import re
 import pytest
 import tomllib
 
-from support import (
-    host_environment,
-    run,
-    running_server,
-    user_environment,
-    wait_for,
-    write_tree,
-)
+from support import host_environment, run, user_environment, wait_for, write_tree
 from support.nix import commit_all, last_path, nix
 from support.running import NETWORK, Runner
+from support.servers import running_server
 
 pytestmark = pytest.mark.slow
 

@@ -13,13 +13,13 @@ from support import (
     python_code,
     python_model,
     run,
-    serving,
     user_environment,
     vector_config,
     write_tree,
 )
 from support.checking import ensemble, step, tensor
 from support.nix import build, commit_all, last_path
+from support.servers import serving
 
 pytestmark = pytest.mark.slow
 

@@ -7,16 +7,9 @@ import numpy as np
 import onnx
 import pytest
 
-from support import (
-    echo,
-    python_code,
-    serving,
-    snapshot,
-    user_environment,
-    vector_config,
-    write_tree,
-)
+from support import echo, python_code, snapshot, user_environment, vector_config, write_tree
 from support.checking import STOCK, ensemble, graph, judge, step, tensor
+from support.servers import serving
 from triton_runtime.base.errors import Error
 from triton_runtime.repository.check import report
 from triton_runtime.repository.check.fix import fix

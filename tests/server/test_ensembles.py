@@ -9,9 +9,10 @@ import pytest
 import tritonclient.grpc as grpc
 import tritonclient.http as http
 
-from support import python_model, run, serving, user_environment, vector_config, write_tree
+from support import python_model, run, user_environment, vector_config, write_tree
 from support.checking import ensemble, step, tensor
-from support.ports import own_ports
+from support.servers import serving
+from triton_dev.ports import reserve_ports
 
 # Each of two branches waits for the other to start, so they answer only if they run at once.
 MEET = """
@@ -76,7 +77,7 @@ MODELS = {
 @pytest.fixture(scope="module")
 def addresses(triton_env, tmp_path_factory):
     root = tmp_path_factory.mktemp("ensembles")
-    (grpc_port,) = own_ports(1)
+    (grpc_port,) = reserve_ports(1)
     environment = user_environment(root, TRITON_MODEL_REPOSITORY=write_tree(root / "r", MODELS))
     checked = run(triton_env / "bin/triton-runtime", "check", root / "r", env=environment)
     assert checked.stdout == "Checked 8 models: no errors and no warnings.\n"

@@ -21,8 +21,8 @@ from support.hosts import Host
 from support.images import RESOURCE, UNNEEDED, ngc_layers, write_layout
 from support.manual import documented
 from support.nix import closure, commit_all, last_path, nix
-from support.ports import own_ports
 from triton_dev.inputs import IMAGE_FILES
+from triton_dev.ports import reserve_ports
 from triton_runtime import __version__
 from triton_runtime.base.process import Command
 from triton_runtime.host.ports import Endpoint
@@ -46,7 +46,7 @@ kill -9 $!
 
 @contextmanager
 def registry(root):
-    (port,) = own_ports(1)
+    (port,) = reserve_ports(1)
     config = {"version": "0.1", "storage": {"filesystem": {"rootdirectory": str(root)}}}
     write_tree(root, {"config": json.dumps(config | {"http": {"addr": f"127.0.0.1:{port}"}})})
     environment = user_environment(root, OTEL_TRACES_EXPORTER="none")

@@ -11,9 +11,9 @@ from support.bare_host import BareHost
 from support.bundles import Maker, add_to_store
 from support.directors import Director
 from support.hosts import Host
-from support.ports import own_ports
 from support.running import Runner
 from support.samples import model
+from triton_dev.ports import reserve_ports
 from triton_runtime.host import processes
 from triton_runtime.host.releases import is_held
 
@@ -46,7 +46,7 @@ def install(host, release):
 
 def update_and_run_another(host, release):
     install(host, release)
-    port = own_ports(1)[0]
+    port = reserve_ports(1)[0]
     other = host.start(host.prefix / "bin/triton-runtime", "run", TRITON_HTTP_PORT=port)
     other.said("Ctrl-C stops it")
     other.child.terminate()

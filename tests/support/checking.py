@@ -15,7 +15,7 @@ import tritonclient.grpc as grpc
 from tritonclient.utils import InferenceServerException, triton_to_np_dtype
 
 from support import user_environment, wait_for
-from support.ports import own_ports
+from triton_dev.ports import reserve_ports
 from triton_runtime.base.process import Command
 from triton_runtime.client.http import Client
 from triton_runtime.repository.check import report
@@ -92,7 +92,7 @@ class Oracle:
         self._triton_env, self._root, self._running = triton_env, root, None
 
     def _start(self):
-        http, port = own_ports(2)
+        http, port = reserve_ports(2)
         self._region = f"oracle_{os.urandom(4).hex()}_"
         arguments = [
             self._triton_env / "bin/tritonserver",

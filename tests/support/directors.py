@@ -10,7 +10,7 @@ import psutil
 from support import python_model, vector_config, wait_for, write_tree
 from support.hosts import alive
 from support.llms import LlmHost
-from triton_dev.ports import free_block
+from triton_dev.ports import reserve_ports
 from triton_runtime.client.http import Client
 from triton_runtime.host import processes
 
@@ -36,7 +36,7 @@ def ensemble(name, step):
 class Director(LlmHost):
     def describe(self, instances, profiles, *models, host="127.0.0.1", **options):
         """`instances` has the GPUs of each."""
-        self.port, *ports = free_block(1 + 3 * len(instances))
+        self.port, *ports = reserve_ports(1 + 3 * len(instances))
         self.instance_ports = dict(zip(instances, ports[::3], strict=True))
         tables = {
             "": {"listen": f"{host}:{self.port}", **options},

@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from support import echo, run, user_environment, wait_for, write_tree
-from support.ports import own_ports
+from triton_dev.ports import reserve_ports
 from triton_runtime.base.errors import Error
 from triton_runtime.client.http import Client, model_route
 from triton_runtime.host import processes
@@ -66,7 +66,7 @@ class Host(ExitStack):
     def __init__(self, prefix, root):
         super().__init__()
         self.prefix, self.root, self.repository = prefix, root, root / "models"
-        self.ports = own_ports(3)
+        self.ports = reserve_ports(3)
         self.client = Client("127.0.0.1", self.ports[0], timeout=30)
         self.repository.mkdir()
         self.variables = {

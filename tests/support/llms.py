@@ -5,7 +5,7 @@ import sys
 
 from support import CHECKOUT, write_tree
 from support.hosts import Host
-from support.ports import own_ports
+from triton_dev.ports import reserve_ports
 from triton_runtime.client.http import model_route
 
 VLLM_CONFIG = 'backend: "vllm" instance_group { kind: KIND_MODEL count: 1 }\n'
@@ -32,7 +32,7 @@ class LlmHost(Host):
         )
         write_tree(root, {"project/backends/vllm": CHECKOUT / "backends/vllm", "python": script})
         (root / "python").chmod(0o755)
-        self.openai_port = next(port for port in own_ports(4) if port not in self.ports)
+        (self.openai_port,) = reserve_ports(1)
         self.variables |= {
             "FLOX_ENV_PROJECT": root / "project",
             "TRITON_VLLM_PYTHON": python or root / "python",

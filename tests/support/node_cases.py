@@ -17,7 +17,8 @@ import onnxruntime
 import tritonclient.http as http
 from tritonclient.utils import np_to_triton_dtype
 
-from support import serving, user_environment, write_tree
+from support import user_environment, write_tree
+from support.servers import serving
 
 PASSED, NOT_IN_RUNTIME, NOT_TRITONS = "passed", "onnxruntime fails it", "Triton has no such type"
 

@@ -4,8 +4,8 @@ import json
 from urllib.parse import urlencode
 
 from support import CHECKOUT, run, wait_for, write_tree
-from support.ports import own_ports
 from triton_dev import CACHE
+from triton_dev.ports import reserve_ports
 from triton_runtime.base.files import locked
 from triton_runtime.client.http import Client, answers
 
@@ -24,7 +24,7 @@ def watching(gateway, key="unused", **labels):
     job = {"job_name": "triton", "static_configs": [target], "authorization": {"credentials": key}}
     config = {"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}
     file = write_tree(host.root, {"prometheus.yml": json.dumps(config)}) / "prometheus.yml"
-    client = Client("127.0.0.1", *own_ports(1))
+    client = Client("127.0.0.1", *reserve_ports(1))
     flags = (f"--config.file={file}", f"--storage.tsdb.path={host.root}/series")
     host.start(tools() / "prometheus", *flags, f"--web.listen-address=127.0.0.1:{client.port}")
     wait_for(lambda: answers(client.url("/-/ready")))

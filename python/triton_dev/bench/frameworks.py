@@ -13,7 +13,7 @@ from triton_dev.bench.measure import ROUNDS, Result
 from triton_dev.bench.serving import HERE, Servers
 from triton_dev.bench.throughput import MLSERVERS, OURS
 from triton_dev.bench.traffic import Post, requests_a_second, start_serving
-from triton_runtime.host.ports import free_ports
+from triton_dev.ports import reserve_ports
 
 SECONDS, CONCURRENCY = 4, 32
 RESNET = f"""platform: "pytorch_libtorch" max_batch_size: 8
@@ -34,7 +34,7 @@ class Framework(ExitStack):
 
     def __init__(self, prefix: Path, scratch: Path, name: str, config: str) -> None:
         super().__init__()
-        self.servers, self.name = Servers(prefix, scratch, free_ports(3)), name
+        self.servers, self.name = Servers(prefix, scratch, reserve_ports(3)), name
         self.route, self.version = f"/v2/models/{name}/infer", scratch / "models" / name / "1"
         self._python = environments.with_frameworks() / "bin/python"
         self.version.mkdir(parents=True)
@@ -84,7 +84,7 @@ def forest_results(prefix: Path, scratch: Path) -> Iterator[Result]:
         ports = {OURS: model.serve("triton-forest-backend")}
         for title, tuning in MLSERVERS.items():
             other, file = (
-                replace(model.servers, ports=free_ports(3)),
+                replace(model.servers, ports=reserve_ports(3)),
                 model.version / "xgboost.json",
             )
             own = {**tuning.get("model", {}), "implementation": "mlserver_xgboost.XGBoostModel"}

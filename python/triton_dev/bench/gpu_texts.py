@@ -23,9 +23,9 @@ from triton_dev import seeded_models
 from triton_dev.bench.measure import ROUNDS, Result
 from triton_dev.bench.texts import OURS, WORDS, Contestant, fresh_texts
 from triton_dev.bench.traffic import KEYED, Post, exchanges
+from triton_dev.ports import reserve_ports
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command
-from triton_runtime.host.ports import free_ports
 
 HAS_GPU = torch.cuda.is_available()
 SHAPES = ("MiniLM-L6", "base", "large") if HAS_GPU else ("tiny",)
@@ -85,7 +85,8 @@ def _results(shape: str, scratch: Path) -> Iterator[Result]:
     directory, source = scratch / shape, random.Random(0)
     peer = InProcess(directory, seeded_models.bert(directory, shape, WORDS))
     seeded_models.with_mean_pooling(directory)
-    (port,), homes = free_ports(1), dict.fromkeys(("XDG_CACHE_HOME", "XDG_DATA_HOME"), str(scratch))
+    (port,) = reserve_ports(1)
+    homes = dict.fromkeys(("XDG_CACHE_HOME", "XDG_DATA_HOME"), str(scratch))
     program = Path(sys.executable).with_name("triton-runtime")
     arguments = [str(program), "run", f"{shape}={directory}", "--engine=torch", f"--port={port}"]
     variables = {**os.environ, **homes, **KEYED, "PYTHONPATH": ""}

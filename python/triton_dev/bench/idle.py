@@ -11,7 +11,7 @@ from triton_dev.bench.measure import Result, proportional_mib, tree_of
 from triton_dev.bench.serving import Servers
 from triton_dev.bench.throughput import Subject
 from triton_dev.bench.traffic import exchanges, start_serving
-from triton_runtime.host.ports import free_ports
+from triton_dev.ports import reserve_ports
 
 MODELS = 100
 LIMIT_MIB, LIMIT_THREADS = 1587, 20
@@ -19,7 +19,7 @@ LIMIT_MIB, LIMIT_THREADS = 1587, 20
 
 def results(prefix: Path, scratch: Path) -> Iterator[Result]:
     """Each has the config that `models add` writes, and has answered once."""
-    servers = Servers(prefix, scratch, free_ports(3))
+    servers = Servers(prefix, scratch, reserve_ports(3))
     subject, port = Subject(servers, "small", scratch), servers.ports[0]
     subject.add()
     names = [subject.name, *(f"copy{number}" for number in range(1, MODELS))]

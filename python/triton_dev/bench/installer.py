@@ -11,11 +11,11 @@ from pathlib import Path
 from triton_dev.bench.measure import Result, cost_of
 from triton_dev.bench.texts import QUIET, Contestant, fresh_texts
 from triton_dev.bench.traffic import KEYED
+from triton_dev.ports import reserve_ports
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import remove_tree
 from triton_runtime.base.process import Command, find_program
 from triton_runtime.client.tensors import cosine
-from triton_runtime.host.ports import free_ports
 
 NAME, MB = "all-MiniLM-L6-v2", 10**6
 SOURCE = f"hf://Xenova/{NAME}"
@@ -51,7 +51,7 @@ class Journey:
         return file
 
     def server(self, *start: str | Path) -> Contestant:
-        (port,) = free_ports(1)
+        (port,) = reserve_ports(1)
         command = self.as_user(*start, "run", f"--port={port}")
         return Contestant("triton-runtime", NAME, port, command)
 

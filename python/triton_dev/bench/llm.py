@@ -16,12 +16,12 @@ from pathlib import Path
 from triton_dev import CHECKOUT, build, cpu_vllm
 from triton_dev.bench.measure import ROUNDS, Result, children_of, cpu_seconds, resident_mib, tree_of
 from triton_dev.bench.traffic import BEARER, KEYED, wait_for
+from triton_dev.ports import reserve_ports
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command
 from triton_runtime.base.text import Json
 from triton_runtime.client import JSON_BODY
 from triton_runtime.client.http import Client, answers
-from triton_runtime.host.ports import free_ports
 
 MODEL, ROUTE = "smollm2", "/v1/chat/completions"
 ENGINE = {"dtype": "float32", "enforce_eager": True, "max_model_len": 1024}
@@ -97,7 +97,7 @@ def _ours(
     version.mkdir(parents=True)
     (version / "model.json").write_text(json.dumps(engine))
     (version.parent / "config.pbtxt").write_text('backend: "vllm"')
-    ports = dict(zip(("HTTP", "GRPC", "METRICS", "OPENAI"), free_ports(4), strict=True))
+    ports = dict(zip(("HTTP", "GRPC", "METRICS", "OPENAI"), reserve_ports(4), strict=True))
     own = {f"TRITON_{name}_PORT": str(port) for name, port in ports.items()} | {
         **variables,
         "FLOX_ENV_PROJECT": str(CHECKOUT),
@@ -111,7 +111,7 @@ def _ours(
 
 
 def _theirs(scratch: Path, weights: Path, variables: dict[str, str]) -> tuple[Command, int]:
-    (port,) = free_ports(1)
+    (port,) = reserve_ports(1)
     flags = [f"--dtype={ENGINE['dtype']}", f"--max-model-len={ENGINE['max_model_len']}"]
     flags += ["--enforce-eager"]
     flags += [f"--served-model-name={MODEL}", "--host=127.0.0.1", f"--port={port}"]

@@ -11,11 +11,11 @@ from triton_dev.bench.measure import Result, proportional_mib, tree_of
 from triton_dev.bench.serving import Servers
 from triton_dev.bench.throughput import Subject
 from triton_dev.bench.traffic import exchanges, wait_for
+from triton_dev.ports import reserve_ports
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Child, Command
 from triton_runtime.base.waiting import wait_until
 from triton_runtime.client.http import Client
-from triton_runtime.host.ports import free_ports
 
 MODELS, TIMED, IDLE_SECONDS = 100, 21, 2
 LIMIT_MIB, LIMIT_RATIO = 300, 2
@@ -30,7 +30,7 @@ def _start(command: Command, client: Client, log: Path, held: ExitStack) -> Chil
 
 def results(prefix: Path, scratch: Path) -> Iterator[Result]:
     """Serve the models from a deployment file, beside a stock Triton that loads the same ones."""
-    ours, stock = (Servers(prefix, scratch, free_ports(3)) for _ in range(2))
+    ours, stock = (Servers(prefix, scratch, reserve_ports(3)) for _ in range(2))
     subject = Subject(ours, "small", scratch)
     subject.add()
     names = [subject.name, *(f"copy{number}" for number in range(1, MODELS))]

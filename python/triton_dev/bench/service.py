@@ -18,13 +18,13 @@ from pathlib import Path
 
 from triton_dev.bench.measure import ROUNDS, Result, children_of, resident_mib
 from triton_dev.bench.traffic import BEARER, KEY, KEYED, START_SECONDS, Post, wait_for
+from triton_dev.ports import reserve_ports
 from triton_runtime.base.errors import Error
 from triton_runtime.base.files import names_in
 from triton_runtime.base.process import Command
 from triton_runtime.base.waiting import wait_until
 from triton_runtime.client.http import Client, Refused, Unanswered
 from triton_runtime.client.tensors import cosine
-from triton_runtime.host.ports import free_ports
 
 # Kills that come closer together are met with a growing pause.
 QUIET_SECONDS = 20
@@ -116,7 +116,7 @@ class Abused:
 
 
 def _subject(prefix: Path, scratch: Path) -> Abused:
-    subject = Abused(prefix / "bin/triton-runtime", scratch, *free_ports(1))
+    subject = Abused(prefix / "bin/triton-runtime", scratch, *reserve_ports(1))
     subject.change("add", "minilm", prefix / "share/models")
     for name in ("steady", "killed", "updated"):
         subject.add(name, 0)

@@ -15,11 +15,11 @@ from typing import Any
 
 from triton_dev import environments, pins
 from triton_dev.bench.measure import ROUNDS, Result, children_of, cpu_seconds, resident_mib
+from triton_dev.ports import reserve_ports
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Child, Command
 from triton_runtime.base.waiting import wait_until
 from triton_runtime.client.http import Client
-from triton_runtime.host.ports import free_ports
 
 HERE = Path(__file__).parent
 MODEL, OUTPUT = "minilm_onnx", "last_hidden_state"
@@ -154,7 +154,7 @@ def _repairing(servers: Servers, right: list[float]) -> Iterator[Result]:
 
 
 def results(prefix: Path, scratch: Path) -> Iterator[Result]:
-    servers = Servers(prefix, scratch, free_ports(3))
+    servers = Servers(prefix, scratch, reserve_ports(3))
     (scratch / "models").mkdir()
     (scratch / "models" / MODEL).symlink_to(servers.weights.parents[1])
     servers.command(prefix / "bin/triton-resolve-model").output()

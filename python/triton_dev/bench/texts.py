@@ -15,6 +15,7 @@ from triton_dev import build, environments, pins
 from triton_dev.bench.measure import ROUNDS, Result, proportional_mib
 from triton_dev.bench.serving import HERE
 from triton_dev.bench.traffic import BEARER, KEYED, START_SECONDS, Post, exchanges
+from triton_dev.ports import reserve_ports
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Child, Command
 from triton_runtime.base.text import Json
@@ -22,7 +23,6 @@ from triton_runtime.base.waiting import wait_until
 from triton_runtime.client import JSON_BODY
 from triton_runtime.client.http import Client
 from triton_runtime.client.tensors import cosine
-from triton_runtime.host.ports import free_ports
 
 EMBEDDER, RERANKER = "sentence-transformers/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
 OURS, INFINITY, LIMIT = "triton-runtime", "Infinity", "onnxruntime"
@@ -105,7 +105,7 @@ class Contest:
         self._environment = {**os.environ, **QUIET, **homes, "INFINITY_HOME": str(scratch)}
 
     def ours(self, model: str, prefix: Path | None = None) -> Contestant:
-        (port,) = free_ports(1)
+        (port,) = reserve_ports(1)
         program = (prefix or self._prefix) / "bin/triton-runtime"
         arguments = (program, "run", f"hf://{model}", f"--port={port}")
         return Contestant(OURS, model, port, Command(arguments, self._environment | KEYED))
@@ -114,7 +114,7 @@ class Contest:
         """Once it has the model, it too starts without the network."""
         wheels = list(pins.read(pins.INFINITY)["wheels"].values())
         venv = environments.venv("infinity", wheels, environments.cpu_torch())
-        (port,), offline = free_ports(1), {"HF_HUB_OFFLINE": str(int(is_cached))}
+        (port,), offline = reserve_ports(1), {"HF_HUB_OFFLINE": str(int(is_cached))}
         options = [
             "--engine=torch",
             "--no-bettertransformer",

@@ -15,10 +15,10 @@ from triton_dev import CACHE, bootstrap, environments, pins
 from triton_dev.bench.measure import ROUNDS, Result, cpu_seconds, resident_mib, tree_of
 from triton_dev.bench.serving import HERE, Servers
 from triton_dev.bench.traffic import Post, right_answers, start_serving
+from triton_dev.ports import reserve_ports
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Child, Command
 from triton_runtime.base.text import Json
-from triton_runtime.host.ports import free_ports
 
 OURS, DIRECT, MLSERVER = "triton-runtime", "onnxruntime", "MLServer"
 SECONDS, SOAK_MINUTES = 1.5, 10
@@ -133,7 +133,7 @@ class Subject:
         """Ours, and MLServer in each configuration."""
         ours, theirs = Competitor(self.start_ours(held).pid, self.servers.ports), {}
         for title, tuning in MLSERVERS.items():
-            other = replace(self.servers, ports=free_ports(3))
+            other = replace(self.servers, ports=reserve_ports(3))
             child = self._start(
                 other.mlserver(self.name, self.file, **tuning), other.ports[0], held
             )
@@ -174,7 +174,7 @@ def _compare(
 
 
 def _minilm(prefix: Path, scratch: Path) -> Subject:
-    servers = Servers(prefix, scratch, free_ports(3))
+    servers = Servers(prefix, scratch, reserve_ports(3))
     return Subject(servers, "minilm", servers.weights)
 
 
@@ -198,7 +198,7 @@ def image_results(prefix: Path, scratch: Path) -> Iterator[Result]:
         from triton_dev import download
 
         download.hub_file(RESNET, weights)
-    subject = Subject(Servers(prefix, scratch, free_ports(3)), "resnet", weights)
+    subject = Subject(Servers(prefix, scratch, reserve_ports(3)), "resnet", weights)
     with ExitStack() as held:
         (ours, theirs), posts = subject.start_all(held), subject.posts([0, 0])
         for concurrency, floor in ((1, None), (8, 1.0)):

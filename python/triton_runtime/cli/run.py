@@ -133,7 +133,7 @@ def run(sources: tuple[str, ...]) -> None:
 @click.option("--once", is_flag=True, help="Exit after checking the answers.")
 def demo(once: bool) -> None:
     """Run the installed models on a free port, and try them."""
-    from triton_runtime.host.ports import free_ports
+    from triton_runtime.host.ports import free_port
     from triton_runtime.tryout.demo import lines
 
     def greet(ready: "Ready") -> bool:
@@ -145,5 +145,5 @@ def demo(once: bool) -> None:
     # It shares nothing with a server that may be running, so it has a cache of its own too.
     kept = {k: v for k, v in os.environ.items() if not k.startswith("TRITON_") or k in DEMOS}
     with tempfile.TemporaryDirectory(prefix="triton-demo-") as cache:
-        own = {"FLOX_ENV_CACHE": cache, "TRITON_HTTP_PORT": str(free_ports(1)[0])}
+        own = {"FLOX_ENV_CACHE": cache, "TRITON_HTTP_PORT": str(free_port())}
         serve_described(Described(None, inherited=kept | own), greet)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error
 from triton_runtime.deployment.locations import FILE_NAME
-from triton_runtime.host.ports import Endpoint, free_ports
+from triton_runtime.host.ports import Endpoint, free_port
 from triton_runtime.repository.backends import backend_of
 from triton_runtime.repository.needs import Needs
 from triton_runtime.repository.reader import Repository
@@ -22,9 +22,9 @@ def _suited(needs: Mapping[str, Needs], has_gpu: bool) -> list[str]:
     return [name for name in able if name not in large[has_gpu:]]
 
 
-def _free_port() -> int:
+def _usual_or_free_port() -> int:
     usual = int(DEFAULT_ADDRESS.rpartition(":")[2])
-    return usual if Endpoint.at("http", "127.0.0.1", usual).is_free() else free_ports(1)[0]
+    return usual if Endpoint.at("http", "127.0.0.1", usual).is_free() else free_port()
 
 
 def write(
@@ -38,7 +38,7 @@ def write(
     everything = {name: _suited(needs, bool(own)) for name, own in instances.items()}
     if not (first := everything[NAMES[0]][:1]):
         raise Error(f"{installed.path} has no model that can run here. Install one, or use run.")
-    lines = [f'listen = "127.0.0.1:{port or _free_port()}"']
+    lines = [f'listen = "127.0.0.1:{port or _usual_or_free_port()}"']
     lines += (f"instances.{name}.gpus = {json.dumps(own)}" for name, own in instances.items())
     lines += [f"profiles.one-model.{NAMES[0]} = {json.dumps(first)}"]
     lines += (f"profiles.everything.{name} = {json.dumps(own)}" for name, own in everything.items())

@@ -2,10 +2,11 @@
 
 import errno
 import os
+import random
 import socket
 import struct
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from pathlib import Path
@@ -18,6 +19,9 @@ Address = IPv4Address | IPv6Address
 LISTEN, ACCEPTING = "0A", "00010000"
 UNIX = "unix:"
 CONNECTING_SECONDS = 3
+# Linux assigns ports from 32768 up, to connections and to servers that ask for any. One of those
+# could go to another program between our choosing it and our binding it.
+UNASSIGNED_PORTS = range(20000, 30000)
 
 
 def _plain(address: Address) -> Address:
@@ -182,8 +186,10 @@ def any_exposed(endpoints: Iterable[Endpoint]) -> bool:
     return not all(endpoint.address.is_loopback for endpoint in endpoints)
 
 
-def free_ports(count: int) -> list[int]:
-    """Distinct loopback ports that were unused a moment ago."""
-    with ExitStack() as held:
-        sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in sockets]
+def free_port() -> int:
+    """Return a free loopback port for a server that will bind it after a slow start."""
+    for port in random.sample(UNASSIGNED_PORTS, len(UNASSIGNED_PORTS)):
+        if Endpoint.at("http", "127.0.0.1", port).is_free():
+            return port
+    span = f"{UNASSIGNED_PORTS[0]} to {UNASSIGNED_PORTS[-1]}"
+    raise Error(f"every port from {span} is taken. Stop a program that has one.")
