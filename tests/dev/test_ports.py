@@ -7,14 +7,14 @@ import pytest
 
 from triton_dev.ports import PORTS, reserve_ports
 from triton_runtime.base.errors import Error
-from triton_runtime.host import ports
+from triton_runtime.host import port_choice
 
 FIRST_EPHEMERAL_PORT = 32768  # Linux's default.
 
 
 def test_the_kernel_never_assigns_a_port_that_we_choose():
-    assert max(*reserve_ports(3), ports.free_port()) < FIRST_EPHEMERAL_PORT
-    assert set(PORTS).isdisjoint(ports.UNASSIGNED_PORTS)
+    assert max(*reserve_ports(3), port_choice.free_port()) < FIRST_EPHEMERAL_PORT
+    assert set(PORTS).isdisjoint(port_choice.UNASSIGNED_PORTS)
 
 
 def test_no_two_callers_get_one_port(tmp_path):
@@ -37,8 +37,8 @@ def test_the_ports_start_again_after_the_last(tmp_path):
 
 def test_a_demo_takes_only_a_free_port(monkeypatch):
     taken, free = reserve_ports(2)
-    monkeypatch.setattr(ports, "UNASSIGNED_PORTS", range(taken, free + 1))
+    monkeypatch.setattr(port_choice, "UNASSIGNED_PORTS", range(taken, free + 1))
     with socket.create_server(("127.0.0.1", taken)):
-        assert {ports.free_port() for _ in range(20)} == {free}
+        assert {port_choice.free_port() for _ in range(20)} == {free}
         with socket.create_server(("127.0.0.1", free)), pytest.raises(Error, match="is taken"):
-            ports.free_port()
+            port_choice.free_port()

@@ -133,7 +133,7 @@ def run(sources: tuple[str, ...]) -> None:
 @click.option("--once", is_flag=True, help="Exit after checking the answers.")
 def demo(once: bool) -> None:
     """Run the installed models on a free port, and try them."""
-    from triton_runtime.host.ports import free_port
+    from triton_runtime.host.port_choice import free_port
     from triton_runtime.tryout.demo import lines
 
     def greet(ready: "Ready") -> bool:

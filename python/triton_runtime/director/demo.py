@@ -6,7 +6,8 @@ from pathlib import Path
 
 from triton_runtime.base.errors import Error
 from triton_runtime.deployment.locations import FILE_NAME
-from triton_runtime.host.ports import Endpoint, free_port
+from triton_runtime.host.port_choice import free_port
+from triton_runtime.host.ports import Endpoint
 from triton_runtime.repository.backends import backend_of
 from triton_runtime.repository.needs import Needs
 from triton_runtime.repository.reader import Repository

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import random
 import socket
 import struct
 from collections.abc import Iterable, Iterator
@@ -19,9 +18,6 @@ Address = IPv4Address | IPv6Address
 LISTEN, ACCEPTING = "0A", "00010000"
 UNIX = "unix:"
 CONNECTING_SECONDS = 3
-# Linux assigns ports from 32768 up, to connections and to servers that ask for any. One of those
-# could go to another program between our choosing it and our binding it.
-UNASSIGNED_PORTS = range(20000, 30000)
 
 
 def _plain(address: Address) -> Address:
@@ -184,12 +180,3 @@ def endpoints_of(listening: Listening) -> list[Endpoint]:
 def any_exposed(endpoints: Iterable[Endpoint]) -> bool:
     """Return whether other hosts can reach any of these."""
     return not all(endpoint.address.is_loopback for endpoint in endpoints)
-
-
-def free_port() -> int:
-    """Return a free loopback port for a server that will bind it after a slow start."""
-    for port in random.sample(UNASSIGNED_PORTS, len(UNASSIGNED_PORTS)):
-        if Endpoint.at("http", "127.0.0.1", port).is_free():
-            return port
-    span = f"{UNASSIGNED_PORTS[0]} to {UNASSIGNED_PORTS[-1]}"
-    raise Error(f"every port from {span} is taken. Stop a program that has one.")
