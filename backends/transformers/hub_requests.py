@@ -67,6 +67,16 @@ def _check_labels(options: Json) -> None:
         raise BadRequest(f"{cause} Shorten it.")
 
 
+def _require_translator(pipeline: Any) -> None:
+    """Refuse a model that would give its transcript in place of a translation into English."""
+    # Only Whisper has this setting. Where it is false, the transcript is already in English.
+    config = getattr(pipeline.model, "generation_config", None)
+    if getattr(config, "is_multilingual", None) is None:
+        raise BadRequest(
+            "this model cannot be asked to translate. Ask for a transcription, or use Whisper."
+        )
+
+
 def _for_generate(options: Json, pipeline: Any) -> Json:
     """Takes them out of `options`."""
     taken = {
@@ -92,6 +102,8 @@ def parameters_of(task: str, ask: Ask, pipeline: Any) -> Json:
         _check_labels(options)
     if ask.option("num_frames", int, 0) > MAX_FRAMES:
         raise BadRequest(f"the parameter num_frames must be a number from 1 to {MAX_FRAMES}.")
+    if options.get("task") == "translate":
+        _require_translator(pipeline)
     if "num_beams" not in known:
         return options
     if not pipeline.model.can_generate():

@@ -3,6 +3,7 @@
 import json
 import re
 import zlib
+from functools import partial
 
 import openai
 import pytest
@@ -70,6 +71,13 @@ def test_a_long_prompt_keeps_its_end(transcribe, right):
 def test_a_language_as_clients_name_it(transcribe, language):
     found = verbose(transcribe, language=language)
     assert (found.language, found.text) == ("english", transcribe().text)
+
+
+def test_only_a_model_that_can_translate_is_asked_to(clients, files):
+    translate = partial(clients.openai.audio.translations.create, file=files / "plain.wav")
+    assert "weather" in translate(model="whisper").text
+    with pytest.raises(openai.BadRequestError, match="cannot be asked to translate"):
+        translate(model="ctc")
 
 
 @pytest.mark.parametrize("field", ["timestamp_granularities", "timestamp_granularities[]"])
