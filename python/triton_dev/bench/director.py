@@ -16,6 +16,7 @@ from triton_dev import CHECKOUT, environments
 from triton_dev.bench.measure import MIB, Result, children_of, peak_mib
 from triton_dev.bench.serving import HERE
 from triton_dev.bench.traffic import BEARER, KEYED, Post, requests_a_second, wait_for
+from triton_dev.ports import reserve_ports
 from triton_runtime.base.errors import Error
 from triton_runtime.base.process import Command
 from triton_runtime.base.waiting import wait_until
@@ -23,31 +24,26 @@ from triton_runtime.client.http import Client
 
 ROUNDS, SECONDS, CONCURRENCY = 31, 1, 8
 DASHBOARDS, WATCHED_SECONDS, LOADS = 10, 2, 11
-ROUTER_PORT, INSTANCE_PORT, OTHER_PORT = 27990, 28000, 28010
-SMALL = {
-    "small_0": INSTANCE_PORT,
-    "small_1": INSTANCE_PORT,
-    "small_2": OTHER_PORT,
-    "small_3": OTHER_PORT,
-}
-FILE = f"""\
-listen = "127.0.0.1:{ROUTER_PORT}"
-instances.cpu = {{ gpus = [], port = {INSTANCE_PORT} }}
-instances.other = {{ gpus = [], port = {OTHER_PORT} }}
+# Each small model, and the instance that FILE puts it on.
+SMALL = {"small_0": "cpu", "small_1": "cpu", "small_2": "other", "small_3": "other"}
+FILE = """\
+listen = "127.0.0.1:{router}"
+instances.cpu = {{ gpus = [], port = {cpu} }}
+instances.other = {{ gpus = [], port = {other} }}
 profiles.small = {{ cpu = ["small_0", "small_1"], other = ["small_2", "small_3"] }}
 profiles.all.cpu = ["minilm", "identity_fp32"]
 """
 TEXT = "Copy the packages across the air gap and start the server offline."
 
 
-def _echo(mebibytes: int) -> None:
+def _echo(port: int, mebibytes: int) -> None:
     """As binary tensors, which this process never holds either."""
     size, piece = mebibytes * MIB, os.urandom(MIB)
     tensor = {"name": "INPUT0", "datatype": "FP32", "shape": [1, size // 4]}
     inputs = [{**tensor, "parameters": {"binary_data_size": size}}]
     head = json.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}}).encode()
     lengths = {"Inference-Header-Content-Length": len(head), "Content-Length": len(head) + size}
-    connection = http.client.HTTPConnection("127.0.0.1", ROUTER_PORT)
+    connection = http.client.HTTPConnection("127.0.0.1", port)
     headers = BEARER | {name: str(length) for name, length in lengths.items()}
     body = [head, *[piece] * mebibytes]
     connection.request("POST", "/v2/models/identity_fp32/infer", body, headers)
@@ -58,12 +54,12 @@ def _echo(mebibytes: int) -> None:
 
 
 @contextmanager
-def _dashboards() -> Iterator[None]:
+def _dashboards(port: int) -> Iterator[None]:
     """They ask as the page does, each at its own moment. Browsers would be on other machines."""
     is_over = threading.Event()
 
     def watch(pause: float) -> None:
-        with closing(http.client.HTTPConnection("127.0.0.1", ROUTER_PORT)) as connection:
+        with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
             while not is_over.wait(pause):
                 connection.request("GET", "/dashboard/state", headers=BEARER)
                 pause = json.load(connection.getresponse())["next_seconds"]
@@ -78,12 +74,12 @@ def _dashboards() -> Iterator[None]:
         watcher.result()
 
 
-def _watched_results(posts: list[Post], router: int) -> Iterator[Result]:
+def _watched_results(port: int, posts: list[Post], router: int) -> Iterator[Result]:
     def rate() -> float:
-        return requests_a_second(ROUTER_PORT, posts, CONCURRENCY, WATCHED_SECONDS)
+        return requests_a_second(port, posts, CONCURRENCY, WATCHED_SECONDS)
 
     def watched() -> float:
-        with _dashboards():
+        with _dashboards(port):
             return rate()
 
     def idle_share() -> float:
@@ -97,12 +93,12 @@ def _watched_results(posts: list[Post], router: int) -> Iterator[Result]:
     lost = [100 - 100 * (first + last) / (second + third) for first, second, third, last in rounds]
     yield Result.of("director: percent of its throughput that ten dashboards cost", 2, lost)
     alone = idle_share()
-    with _dashboards():
+    with _dashboards(port):
         yield Result.of("director: percent of a core that they cost", None, [idle_share() - alone])
 
 
-def _loading_result(router: Client) -> Result:
-    clients = {name: Client("127.0.0.1", port) for name, port in SMALL.items()}
+def _loading_result(router: Client, instance_ports: dict[str, int]) -> Result:
+    clients = {name: Client("127.0.0.1", instance_ports[on]) for name, on in SMALL.items()}
 
     def is_gone(name: str) -> bool:
         own = (entry for entry in clients[name].index() if entry["name"] == name)
@@ -110,7 +106,7 @@ def _loading_result(router: Client) -> Result:
 
     def directly() -> float:
         python = environments.with_project("bench", []) / "bin/python"
-        ports = json.dumps({name: port + 1 for name, port in SMALL.items()})
+        ports = json.dumps({name: client.port + 1 for name, client in clients.items()})
         return float(Command([python, "-P", HERE / "grpc_loader.py", ports], {}).output())
 
     def as_profile() -> float:
@@ -139,11 +135,15 @@ def results(prefix: Path, scratch: Path) -> Iterator[Result]:
         home = shutil.copytree(CHECKOUT / "models/identity_fp32", scratch / "models" / name)
         config = home / "config.pbtxt"
         config.write_text(config.read_text().replace("identity_fp32", name))
-    (scratch / "director.toml").write_text(FILE)
+    # An instance takes three ports in a row.
+    ports = {
+        "router": reserve_ports(1)[0],
+        "cpu": reserve_ports(3)[0],
+        "other": reserve_ports(3)[0],
+    }
+    (scratch / "director.toml").write_text(FILE.format(**ports))
     command = Command([prefix / "bin/triton-runtime", "director", "run", scratch], environment)
-    router, direct = (
-        Client("127.0.0.1", port, keys=BEARER) for port in (ROUTER_PORT, INSTANCE_PORT)
-    )
+    router, direct = (Client("127.0.0.1", ports[name], keys=BEARER) for name in ("router", "cpu"))
     with (scratch / "log").open("wb") as log, command.running(log) as child:
         wait_for(router.is_ready, child, scratch / "log")
         router.call("/director/profiles/all/load", {})
@@ -163,10 +163,10 @@ def results(prefix: Path, scratch: Path) -> Iterator[Result]:
         yield Result.of("director: MiniLM through the router / direct", None, ratios, floor=0.85)
 
         process, peaks = max(children_of(child.pid)), []
-        yield from _watched_results(posts, process)
-        yield _loading_result(router)
+        yield from _watched_results(router.port, posts, process)
+        yield _loading_result(router, ports)
         for mebibytes in (16, 512):
-            _echo(mebibytes)
+            _echo(router.port, mebibytes)
             peaks.append(peak_mib(process))
         yield Result.of("director: the router's peak MiB with a 512 MiB body", None, peaks[1:])
         yield Result.of("director: that / its peak with 16 MiB", 1.1, [peaks[1] / peaks[0]])
